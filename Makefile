@@ -1,0 +1,33 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test lint bench wheel-check pins
+
+demo: $(READY)
+	$(BIN)/python -m expt workload=matmul threading=omp1,omp2 runtime.onednn=false,true measure.repeats=3 measure.seconds=1 -m
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not alone"
+	$(BIN)/python -m pytest -m alone
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ONLY)
+
+wheel-check: $(READY)
+	.ci/check-install wheel
+
+# After upgrading packages in .venv, record the versions that were tested.
+pins: $(READY)
+	$(BIN)/pip list --format=freeze --exclude expt --exclude pip --exclude setuptools > constraints.txt
+
+$(READY): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,86 @@
+"""Finding the GPUs, and which of them this process was given."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from expt.hardware.sysfs import text_of
+from expt.hardware.topology import NO_NODE, Gpu
+
+
+def detect(root: Path = Path("/")) -> tuple[Gpu, ...]:
+    return _nvidia(root) or amd(root)
+
+
+def _nvidia(root: Path) -> tuple[Gpu, ...]:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return ()
+    found = []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        # A GPU that a cgroup hides is counted but cannot be opened. CUDA does not number it.
+        with contextlib.suppress(pynvml.NVMLError):
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            address = str(pynvml.nvmlDeviceGetPciInfo(handle).busId).lower()[-12:]
+            found.append((_node_of(root, address), str(pynvml.nvmlDeviceGetName(handle))))
+    pynvml.nvmlShutdown()
+    return tuple(Gpu(str(n), "nvidia", node, name) for n, (node, name) in enumerate(found))
+
+
+def amd(root: Path) -> tuple[Gpu, ...]:
+    """The kernel's compute nodes that have shader units, in the order that ROCm numbers them."""
+    found: list[Gpu] = []
+    folders = (root / "sys/class/kfd/kfd/topology/nodes").glob("[0-9]*")
+    for folder in sorted(folders, key=lambda path: int(path.name)):
+        lines = (line.split() for line in text_of(folder / "properties").splitlines())
+        values = {line[0]: int(line[1]) for line in lines if len(line) == 2}
+        if values.get("simd_count"):
+            place, domain = values.get("location_id", 0), values.get("domain", 0)
+            address = f"{domain:04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}"
+            node = _node_of(root, address)
+            found.append(Gpu(str(len(found)), "amd", node, text_of(folder / "name")))
+    return tuple(found)
+
+
+def _node_of(root: Path, address: str) -> int:
+    return int(text_of(root / "sys/bus/pci/devices" / address / "numa_node") or NO_NODE)
+
+
+def listed(detected: Sequence[Gpu], ids: Sequence[str]) -> tuple[Gpu, ...]:
+    """The GPUs with these ids. An id that was not detected, such as a UUID, is trusted."""
+    known = {gpu.id: gpu for gpu in detected}
+    vendor = detected[0].vendor if detected else "nvidia"
+    return tuple(known.get(name, Gpu(name, vendor)) for name in dict.fromkeys(ids))
+
+
+def visible(detected: Sequence[Gpu], environment: Mapping[str, str]) -> tuple[Gpu, ...]:
+    """What the inherited variables leave of the detected GPUs."""
+    cuda, hip, rocr = (
+        _ids(environment.get(f"{name}_VISIBLE_DEVICES")) for name in ("CUDA", "HIP", "ROCR")
+    )
+    is_amd = detected[0].vendor == "amd" if detected else cuda is None and rocr is not None
+    if not is_amd:
+        return tuple(detected) if cuda is None else listed(detected, cuda)
+    base = tuple(detected) if rocr is None else listed(detected, rocr)
+    base = tuple(replace(gpu, vendor="amd") for gpu in base)
+    # ROCm reads the second list as positions in the first. Slurm sets both to the same ids.
+    second = cuda if hip is None else hip
+    if second is None or second == rocr:
+        return base
+    return tuple(base[int(n)] for n in second if n.isdigit() and int(n) < len(base))
+
+
+def _ids(value: str | None) -> list[str] | None:
+    """CUDA stops reading at the first entry that cannot be a device."""
+    if value is None:
+        return None
+    ids: list[str] = []
+    for name in (part.strip() for part in value.split(",")):
+        if not name or name.startswith("-") or name.lower() in ("nodevfiles", "none"):
+            break
+        ids.append(name)
+    return list(dict.fromkeys(ids))

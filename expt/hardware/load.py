@@ -1,0 +1,58 @@
+"""Who else takes the CPUs: other processes, the hypervisor and cgroup quotas."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from expt.hardware.sysfs import text_of
+
+TICK = 1 / os.sysconf("SC_CLK_TCK")
+
+
+@dataclass(frozen=True)
+class CpuTimes:
+    """Seconds since boot."""
+
+    busy: float
+    idle: float
+    stolen: float
+
+
+@dataclass(frozen=True)
+class Quota:
+    cores: float
+    throttled_seconds: float
+
+
+def cpu_times() -> dict[int, CpuTimes]:
+    times = {}
+    for line in text_of(Path("/proc/stat")).splitlines():
+        name, _, rest = line.partition(" ")
+        if name.startswith("cpu") and name[3:].isdigit():
+            user, nice, system, idle, wait, irq, soft, stolen = map(int, rest.split()[:8])
+            busy = user + nice + system + irq + soft
+            times[int(name[3:])] = CpuTimes(busy * TICK, (idle + wait) * TICK, stolen * TICK)
+    return times
+
+
+def quota(root: Path = Path("/")) -> Quota | None:
+    """The tightest CPU quota on this process's cgroup or any above it, in version 1 or 2."""
+    found = []
+    for line in text_of(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
+        found += [_quota_at(mount / str(part)[1:]) for part in (Path(group), *Path(group).parents)]
+    return min(filter(None, found), key=lambda limit: limit.cores, default=None)
+
+
+def _quota_at(folder: Path) -> Quota | None:
+    words = text_of(folder / "cpu.max").split() or [
+        text_of(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")
+    ]
+    if not words[0].isdigit():
+        return None
+    stat = dict(line.split() for line in text_of(folder / "cpu.stat").splitlines())
+    seconds = int(stat.get("throttled_usec", 0)) / 1e6 + int(stat.get("throttled_time", 0)) / 1e9
+    return Quota(int(words[0]) / int(words[1]), seconds)

@@ -1,0 +1,1 @@
+"""Small programs that stand in for a user's own code."""

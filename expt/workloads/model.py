@@ -1,0 +1,75 @@
+"""Inference on a saved model."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from expt.errors import BadInput
+from expt.keys import key
+from expt.step import Context, Step
+from expt.workloads.support.base import BuiltinStep, Workload
+
+
+@dataclass(frozen=True)
+class Model(Workload):
+    path: str = key("", "A `.keras` file or a SavedModel's folder.")
+    batch: int = key(32, "Samples a call.", low=1)
+    signature: str | None = key(None, "A SavedModel's signature; null is `serving_default`.")
+    shapes: dict[str, tuple[int, ...]] = key({}, "By input name, its shape without the batch.")
+    inputs: str | None = key(None, "An `.npz` of samples by input name; null makes them up.")
+    concurrency: int = key(1, "Callers in each rank.", low=1, high=1024)
+    trust: bool = key(False, "Load the Python code that a `.keras` file's Lambda layers hold.")
+
+    UNIT = "samples/s"
+    OWN_CODE = True
+
+    def validate(self, precision: str) -> None:
+        path = Path(self.path).expanduser()
+        if self.inputs and not zipfile.is_zipfile(Path(self.inputs).expanduser()):
+            raise BadInput(f"workload.inputs: {self.inputs} is not an .npz. Use numpy.savez.")
+        if (path / "saved_model.pb").is_file() and self.path:
+            if precision != "float32":
+                raise BadInput(
+                    f"precision={precision}: a SavedModel's dtypes are fixed in its graph. "
+                    "Give the .keras file, or sweep workload.path over one export a precision."
+                )
+            return
+        config = _keras_config(path)
+        if self.signature:
+            raise BadInput("workload.signature: a .keras file has none. Leave this key out.")
+        if '"__lambda__"' in config and not self.trust:
+            raise BadInput(
+                f"workload.path: {path} holds Python code (a Lambda layer), which would run. "
+                "If you trust its author, add workload.trust=true."
+            )
+        if precision != "float32" and '"Quantized' in config:
+            raise BadInput(f"precision={precision}: {path} is quantized. Use precision=float32.")
+
+    def build(self, context: Context) -> Step:
+        from expt.workloads.support import serving, tensors
+
+        call, inputs = serving.load(self, context)
+        return BuiltinStep(
+            run=lambda: call(inputs),
+            items=self.batch,
+            check=tensors.require_finite,
+            callers=self.concurrency,
+        )
+
+
+def _keras_config(path: Path) -> str:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            config = archive.read("config.json").decode(errors="replace")
+    except (OSError, KeyError, zipfile.BadZipFile):
+        config = ""
+    if not config or path.suffix != ".keras":
+        problem = "is neither a .keras file nor a SavedModel" if path.exists() else "does not exist"
+        raise BadInput(
+            f"workload.path: '{path}' {problem}. "
+            "Give what model.save('name.keras') or model.export('folder') wrote."
+        )
+    return config
+
+
+WORKLOAD = Model

@@ -1,0 +1,125 @@
+"""A step that the user's own function builds."""
+
+import ast
+import gc
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from expt.errors import BadInput, LaunchError, suggest
+from expt.keys import key
+from expt.step import Context, Step
+from expt.workloads.support.base import Workload
+
+_UNREACHED = (
+    "the function neither reads context.dtype nor builds Keras layers, so every precision "
+    "would run the same. Use context.dtype in it, or leave precision alone"
+)
+
+
+@dataclass(frozen=True)
+class Python(Workload):
+    target: str = key("", "`file.py:function` or `module:function`, which returns the step.")
+    args: dict[str, Any] = key({}, "Keyword arguments for the function.")
+    unit: str | None = key(None, "The unit of throughput, unless the step names one.")
+
+    OWN_CODE = True
+
+    def throughput_unit(self) -> str:
+        return self.unit or self.UNIT
+
+    def validate(self, precision: str) -> None:
+        source, _, function = self.target.rpartition(":")
+        if not source or not function.isidentifier():
+            raise BadInput(
+                f"workload.target: {self.target!r} names no function. "
+                "Write file.py:function or module:function."
+            )
+        if not source.endswith(".py"):
+            return
+        try:
+            tree = ast.parse(Path(source).expanduser().read_bytes(), source)
+        except OSError as error:
+            raise BadInput(f"workload.target: {source}: {error.strerror}. Check it.") from None
+        except (SyntaxError, ValueError) as error:
+            raise BadInput(f"workload.target: {source} is not valid Python: {error}") from None
+        text = ast.unparse(tree)
+        defined = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+        if function not in text and "import *" not in text:
+            hint = suggest(function, defined) if defined else "Define it."
+            raise BadInput(f"workload.target: {source} has no function {function}. {hint}")
+        is_plain = function in defined and not ast.unparse(defined[function].args)
+        if precision != "float32" and is_plain and "keras" not in text and _stands_alone(tree):
+            raise BadInput(f"precision={precision}: {_UNREACHED}.")
+
+    def build(self, context: Context) -> Step:
+        from expt.workloads.support import tensors
+
+        function = self._load()
+        read: set[str] = set()
+
+        class Watched(Context):
+            def __getattribute__(self, name: str) -> Any:
+                read.add(name)
+                return super().__getattribute__(name)
+
+        takes_context = next(iter(inspect.signature(function).parameters), None)
+        wanted = takes_context is not None and takes_context not in self.args
+        made = function(*([Watched(**vars(context))] if wanted else []), **self.args)
+        if not isinstance(made, Step) and not callable(made):
+            raise LaunchError(
+                f"{self.target} returned {type(made).__name__}; "
+                "it must return an expt.Step or a function to time"
+            )
+        step = made if isinstance(made, Step) else Step(made)
+
+        def check(result: Any) -> object:
+            passed = {context.dtype, context.precision} & set(map(str, self.args.values()))
+            reached = context.dtype == "float32" or passed or read & {"dtype", "precision"}
+            if not reached and not _keras_computes_in(context.dtype):
+                raise LaunchError(_UNREACHED)
+            return (step.check or tensors.require_finite)(result)
+
+        return replace(step, check=check)
+
+    def _load(self) -> Callable[..., Any]:
+        source, _, function = self.target.rpartition(":")
+        if source.endswith(".py"):
+            path = Path(source).expanduser().absolute()
+            sys.path.insert(0, str(path.parent))
+            spec = importlib.util.spec_from_file_location("expt_target", path)
+            assert spec and spec.loader
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        else:
+            sys.path.insert(0, os.getcwd())
+            module = importlib.import_module(source)
+        found: Callable[..., Any] = getattr(module, function)
+        return found
+
+
+def _stands_alone(tree: ast.Module) -> bool:
+    """Whether the file imports nothing that could build Keras layers for it."""
+    imported = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            imported.add((node.module or "").partition(".")[0])
+    return imported <= {"tensorflow", "numpy", "expt", *sys.stdlib_module_names}
+
+
+def _keras_computes_in(dtype: str) -> bool:
+    import keras
+
+    layers = (item for item in gc.get_objects() if issubclass(type(item), keras.Layer))
+    return any(layer.compute_dtype == dtype for layer in layers)
+
+
+WORKLOAD = Python

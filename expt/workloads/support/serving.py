@@ -1,0 +1,100 @@
+"""Loading a saved model and making its inputs."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from expt.errors import LaunchError, suggest
+from expt.step import Context
+from expt.workloads.support import tensors
+from expt.workloads.support.base import POLICIES
+
+if TYPE_CHECKING:
+    from expt.workloads.model import Model
+
+Call = Callable[[dict[str, Any]], Any]
+
+
+def load(workload: "Model", context: Context) -> tuple[Call, dict[str, Any]]:
+    """The model as a graph function of named inputs, and one batch of them."""
+    path = Path(workload.path).expanduser()
+    call, specs = _saved(path, workload) if path.is_dir() else _keras(path, workload, context)
+    for name in workload.shapes.keys() - specs.keys():
+        raise LaunchError(f"workload.shapes.{name}: there is no such input. {suggest(name, specs)}")
+    inputs = _read(workload, specs) if workload.inputs else _made(workload, specs, context.seed)
+    for name, spec in specs.items():
+        if not spec.shape.is_compatible_with(inputs[name].shape):
+            raise LaunchError(
+                f"the input {name} takes {spec.shape}, not {inputs[name].shape}; "
+                "change workload.batch, workload.shapes or workload.inputs"
+            )
+    function = tensors.graph(call, context)
+    if context.dtype != "float32":
+        operations = function.get_concrete_function(inputs).graph.get_operations()
+        if not any(out.dtype.name == context.dtype for op in operations for out in op.outputs):
+            raise LaunchError(f"this model computes nothing in {context.dtype}; use float32")
+    return function, inputs
+
+
+def _saved(path: Path, workload: "Model") -> tuple[Call, dict[str, Any]]:
+    model = tf.saved_model.load(str(path))
+    name = workload.signature or "serving_default"
+    if name not in model.signatures:
+        hint = suggest(name, model.signatures) if model.signatures else "Export it with one."
+        raise LaunchError(f"workload.signature: the model has no signature {name}. {hint}")
+    # The closure keeps `model`, and so its variables, alive.
+    specs = dict(model.signatures[name].structured_input_signature[1])
+    return lambda inputs: model.signatures[name](**inputs), specs
+
+
+def _keras(path: Path, workload: "Model", context: Context) -> tuple[Call, dict[str, Any]]:
+    model = keras.saving.load_model(path, compile=False, safe_mode=not workload.trust)
+    for layer in model._flatten_layers():
+        is_float = "float" in layer.compute_dtype and not layer.quantization_mode
+        if is_float and not isinstance(layer, keras.layers.InputLayer):
+            layer.dtype_policy = POLICIES[context.precision]
+    if not getattr(model, "inputs", None):
+        raise LaunchError("this model does not declare its inputs; export it as a SavedModel")
+    layout = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+    specs = {x.name: tf.TensorSpec(x.shape, x.dtype) for x in keras.tree.flatten(layout)}
+
+    def call(inputs: dict[str, Any]) -> Any:
+        return model(keras.tree.map_structure(lambda x: inputs[x.name], layout), training=False)
+
+    return call, specs
+
+
+def _made(workload: "Model", specs: dict[str, Any], seed: int) -> dict[str, Any]:
+    random, inputs = np.random.default_rng(seed), {}
+    for name, spec in specs.items():
+        declared = (None, None) if spec.shape.rank is None else tuple(spec.shape)
+        sample = workload.shapes.get(name, declared[1:])
+        if None in sample or not declared:
+            raise LaunchError(
+                f"the input {name} has the open shape {spec.shape}; give its sizes without "
+                f"the batch, as in +workload.shapes.{name}=[128]"
+            )
+        if spec.dtype == tf.string:
+            raise LaunchError(f"the input {name} takes strings; give them in workload.inputs")
+        values = random.random((workload.batch, *sample), np.float32)
+        # 0 and 1 are valid in any vocabulary or mask.
+        inputs[name] = tf.cast(values if spec.dtype.is_floating else values.round(), spec.dtype)
+    return inputs
+
+
+def _read(workload: "Model", specs: dict[str, Any]) -> dict[str, Any]:
+    with np.load(Path(workload.inputs or "").expanduser(), allow_pickle=False) as archive:
+        arrays = dict(archive)
+    if len(arrays) == len(specs) == 1:
+        arrays = dict(zip(specs, arrays.values(), strict=True))
+    inputs = {}
+    for name, spec in specs.items():
+        if name not in arrays or not arrays[name].shape or not len(arrays[name]):
+            raise LaunchError(f"{workload.inputs} has no samples for the input {name}")
+        rows = tf.constant(np.take(arrays[name], range(workload.batch), axis=0, mode="wrap"))
+        inputs[name] = tf.cast(rows, spec.dtype)
+    return inputs

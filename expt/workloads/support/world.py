@@ -1,0 +1,57 @@
+"""The ranks of a launch, talking over MPI in buffers. One rank alone needs no MPI."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from expt.errors import LaunchError
+from expt.step import Context
+
+_PIECE = 1 << 30  # MPI 3 counts in 32 bits
+
+
+class World:
+    """Time spent in a call here is added to `tally["communication"]`, waiting included."""
+
+    def __init__(self, context: Context) -> None:
+        self.rank, self.size = context.rank, context.world_size
+        self.tally: defaultdict[str, float] = defaultdict(float, compute=0.0, communication=0.0)
+        self.mpi: Any = connect(context) if self.size > 1 else None
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.tally[name] += time.perf_counter() - start
+
+    def average(self, array: Any) -> None:
+        """Replace `array` by its mean over the ranks."""
+        if self.size > 1:
+            with self.timing("communication"):
+                self.mpi.COMM_WORLD.Allreduce(self.mpi.IN_PLACE, array)
+                array /= self.size
+
+    def broadcast(self, array: Any, root: int) -> None:
+        if self.size > 1:
+            with self.timing("communication"):
+                data = array.reshape(-1).view(np.uint8)
+                for start in range(0, len(data), _PIECE):
+                    self.mpi.COMM_WORLD.Bcast(data[start : start + _PIECE], root)
+
+
+def connect(context: Context) -> Any:
+    """mpi4py's MPI module, once it is known to hold the planned ranks."""
+    from mpi4py import MPI
+
+    found = MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size()
+    if found != (context.rank, context.world_size):
+        raise LaunchError(
+            f"MPI sees rank {found[0]} of {found[1]}, but the plan is rank {context.rank} of "
+            f"{context.world_size}. The MPI library does not match what started it: "
+            "set launcher.mpi on Slurm (see `srun --mpi=list`), else launcher.mpiexec"
+        )
+    return MPI

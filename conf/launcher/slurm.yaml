@@ -1,0 +1,2 @@
+# A Slurm cluster.
+name: slurm

@@ -1,0 +1,2 @@
+# Each rank gets one L3 domain.
+name: chiplet

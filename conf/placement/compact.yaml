@@ -1,0 +1,2 @@
+# Each rank gets its own adjacent cores.
+name: compact

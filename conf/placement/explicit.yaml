@@ -1,0 +1,2 @@
+# Each rank gets its entry of placement.cpus.
+name: explicit

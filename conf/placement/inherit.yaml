@@ -1,0 +1,2 @@
+# Ranks keep what the shell or srun gave them.
+name: inherit

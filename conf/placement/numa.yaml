@@ -1,0 +1,2 @@
+# Each rank gets one NUMA node.
+name: numa

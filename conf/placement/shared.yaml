@@ -1,0 +1,2 @@
+# All ranks share one NUMA node.
+name: shared

@@ -1,0 +1,2 @@
+# Each rank gets its own cores, far from the others.
+name: spread

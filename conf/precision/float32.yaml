@@ -1,0 +1,2 @@
+# Single precision.
+name: float32

@@ -1,0 +1,3 @@
+# Independent operations run one at a time.
+name: interop1
+inter_op: 1

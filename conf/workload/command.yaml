@@ -1,0 +1,2 @@
+# Your program, as it is.
+name: command

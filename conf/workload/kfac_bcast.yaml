@@ -1,0 +1,2 @@
+# Decomposing and sharing K-FAC's factors.
+name: kfac_bcast

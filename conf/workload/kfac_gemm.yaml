@@ -1,0 +1,2 @@
+# Computing K-FAC's factors.
+name: kfac_gemm

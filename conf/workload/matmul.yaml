@@ -1,0 +1,2 @@
+# Batched matrix products.
+name: matmul

@@ -1,0 +1,2 @@
+# Matrix powers, dealt by a master to workers.
+name: matpow

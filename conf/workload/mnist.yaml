@@ -1,0 +1,2 @@
+# Data-parallel training of a small convolutional network.
+name: mnist

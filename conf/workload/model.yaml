@@ -1,0 +1,2 @@
+# Inference on a saved model.
+name: model

@@ -1,0 +1,2 @@
+# A step that your function builds.
+name: python

@@ -1,0 +1,2 @@
+# Memory bandwidth.
+name: stream

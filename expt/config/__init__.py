@@ -1,0 +1,1 @@
+"""From overrides to frozen, validated trials."""

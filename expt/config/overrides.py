@@ -1,0 +1,109 @@
+"""Hydra's override grammar, read into axes: a key and the values that it takes."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString, RangeSweep
+from hydra.errors import HydraException
+
+from expt import limits
+from expt.errors import BadInput
+
+Axes = dict[str, list[Any]]
+
+REMOVED = object()
+"""The value of `~key`: back to the default."""
+
+_PARSER = OverridesParser.create()
+_PLAIN = re.compile(r"[A-Za-z_/.][\w./-]*|\d+-[\d-]+", re.ASCII)
+_KEYWORDS = ("true", "false", "null", "inf", "nan")
+_EXPRESSIONS = ("workload.metric", "workload.extra_metrics.", "bandwidth.")
+
+
+def parse(text: str, options_of: Callable[[str], Iterable[str]]) -> tuple[str, list[Any]]:
+    """`options_of` lists a group's options, for `glob()`."""
+    head, equals, raw = text.partition("=")
+    name = head.lstrip("+~").strip()
+    if head.startswith("~"):
+        return name, [REMOVED]
+    if not equals or not re.fullmatch(r"[\w./@-]+", name):
+        raise BadInput(f"{text!r} is not an override. Write key=value; a command goes after `--`.")
+    _refuse_huge_ranges(name, raw)
+    try:
+        override = _PARSER.parse_override(f"key={raw}")
+    except (HydraException, RecursionError) as error:
+        return name, _unquoted(name, raw, str(error).splitlines()[0])
+    values = [_plain(value) for value in _values(name, override, options_of)]
+    if not values:
+        raise BadInput(f"{name}: {raw} gives no values. Change it.")
+    parts = [part.strip() for part in raw.split(",")]
+    if name.startswith("env.") and len(parts) == len(values) and "(" not in raw:
+        # 1.10 and 1e3 stay as they were typed.
+        values = [
+            p if isinstance(v, int | float) else v for p, v in zip(parts, values, strict=True)
+        ]
+    return name, values
+
+
+def _refuse_huge_ranges(name: str, raw: str) -> None:
+    """Before parsing: `shuffle(range(...))` and `sort` would expand it."""
+    for call in re.findall(r"\brange\s*\([^()]*\)", raw):
+        try:
+            sweep = _PARSER.parse_override(f"key={call}").value()
+        except HydraException:
+            continue
+        assert isinstance(sweep, RangeSweep) and sweep.start is not None and sweep.stop is not None
+        if not sweep.step or not (sweep.stop - sweep.start) / sweep.step <= limits.TRIALS:
+            raise BadInput(f"{name}: {call} is beyond the limit of {limits.TRIALS:,} trials.")
+
+
+def _values(name: str, override: Override, options_of: Callable[[str], Iterable[str]]) -> list[Any]:
+    value = override.value()
+    if isinstance(value, Glob):
+        return list(value.filter(list(options_of(name))))
+    if override.is_interval_sweep():
+        raise BadInput(f"{name}: interval() has no steps. Use range(start,stop,step) or a list.")
+    return list(override.sweep_iterator()) if override.is_sweep_override() else [value]
+
+
+def _unquoted(name: str, raw: str, problem: str) -> list[str]:
+    """Text that Hydra's grammar wants quoted, where there is only one way to read it."""
+    if name.startswith(_EXPRESSIONS):
+        return [raw]
+    is_syntax = re.search(r"""^\s*(\w+\(|[\[{'"])""", raw)
+    if not is_syntax and "," not in raw:
+        return [raw]
+    if not is_syntax and not re.search(r"""[=()\[\]{}'"]""", raw):
+        return [part.strip() for part in raw.split(",")]
+    raise BadInput(
+        f"{name}: cannot read {raw[:80]!r} ({problem[:120]}).\n"
+        f"Text needs quotes that the shell keeps: {name}=\"'text'\"."
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, QuotedString):
+        return value.text
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(name): _plain(item) for name, item in value.items()}
+    return value
+
+
+def spell(value: Any) -> str:
+    """A value as it is written after `key=`."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spell, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{name}:{spell(item)}' for name, item in value.items())}}}"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if not isinstance(value, str):
+        return str(value)
+    is_plain = (
+        _PLAIN.fullmatch(value) and value.lower() not in _KEYWORDS and value.strip(".0123456789e-")
+    )
+    return value if is_plain else QuotedString(value, Quote.single).with_quotes()

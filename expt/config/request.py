@@ -1,0 +1,134 @@
+"""The command line laid over a study: which points the sweep has."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from expt import limits
+from expt.config import overrides, study, trees, typed
+from expt.config.groups import Groups
+from expt.config.overrides import REMOVED, Axes
+from expt.config.schema import GROUPS, Config, flattened
+from expt.config.study import Point, Study
+from expt.errors import BadInput
+
+_PARAMS = "hydra.sweeper.params"
+# These decide which machine a study's facts describe.
+_SITE_KEYS = ("launcher", "placement.topology", "placement.numa_node", "placement.socket")
+
+
+@dataclass(frozen=True)
+class Request:
+    groups: Groups
+    axes: Axes
+    cases: list[Point]
+    exclude: list[Point]
+    notes: list[str]
+    where: dict[str, str]
+    """The file and line of each key that comes from a study."""
+    workload_replaced: bool = False
+    """The command line chose the workload, so a study's keys for another one are left out."""
+
+    def points(self) -> list[Point]:
+        count = math.prod(map(len, self.axes.values())) * max(len(self.cases), 1)
+        if count > limits.TRIALS:
+            raise BadInput(
+                f"This sweep has {count:,} trials, beyond the limit of {limits.TRIALS:,}. "
+                "Sweep fewer values, or let `expt tune` search."
+            )
+        grid = itertools.product(self.cases or [{}], *self.axes.values())
+        return [dict(zip(self.axes, values, strict=True)) | case for case, *values in grid]
+
+    def swept(self) -> list[str]:
+        many = [name for name, values in self.axes.items() if len(values) > 1]
+        return list(dict.fromkeys([*(name for case in self.cases for name in case), *many]))
+
+
+def read(
+    arguments: Sequence[str],
+    command: Sequence[str],
+    groups: Groups,
+    facts_of: Callable[[Config], Mapping[str, int | str]],
+) -> Request:
+    given = _axes(arguments, groups)
+    if command:
+        given.setdefault("workload", ["command"])
+        given["workload.argv"] = [list(command)]
+    names = given.pop("study", [None])
+    if len(names) > 1:
+        raise BadInput("study: one sweep is one study. Run them one after the other.")
+    if names[0] in (None, REMOVED, "none"):
+        return _merged(Study(), given, groups)
+    outline = _merged(study.load(names[0], groups, None), given, groups)
+    facts = functools.cache(lambda: facts_of(_site_config(outline)))
+    return _merged(study.load(names[0], groups, facts), given, groups)
+
+
+def _axes(arguments: Sequence[str], groups: Groups) -> Axes:
+    axes: Axes = {}
+    params: list[str] = []
+    for text in arguments:
+        name, values = overrides.parse(text, groups.options)
+        if name == _PARAMS and isinstance(values[0], dict):
+            params += [f"{key}={value}" for key, value in values[0].items()]
+        elif name.startswith(f"{_PARAMS}."):
+            params.append(f"{name.removeprefix(f'{_PARAMS}.')}={','.join(map(str, values))}")
+        elif name.startswith("hydra") and name != "hydra.mode":
+            raise BadInput(
+                f"{name}: of Hydra's own keys only {_PARAMS} is read. "
+                "Use launcher=slurm for a cluster, and outputs=FOLDER for the folder."
+            )
+        elif name != "hydra.mode":
+            axes[name] = values
+    return dict(overrides.parse(text, groups.options) for text in params) | axes
+
+
+def _merged(base: Study, given: Axes, groups: Groups) -> Request:
+    given = dict(given)
+    for part in ("cases", "exclude"):
+        if given.get(part) in ([[]], [REMOVED]):
+            setattr(base, part, [])
+            del given[part]
+    beaten = set(given) | (set_by_options(given, groups) if base.where else set())
+    axes = {name: values for name, values in base.axes.items() if name not in beaten} | given
+    cases = [{name: v for name, v in case.items() if name not in beaten} for case in base.cases]
+    for name, values in axes.items():
+        _refuse_list_as_sweep(name, values)
+    where = {name: place for name, place in base.where.items() if name not in beaten}
+    where |= {f"exclude.{name}": base.where[name] for rule in base.exclude for name in rule}
+    return Request(groups, axes, cases, base.exclude, base.notes, where, "workload" in given)
+
+
+def set_by_options(axes: Axes, groups: Groups) -> set[str]:
+    """The keys that the chosen options' own files set."""
+    keys: set[str] = set()
+    for group in axes.keys() & set(GROUPS):
+        for option in (option for option in axes[group] if option is not REMOVED):
+            stock = flattened(groups.compose({})[0])
+            for name, value in flattened(groups.compose({group: option})[0]).items():
+                if name.startswith(f"{group}.") or stock.get(name, REMOVED) != value:
+                    keys.add(name)
+    return keys
+
+
+def _refuse_list_as_sweep(name: str, values: list[Any]) -> None:
+    if len(values) == 1:
+        return
+    as_list = f"{name}={overrides.spell(values)}"
+    if name.partition(".")[0] == "launcher":
+        hint = "Choose one" if name == "launcher" else "A list is written launcher.gpus=[0,1]"
+        hint = (
+            f"For a list write {as_list}" if name in ("launcher.gpus", "launcher.setup") else hint
+        )
+        raise BadInput(f"{name}: the launcher and its keys cannot be swept. {hint}.")
+    if name == "placement.cpus" and not all(isinstance(value, list) for value in values):
+        raise BadInput(f"{name}: commas outside brackets make a sweep. For ranks write {as_list}.")
+
+
+def _site_config(outline: Request) -> Config:
+    first = {name: values[0] for name, values in outline.axes.items()}
+    point = {name: value for name, value in first.items() if name.startswith(_SITE_KEYS)}
+    return typed.build(trees.resolved(trees.assemble(point, outline.groups)[0]))

@@ -1,0 +1,170 @@
+"""Every key, with its type, default and meaning. A workload's keys are in its own file."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import msgspec
+
+from expt import limits, workloads
+from expt.keys import key
+from expt.workloads.support.base import Workload
+
+GROUPS = ("workload", "placement", "threading", "precision", "launcher")
+
+PlacementName = Literal["compact", "spread", "chiplet", "numa", "shared", "explicit", "inherit"]
+
+
+@dataclass(frozen=True)
+class Placement:
+    name: PlacementName = key("compact", "How cores are dealt to ranks.")
+    nodes: int = key(1, "Machines that a launch spans.", low=1, high=limits.RANKS)
+    ranks: int | Literal["auto", "fill"] = key(
+        "auto", "Processes on each machine.", low=1, high=limits.RANKS
+    )
+    cpus_per_rank: int | Literal["auto"] = key(
+        "auto", "Cores a rank, or hardware threads with `smt`; auto is an equal share.", low=1
+    )
+    gpus_per_rank: int = key(0, "GPUs a rank; 0 hides them all.", low=0)
+    gpu_visibility: Literal["auto", "own", "all"] = key(
+        "auto", "The GPUs that a rank sees; auto is own, or all for an MPI command."
+    )
+    smt: bool = key(False, "Use every hardware thread of a core.")
+    memory: Literal["local", "interleave", "none"] = key("local", "The memory policy.")
+    numa_node: int | None = key(None, "Confine CPUs and memory to this NUMA node.", low=0)
+    socket: int | None = key(None, "Confine them to this allowed socket, counted from 0.", low=0)
+    cpus: tuple[str, ...] = key((), "For `explicit`: one CPU list for each rank.")
+    topology: str | None = key(None, "An hwloc XML file or a `sys/` dump to plan for.")
+
+
+@dataclass(frozen=True)
+class Threading:
+    name: str = key("default", "The option's name.")
+    intra_op: int = key(0, "Threads that split one operation.", low=0, high=limits.THREADS)
+    inter_op: int = key(0, "Threads that run operations at once.", low=0, high=limits.THREADS)
+    omp: int = key(0, "OpenMP and BLAS threads.", low=0, high=limits.THREADS)
+
+
+@dataclass(frozen=True)
+class Precision:
+    name: Literal["float32", "mixed", "bfloat16"] = key("float32", "The type to compute in.")
+    xla: bool = key(False, "Compile with XLA.")
+    tf32: bool = key(True, "Allow TF32 on NVIDIA GPUs from Ampere on.")
+
+
+@dataclass(frozen=True)
+class Launcher:
+    name: Literal["local", "gpu_pool", "slurm"] = key("local", "Where launches run.")
+    parallel: int | None = key(None, "Launches at once; null is 1, or the pool's size.", low=1)
+    gpus: tuple[str, ...] | None = key(None, "GPU ids to use; null is those visible.")
+    mpiexec: str | None = key(None, "The program that starts MPI ranks outside Slurm.")
+    partition: str | None = key(None, "Slurm's partition.")
+    account: str | None = key(None, "Slurm's account.")
+    qos: str | None = key(None, "Slurm's quality of service.")
+    constraint: str | None = key(None, "The features that nodes must have.")
+    mem: str | None = key(None, "Memory a node, such as `64G`; an exclusive job gets all.")
+    timeout_min: int | None = key(None, "Each job's time limit; null estimates it.", low=1)
+    exclusive: bool = key(True, "Take whole nodes.")
+    pack: bool = key(True, "Run trials in one allocation, not as an array.")
+    wait: bool = key(True, "Wait for the jobs.")
+    setup: tuple[str, ...] = key((), "Shell lines that run first, such as `module load`.")
+    python: str | None = key(None, "The interpreter on the nodes; null is this one.")
+    mpi: str = key("pmi2", "The plugin for `srun --mpi`.")
+    sbatch: dict[str, str] = key({}, "Further sbatch options by name; true is a bare flag.")
+    srun: tuple[str, ...] = key((), "Further arguments for every `srun`.")
+
+
+LOCAL_KEYS = ("parallel", "gpus", "mpiexec")
+
+
+@dataclass(frozen=True)
+class Measure:
+    repeats: int = key(5, "Launches a trial.", low=1, high=limits.LAUNCHES)
+    seconds: float = key(2.0, "The timed window's least length.", low=0)
+    min_steps: int = key(1, "Its least number of steps.", low=1)
+    warmup: float = key(0.2, "Seconds of untimed steps after the first step.", low=0)
+    timeout: float | Literal["auto"] | None = key(
+        "auto", "Seconds a launch; auto is none for your own code, else generous.", above=0
+    )
+    start: Literal["warm", "cold"] = key("warm", "Fork ranks from a parent with TensorFlow loaded.")
+    seed: int = key(0, "Seeds the inputs and the order of launches.", low=0, high=2**31 - 1)
+    tolerance: float | None = key(
+        None, "Repeat until the interval is within this share of the mean.", above=0, high=1
+    )
+    max_repeats: int = key(30, "The cap for `tolerance`.", low=2, high=limits.LAUNCHES)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    onednn: bool | None = key(None, "oneDNN's kernels; null leaves it to TensorFlow.")
+    allocator: Literal["system", "tcmalloc", "jemalloc"] = key("system", "The malloc to preload.")
+    hugepages: bool = key(False, "Have glibc's malloc ask for transparent huge pages.")
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    read: str | None = key(None, "The perf event for reads; null finds Intel's.")
+    write: str | None = key(None, "The perf event for writes.")
+    channels: int = key(1, "How many channels the counted events stand for.", low=1)
+    bytes_per_event: float | None = key(None, "null takes the kernel's scale.", above=0)
+
+
+@dataclass(frozen=True)
+class Tracking:
+    uri: str | None = key(None, "MLflow's store; null is `MLFLOW_TRACKING_URI`, else SQLite.")
+    experiment: str | None = key(None, "MLflow's experiment; null is one for each workload.")
+
+
+@dataclass(frozen=True)
+class Tune:
+    budget: float = key(300.0, "Seconds of launches that `expt tune` may spend.", above=0)
+    max_latency_ms: float | None = key(None, "The highest 99th-percentile step time.", above=0)
+
+
+@dataclass(frozen=True)
+class Config:
+    workload: Workload = field(default_factory=Workload)
+    placement: Placement = field(default_factory=Placement)
+    threading: Threading = field(default_factory=Threading)
+    precision: Precision = field(default_factory=Precision)
+    launcher: Launcher = field(default_factory=Launcher)
+    measure: Measure = field(default_factory=Measure)
+    runtime: Runtime = field(default_factory=Runtime)
+    bandwidth: Bandwidth = field(default_factory=Bandwidth)
+    tracking: Tracking = field(default_factory=Tracking)
+    tune: Tune = field(default_factory=Tune)
+    outputs: str = key("outputs", "The folder for sweeps and the default MLflow store.")
+    env: dict[str, str] = key({}, "Further environment variables for the ranks.")
+    vars: dict[str, Any] = key({}, "Your own values, to sweep and to refer to.")
+
+
+@dataclass(frozen=True)
+class Trial:
+    index: int
+    name: str
+    config: Config
+    choices: dict[str, str]
+    """Each group's option."""
+    varied: dict[str, str]
+    """The keys that differ between the sweep's trials, with this trial's values."""
+    overrides: tuple[str, ...]
+    """The arguments that run this trial alone."""
+    notes: tuple[str, ...] = ()
+
+
+def to_tree(config: Config) -> dict[str, Any]:
+    tree: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(config))
+    return tree
+
+
+def from_tree(tree: dict[str, Any]) -> Config:
+    """A config that was validated before. Keys that it lacks take their defaults."""
+    workload = msgspec.convert(tree["workload"], workloads.find(tree["workload"]["name"]))
+    return replace(msgspec.convert(tree, Config), workload=workload)
+
+
+def flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        is_section = isinstance(value, dict)
+        flat |= flattened(value, f"{prefix}{name}.") if is_section else {f"{prefix}{name}": value}
+    return flat

@@ -1,0 +1,147 @@
+"""Turning a tree of plain values into the schema's dataclasses, or saying what is wrong."""
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from expt import workloads
+from expt.config.schema import Config, flattened, to_tree
+from expt.errors import BadInput, suggest
+
+_BOOLEANS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
+_NAMES = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+_WRONG = object()
+
+
+@functools.cache
+def keys_of(section: type) -> dict[str, tuple[Any, Mapping[str, Any]]]:
+    """Each key's type and what `key()` declared of it."""
+    hints = typing.get_type_hints(section)
+    return {
+        field.name: (hints[field.name], field.metadata) for field in dataclasses.fields(section)
+    }
+
+
+def defaults(workload: object) -> dict[str, Any]:
+    """Every key at its default, for this workload."""
+    if not isinstance(workload, str) or workload not in workloads.names():
+        hint = suggest(workload, workloads.names())
+        raise BadInput(f"workload.name: there is no workload {workload!r}. {hint}")
+    return to_tree(Config(workloads.find(workload)(workload)))
+
+
+def build(tree: dict[str, Any]) -> Config:
+    return typing.cast(Config, _section(Config, tree, ""))
+
+
+def _section(kind: type, values: Any, prefix: str) -> Any:
+    keys = keys_of(kind)
+    if not isinstance(values, dict):
+        raise BadInput(f"{prefix[:-1]}: is a section. Set one of its keys: {', '.join(keys)}.")
+    built = {}
+    for name, value in values.items():
+        if name not in keys:
+            raise unknown(f"{prefix}{name}", [prefix + known for known in keys if known != "name"])
+        hint, declared = keys[name]
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            is_workload = name == "workload" and isinstance(value, dict)
+            section = workloads.find(value["name"]) if is_workload else hint
+            built[name] = _section(section, value, f"{name}.")
+        else:
+            built[name] = _value(f"{prefix}{name}", value, hint, declared)
+    return kind(**built)
+
+
+def unknown(name: str, known: list[str]) -> BadInput:
+    section, dot, last = name.rpartition(".")
+    elsewhere = [key for key in flattened(defaults("matmul")) if key.endswith(f".{last}")]
+    if elsewhere:
+        return BadInput(f"{name}: there is no such key. Did you mean {elsewhere[0]}?")
+    hint = suggest(last, [key.rpartition(".")[2] for key in known])
+    hint = hint.replace("mean ", f"mean {section}{dot}")
+    own = "" if dot or "mean" in hint else f" Your own values go in vars.{name}."
+    return BadInput(f"{name}: there is no such key. {hint}{own}")
+
+
+def _value(name: str, value: Any, hint: Any, declared: Mapping[str, Any]) -> Any:
+    result = _converted(value, hint)
+    if result is _WRONG:
+        words = choices(hint)
+        near = suggest(value, words) if words else ""
+        advice = f" {near}" if near.startswith("Did") else ""
+        raise BadInput(f"{name}: must be {describe(hint)}, not {str(value)[:80]!r}.{advice}")
+    if type(result) in (int, float):
+        low, above, high = (declared.get(bound) for bound in ("low", "above", "high"))
+        if low is not None and result < low:
+            raise BadInput(f"{name}: must be at least {low}, not {value}.")
+        if above is not None and result <= above:
+            raise BadInput(f"{name}: must be more than {above}, not {value}.")
+        if result > (high := high or 2**53):
+            raise BadInput(f"{name}: must be at most {high}, not {value}.")
+    return result
+
+
+def _options(hint: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    return typing.get_args(hint) if is_union else (hint,)
+
+
+def _literals(hint: Any) -> tuple[str, ...]:
+    return typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
+
+
+def _converted(value: Any, hint: Any) -> Any:
+    for option in _options(hint):
+        origin, arguments = typing.get_origin(option), typing.get_args(option)
+        if origin is tuple and value is not None:
+            items = [
+                _converted(x, arguments[0]) for x in (value if type(value) is list else [value])
+            ]
+            result: Any = _WRONG if _WRONG in items else tuple(items)
+        elif origin is dict and isinstance(value, dict):
+            entries = {str(name): _converted(x, arguments[1]) for name, x in value.items()}
+            result = _WRONG if _WRONG in entries.values() else entries
+        else:
+            result = _scalar(value, option)
+        if result is not _WRONG:
+            return result
+    return _WRONG
+
+
+def _scalar(value: Any, hint: Any) -> Any:
+    is_number = type(value) in (int, float) and (type(value) is int or math.isfinite(value))
+    if hint is Any or value in _literals(hint) or (value is None and hint is types.NoneType):
+        return value
+    if hint is bool:
+        return _BOOLEANS.get(str(value).lower(), _WRONG)
+    if hint is str and isinstance(value, str | int | float):
+        return str(value).lower() if isinstance(value, bool) else str(value)
+    if hint is float and is_number and abs(value) < 1e300:
+        return float(value)
+    if hint is int and is_number and value == int(value):
+        return int(value)
+    if hint in (int, float) and isinstance(value, str) and value.isascii() and value.isdigit():
+        return hint(value[:30])  # as ${oc.env:...} gives it
+    return _WRONG
+
+
+def describe(hint: Any) -> str:
+    """A type in words."""
+    words: list[str] = []
+    for option in _options(hint):
+        origin = typing.get_origin(option)
+        if origin in (tuple, dict):
+            words.append("a list" if origin is tuple else "a mapping")
+        else:
+            words += _literals(option) or [_NAMES.get(option, "null")]
+    return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def choices(hint: Any) -> list[str]:
+    """The words that a key of this type takes."""
+    words = [word for option in _options(hint) for word in _literals(option)]
+    return words + ["true", "false"] * (bool in _options(hint))

@@ -1,0 +1,1 @@
+"""From a topology and a request to rank plans. Pure."""

@@ -1,0 +1,94 @@
+"""Splitting a machine into equal lanes, so that launches can run side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from expt.config.schema import Config
+from expt.errors import BadInput
+from expt.hardware.topology import Core, Gpu, Topology
+from expt.placement.plan import RankPlan, confine, count_ranks, plan
+
+
+@dataclass(frozen=True)
+class Lane:
+    cores: tuple[Core, ...]
+    gpus: tuple[Gpu, ...]
+
+
+def split(configs: Sequence[Config], topology: Topology) -> list[Lane]:
+    """One lane for each of a pool's GPUs, or `launcher.parallel` of them."""
+    launcher = configs[0].launcher
+    is_pool = launcher.name == "gpu_pool"
+    if is_pool and not topology.gpus:
+        raise BadInput(
+            "launcher=gpu_pool: no GPU was found. List them, launcher.gpus=[0,1], "
+            "or use launcher.parallel=N for CPU trials."
+        )
+    count = len(topology.gpus) if is_pool else launcher.parallel or 1
+    if count == 1:
+        return [Lane(topology.cores, topology.gpus)]
+    for placement in (config.placement for config in configs):
+        is_fixed = placement.name == "explicit" or (placement.name == "inherit" and not is_pool)
+        confined = {(p.numa_node, p.socket) for p in (placement, configs[0].placement)}
+        if is_fixed or len(confined) > 1 or placement.nodes > 1:
+            raise BadInput(
+                "placement: launches that run side by side cannot choose their own CPUs, NUMA "
+                "nodes or machines. Use launcher=local without launcher.parallel."
+            )
+    cores = confine(topology, configs[0].placement).cores
+    if is_pool:
+        return _around_gpus(replace(topology, cores=cores))
+    if count > len(cores):
+        raise BadInput(f"launcher.parallel: there are {len(cores)} cores, not {count}. Lower it.")
+    size, each = len(cores) // count, len(topology.gpus) // count
+    return [
+        Lane(cores[n * size : (n + 1) * size], topology.gpus[n * each : (n + 1) * each])
+        for n in range(count)
+    ]
+
+
+def _around_gpus(topology: Topology) -> list[Lane]:
+    cores, gpus = topology.cores, topology.gpus
+    if len(cores) < len(gpus):
+        return [Lane((cores[n % len(cores)],), (gpu,)) for n, gpu in enumerate(gpus)]
+    pairs = sorted(
+        (topology.distance(core.node, gpu.node), lane, position)
+        for lane, gpu in enumerate(gpus)
+        for position, core in enumerate(cores)
+    )
+    shares: list[list[int]] = [[] for _ in gpus]
+    taken = set()
+    for _, lane, position in pairs:
+        if position not in taken and len(shares[lane]) < len(cores) // len(gpus):
+            shares[lane].append(position)
+            taken.add(position)
+    return [
+        Lane(tuple(cores[n] for n in sorted(share)), (gpu,))
+        for share, gpu in zip(shares, gpus, strict=True)
+    ]
+
+
+def needed(config: Config, topology: Topology) -> int:
+    """How many lanes a launch takes."""
+    if config.launcher.name != "gpu_pool":
+        return 1
+    ranks = count_ranks(config, confine(topology, config.placement))
+    workers = ranks - (config.workload.HAS_MASTER and ranks > 1)
+    return min(max(workers * config.placement.gpus_per_rank, 1), len(topology.gpus))
+
+
+def plan_on(config: Config, machines: Sequence[Topology], lanes: Sequence[Lane]) -> list[RankPlan]:
+    """The plan for a launch that holds these lanes of the first machine."""
+    whole = machines[0]
+    held = {core for lane in lanes for core in lane.cores}
+    part = replace(
+        whole,
+        cores=tuple(core for core in whole.cores if core in held),
+        gpus=tuple(gpu for lane in lanes for gpu in lane.gpus),
+    )
+    ranks = None
+    if config.launcher.name == "gpu_pool" and config.placement.gpus_per_rank:
+        ranks = count_ranks(config, confine(whole, config.placement))
+    if len(part.cores) < len(whole.cores) and config.placement.socket:
+        config = replace(config, placement=replace(config.placement, socket=0))
+    return plan(config, [part, *machines[1:]], ranks)

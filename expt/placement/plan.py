@@ -1,0 +1,140 @@
+"""What each rank of a launch gets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from expt import cpulist, limits
+from expt.config.schema import Config, Placement
+from expt.errors import BadInput
+from expt.hardware.topology import NO_NODE, Gpu, Topology, grouped
+from expt.placement import cores
+
+
+@dataclass(frozen=True)
+class RankPlan:
+    rank: int
+    local_rank: int
+    machine: int
+    """Its position among the launch's machines."""
+    cpus: tuple[int, ...]
+    bound: bool
+    """False if the rank keeps the mask that it inherits."""
+    memory_nodes: tuple[int, ...]
+    interleave: bool
+    gpus: tuple[Gpu, ...]
+    visible_gpus: tuple[Gpu, ...]
+    is_master: bool = False
+
+
+def plan(config: Config, machines: Sequence[Topology], ranks: int | None = None) -> list[RankPlan]:
+    """`ranks` on each machine, if the caller has settled it. Raises BadInput if they do not fit."""
+    placement = config.placement
+    confined = [confine(topology, placement) for topology in machines]
+    count = ranks or min(count_ranks(config, topology) for topology in confined)
+    if count * len(machines) > limits.RANKS:
+        raise BadInput(f"placement.ranks: makes more than the limit of {limits.RANKS:,} ranks.")
+    has_master = config.workload.HAS_MASTER and count * len(machines) > 1
+    plans: list[RankPlan] = []
+    for index, topology in enumerate(confined):
+        masters = int(has_master and index == 0)
+        masks = cores.deal(config, topology, count, masters)
+        node_of = {cpu: core.node for core in topology.cores for cpu in core.cpus}
+        homes = {mask: sorted({node_of[cpu] for cpu in mask}) for mask in set(masks)}
+        workers = _nearest_gpus([homes[mask] for mask in masks[masters:]], topology, placement)
+        together = tuple(gpu for own in workers for gpu in own)
+        for local, (mask, own) in enumerate(zip(masks, [()] * masters + workers, strict=True)):
+            plans.append(
+                RankPlan(
+                    rank=len(plans),
+                    local_rank=local,
+                    machine=index,
+                    cpus=mask,
+                    bound=placement.name != "inherit" or _is_confined(placement),
+                    memory_nodes=_memory(homes[mask], topology, placement),
+                    interleave=placement.memory == "interleave",
+                    gpus=own,
+                    visible_gpus=together if own and _sees_all(config) else own,
+                    is_master=local < masters,
+                )
+            )
+    return plans
+
+
+def confine(topology: Topology, placement: Placement) -> Topology:
+    """What `numa_node` and `socket` leave."""
+    kept = list(topology.cores)
+    if placement.numa_node is not None:
+        kept = [core for core in kept if core.node == placement.numa_node]
+        if not kept:
+            known = cpulist.render({core.node for core in topology.cores} - {NO_NODE})
+            raise BadInput(
+                f"placement.numa_node: node {placement.numa_node} has no CPU that may be used. "
+                f"Choose from {known}."
+            )
+    if placement.socket is not None:
+        sockets = grouped(kept, lambda core: core.socket)
+        if placement.socket >= len(sockets):
+            choices = cpulist.render(range(len(sockets)))
+            raise BadInput(f"placement.socket: there is no such socket. Choose from {choices}.")
+        kept = sockets[placement.socket]
+    return replace(topology, cores=tuple(kept))
+
+
+def count_ranks(config: Config, topology: Topology) -> int:
+    """What `placement.ranks` comes to on one machine."""
+    placement, wanted = config.placement, cores.wanted_ranks(config)
+    if isinstance(wanted, int):
+        return wanted
+    count = cores.fill(config, topology)
+    if placement.gpus_per_rank:
+        by_gpus = len(topology.gpus) // placement.gpus_per_rank + config.workload.HAS_MASTER
+        count = min(count, by_gpus)
+    return max(count, 1)
+
+
+def _is_confined(placement: Placement) -> bool:
+    return placement.numa_node is not None or placement.socket is not None
+
+
+def _sees_all(config: Config) -> bool:
+    if config.placement.gpu_visibility == "auto":
+        return config.workload.OWN_CODE and config.workload.needs_mpi(2)
+    return config.placement.gpu_visibility == "all"
+
+
+def _memory(homes: list[int], topology: Topology, placement: Placement) -> tuple[int, ...]:
+    usable, confined = topology.memory_nodes, _is_confined(placement)
+    unbound = placement.memory == "none" or placement.name == "inherit"
+    if not usable or (unbound and not confined):
+        return ()
+    if placement.memory == "interleave" and not confined:
+        return usable
+    if placement.memory != "local":
+        homes = sorted({core.node for core in topology.cores})
+    nearest = (min(usable, key=lambda node: topology.distance(home, node)) for home in homes)
+    return tuple(sorted(set(nearest)))
+
+
+def _nearest_gpus(
+    homes: list[list[int]], topology: Topology, placement: Placement
+) -> list[tuple[Gpu, ...]]:
+    """The closest pairs go first, so no rank takes a GPU that is another's only near one."""
+    each = placement.gpus_per_rank
+    if each * len(homes) > len(topology.gpus):
+        raise BadInput(
+            f"placement.gpus_per_rank: {len(homes)} ranks × {each} need {each * len(homes)} GPUs, "
+            f"and there are {len(topology.gpus)}. Lower it or the ranks, or list GPUs that were "
+            "not detected: launcher.gpus=[0,1]."
+        )
+    pairs = sorted(
+        (min(topology.distance(home, gpu.node) for home in nodes), rank, position)
+        for rank, nodes in enumerate(homes if each else ())
+        for position, gpu in enumerate(topology.gpus)
+    )
+    owned: list[list[int]] = [[] for _ in homes]
+    taken = set()
+    for _, rank, position in pairs:
+        if position not in taken and len(owned[rank]) < each:
+            owned[rank].append(position)
+            taken.add(position)
+    return [tuple(topology.gpus[position] for position in sorted(own)) for own in owned]

@@ -1,0 +1,207 @@
+"""The sweep's folder, which is the truth: everything else derives from it.
+
+sweep.json                  the frozen trials
+launches/t0003-r01.json     one for each finished launch
+logs/LAUNCH_ID/rank0.log    each rank's output
+work/LAUNCH_ID/             ${launch.dir}
+machines/JOB@HOST.json      each machine as a job found it
+running/                    a marker for each launch under way
+jobs/                       each job's trials and end, and submitit's files
+"""
+
+import contextlib
+import functools
+import itertools
+import os
+import re
+import secrets
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from expt.config import schema
+from expt.errors import BadInput, suggest
+from expt.hardware.machine import Machine
+from expt.store.records import FORMAT, JobRecord, JobState, LaunchKey, LaunchRecord, Sweep
+
+T = TypeVar("T")
+
+_MANIFEST = "sweep.json"
+_PARTS = ("launches", "logs", "work", "machines", "running", "jobs")
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}-{secrets.token_hex(2)}"
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader sees all of the file or none of it, even after a power cut."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError:
+        partial.unlink(missing_ok=True)
+        raise
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.damaged: set[Path] = set()
+        """Files that could not be read. Their launches count as missing."""
+        self._launches: dict[str, LaunchRecord] = {}
+
+    @classmethod
+    def create(cls, outputs: Path, sweep: Sweep) -> "Folder":
+        folder = cls(outputs / sweep.id)
+        try:
+            folder.path.mkdir(parents=True)
+            folder.make_parts()
+            folder._write(_MANIFEST, sweep)
+        except OSError as error:
+            raise BadInput(
+                f"outputs: cannot write to {outputs} ({error.strerror}). "
+                "Choose another folder with outputs=FOLDER."
+            ) from None
+        return folder
+
+    @classmethod
+    def all_in(cls, outputs: Path) -> list["Folder"]:
+        """Oldest first."""
+        manifests = outputs.glob(f"*/{_MANIFEST}")
+        order = sorted(manifests, key=lambda m: (m.parent.name[:19], m.stat().st_mtime_ns))
+        return [cls(manifest.parent) for manifest in order]
+
+    @classmethod
+    def find(cls, name: str | None, outputs: Path) -> "Folder":
+        """By id or folder. With no name, or a folder of sweeps, the latest."""
+        for path in (Path(name).expanduser(), outputs / name) if name else ():
+            if (path / _MANIFEST).is_file():
+                return cls(path)
+        if found := cls.all_in(Path(name).expanduser() if name else outputs):
+            return found[-1]
+        if name and (known := [folder.path.name for folder in cls.all_in(outputs)]):
+            raise BadInput(f"There is no sweep {name}. {suggest(name, known[-20:])}")
+        raise BadInput(
+            f"There is no sweep in {name or outputs}. Give a sweep's folder, or run one."
+        )
+
+    def make_parts(self) -> None:
+        """Copying tools drop empty folders."""
+        for part in _PARTS:
+            (self.path / part).mkdir(exist_ok=True)
+
+    @functools.cached_property
+    def sweep(self) -> Sweep:
+        path = self.path / _MANIFEST
+        try:
+            raw = msgspec.json.decode(path.read_bytes())
+            if raw["format"] > FORMAT:
+                raise BadInput(f"{path}: has format {raw['format']}, from a later expt. Upgrade.")
+            sweep = msgspec.convert(raw, Sweep)
+            configs = [schema.from_tree(trial["config"]) for trial in raw["trials"]]
+        except (OSError, msgspec.MsgspecError, KeyError, TypeError, ImportError) as error:
+            raise BadInput(f"{path}: cannot be read ({error}). Restore it from a copy.") from None
+        trials = (replace(t, config=c) for t, c in zip(sweep.trials, configs, strict=True))
+        return replace(sweep, trials=tuple(trials))
+
+    def launches(self) -> list[LaunchRecord]:
+        """Each file is read once, so polling is cheap."""
+        try:
+            names = sorted(name for name in os.listdir(self.path / "launches") if name[0] == "t")
+        except FileNotFoundError:
+            names = []
+        for name in (name for name in names if name not in self._launches):
+            record = self._read(self.path / "launches" / name, LaunchRecord)
+            if record and name == f"{record.key.stem}.json":
+                self._launches[name] = record
+        return [self._launches[name] for name in names if name in self._launches]
+
+    def add_launch(self, record: LaunchRecord) -> None:
+        self._write(f"launches/{record.key.stem}.json", record)
+
+    def set_aside(self, record: LaunchRecord) -> None:
+        """Keep a failed launch's record, but let the launch run again."""
+        name = f"{record.key.stem}.json"
+        (self.path / "retried").mkdir(exist_ok=True)
+        (self.path / "launches" / name).replace(self.path / "retried" / f"{record.id}.json")
+        del self._launches[name]
+
+    def open_launch(self, key: LaunchKey, job: str) -> str:
+        """Mark the launch as under way and return its id, which no earlier attempt had."""
+        words = re.sub(r"[^\w=.]+", "_", self.sweep.trials[key.trial].name, flags=re.ASCII)
+        words = re.sub(r"(?:^|(?<=_))[a-z]+\.(?=[\w.]+=)", "", words).replace("=", "-")
+        base = f"{key.stem}-{words[:80].strip('_')}-{self.sweep.id[-4:]}"
+        for attempt in itertools.count(1):
+            launch_id = base if attempt == 1 else f"{base}-try{attempt}"
+            with contextlib.suppress(FileExistsError):
+                self.logs(launch_id).mkdir()
+                break
+        self.work(launch_id).mkdir(exist_ok=True)
+        (self.path / "running" / f"{job}@{key.stem}").touch()
+        return launch_id
+
+    def close_launch(self, key: LaunchKey, job: str, launch_id: str) -> None:
+        (self.path / "running" / f"{job}@{key.stem}").unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self.work(launch_id).rmdir()  # only if it is empty
+
+    def under_way(self) -> set[tuple[str, int]]:
+        """The job and trial of each marker. A job that was killed leaves its markers behind."""
+        names = (re.fullmatch(r"(.+)@t(\d+)-r\d+", p.name) for p in self.path.glob("running/*"))
+        return {(name[1], int(name[2])) for name in names if name}
+
+    def logs(self, launch_id: str) -> Path:
+        return self.path / "logs" / launch_id
+
+    def work(self, launch_id: str) -> Path:
+        return self.path / "work" / launch_id
+
+    def add_machine(self, job: str, machine: Machine) -> None:
+        self._write(f"machines/{job}@{machine.host}.json", machine)
+
+    def machines(self) -> dict[tuple[str, str], Machine]:
+        """By job and host, oldest first."""
+        paths = sorted(self.path.glob("machines/*@*.json"), key=lambda path: path.stat().st_mtime)
+        found = ((path.name.partition("@")[0], self._read(path, Machine)) for path in paths)
+        return {(job, machine.host): machine for job, machine in found if machine}
+
+    def add_job(self, job: JobRecord) -> None:
+        self._write(f"jobs/{job.id}.job.json", job)
+
+    def jobs(self) -> list[JobRecord]:
+        found = (self._read(path, JobRecord) for path in self.path.glob("jobs/[!.]*.job.json"))
+        return sorted(filter(None, found), key=lambda job: job.submitted)
+
+    def end_of(self, job: str) -> JobState | None:
+        path = self.path / f"jobs/{job}.end.json"
+        return self._read(path, JobState) if path.exists() else None
+
+    def set_end(self, job: str, state: JobState | None) -> None:
+        if state:
+            self._write(f"jobs/{job}.end.json", state)
+        else:
+            (self.path / f"jobs/{job}.end.json").unlink(missing_ok=True)
+
+    def cancel_request(self, job: str) -> Path:
+        """A local job stops when this file appears."""
+        return self.path / f"jobs/{job}.cancel"
+
+    def _write(self, name: str, value: Any) -> None:
+        write_atomically(self.path / name, msgspec.json.encode(value))
+
+    def _read(self, path: Path, kind: type[T]) -> T | None:
+        try:
+            value = msgspec.json.decode(path.read_bytes(), type=kind)
+        except (OSError, ValueError, msgspec.MsgspecError):
+            self.damaged.add(path)
+            return None
+        self.damaged.discard(path)
+        return value

@@ -1,0 +1,117 @@
+"""Reading processes from /proc. Any of them may vanish between two reads."""
+
+import contextlib
+import os
+import re
+import signal
+import time
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from expt.hardware.load import TICK
+from expt.hardware.sysfs import text_of
+from expt.store.records import ThreadRecord
+
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_STATUS = re.compile(
+    r"^(Cpus_allowed_list|\w*voluntary_ctxt_switches|Vm\w+):\s*(\S+)", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Thread:
+    totals: ThreadRecord
+    """Since it started."""
+    started: float
+    resident_bytes: int
+    peak_bytes: int
+    """These two are its whole process's."""
+
+
+def thread_ids(pid: int) -> list[int]:
+    try:
+        return sorted(map(int, os.listdir(f"/proc/{pid}/task")))
+    except OSError:
+        return []
+
+
+def thread(pid: int, tid: int) -> Thread | None:
+    folder = Path(f"/proc/{pid}/task/{tid}")
+    name, _, rest = text_of(folder / "stat").partition("(")[2].rpartition(")")
+    stat, status = rest.split(), dict(_STATUS.findall(text_of(folder / "status")))
+    if not stat or "Cpus_allowed_list" not in status:
+        return None
+    nanoseconds = [int(word) for word in text_of(folder / "schedstat").split()] or [0]
+    totals = ThreadRecord(
+        pid=pid,
+        tid=tid,
+        name=name,
+        cpus=status["Cpus_allowed_list"],
+        cpu_seconds=nanoseconds[0] / 1e9 or (int(stat[11]) + int(stat[12])) * TICK,
+        wait_seconds=nanoseconds[1] / 1e9 if nanoseconds[0] else None,
+        voluntary_switches=int(status.get("voluntary_ctxt_switches", 0)),
+        involuntary_switches=int(status.get("nonvoluntary_ctxt_switches", 0)),
+    )
+    resident, peak = (int(status.get(name, 0)) << 10 for name in ("VmRSS", "VmHWM"))
+    return Thread(totals, int(stat[19]) * TICK, resident, peak)
+
+
+def children(pid: int) -> list[int]:
+    if _LISTS_CHILDREN:
+        lists = (text_of(Path(f"/proc/{pid}/task/{tid}/children")) for tid in thread_ids(pid))
+        return [int(child) for text in lists for child in text.split()]
+    return [
+        int(stat.parent.name)
+        for stat in Path("/proc").glob("[0-9]*/stat")
+        if text_of(stat).rpartition(")")[2].split()[1:2] == [str(pid)]
+    ]
+
+
+def descendants(pid: int) -> list[int]:
+    found = children(pid)
+    for child in found:
+        found.extend(children(child))
+    return found
+
+
+def kill_children(sparing: Collection[int] = (), patience: float = 5.0) -> None:
+    """Kill and reap all descendants. Their orphans come to us: see `adopt_orphans`."""
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        mine = [pid for pid in children(os.getpid()) if pid not in sparing]
+        if not mine:
+            return
+        for pid in [*mine, *(below for child in mine for below in descendants(child))]:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.002)
+        for pid in mine:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
+
+
+def anonymous_pages(pid: int) -> tuple[Counter[int], str | None]:
+    """Bytes on each NUMA node, and the memory policy. Files' pages are shared, so not counted."""
+    sizes: Counter[int] = Counter()
+    lines = text_of(Path(f"/proc/{pid}/numa_maps")).splitlines()
+    for line in (line for line in lines if " anon=" in line and " file=" not in line):
+        page = re.search(r"kernelpagesize_kB=(\d+)", line)
+        for node, count in re.findall(r" N(\d+)=(\d+)", line):
+            sizes[int(node)] += int(count) * (int(page[1]) if page else 4) << 10
+    return sizes, lines[0].split()[1] if lines else None
+
+
+def huge_page_bytes(pid: int) -> int | None:
+    found = re.search(r"AnonHugePages:\s*(\d+)", text_of(Path(f"/proc/{pid}/smaps_rollup")))
+    return int(found[1]) << 10 if found else None
+
+
+def libraries(pid: int) -> str:
+    return text_of(Path(f"/proc/{pid}/maps"))
+
+
+def oom_kills() -> int:
+    found = re.search(r"^oom_kill (\d+)", text_of(Path("/proc/vmstat")), re.MULTILINE)
+    return int(found[1]) if found else 0

@@ -1,0 +1,106 @@
+"""Warming up, meeting the other ranks, and timing the window."""
+
+import math
+import threading
+import time
+from array import array
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+from expt.config.schema import Measure
+from expt.worker.messages import Channel, Go, Ready, Timed
+from expt.workloads.support.base import BuiltinStep
+
+
+@dataclass(frozen=True)
+class Window:
+    """One caller's timed steps."""
+
+    durations: "array[float]"
+    seconds: float
+    result: Any
+
+
+def repeat(
+    call: Callable[[], Any], steps: int, seconds: float, clock: Callable[[], float] | None = None
+) -> Window:
+    """Call until both `steps` and `seconds` are reached. `clock` replaces the reported time."""
+    durations, now, result = array("d"), time.perf_counter, None
+    read = clock or now
+    deadline = now() + seconds
+    first = last = read()
+    while len(durations) < steps or (now() if clock else last) < deadline:
+        result = None  # as in a plain loop, the last result is freed before the next is made
+        result = call()
+        previous, last = last, read()
+        durations.append(last - previous)
+    return Window(durations, last - first, result)
+
+
+class Timer:
+    def __init__(
+        self, step: BuiltinStep, measure: Measure, channel: Channel, lockstep: bool
+    ) -> None:
+        """Ranks in `lockstep` communicate, so they must all take the same number of steps."""
+        self.step, self.measure, self.channel, self.lockstep = step, measure, channel, lockstep
+
+    def warm_up(self) -> float:
+        """Returns a step's length. The first traces and compiles, so it says little."""
+        pace = repeat(self.step.run, 1, 0).seconds
+        if not self.lockstep:
+            warm = repeat(self.step.run, int(self.measure.warmup > 0), self.measure.warmup)
+            return warm.seconds / len(warm.durations) if warm.durations else pace
+        # Without a second step, a short window would be sized by the time spent compiling.
+        if self.measure.warmup or self.meet(pace) < 10 * self.measure.seconds:
+            pace = repeat(self.step.run, 1, 0).seconds
+        if more := int(self.measure.warmup / self.meet(pace)):
+            pace = repeat(self.step.run, more, 0).seconds / more
+        return pace
+
+    def meet(self, pace: float) -> float:
+        """The barrier. Returns the slowest rank's pace."""
+        self.channel.send(Ready(pace))
+        answer = self.channel.receive()
+        assert isinstance(answer, Go)
+        return max(answer.slowest_step_seconds, 1e-7)
+
+    def time(self, pace: float, on_end: Callable[[], None], has_company: bool) -> list[Window]:
+        """Time the window, then work on, untimed, until every rank has timed its own."""
+        steps, seconds = self.measure.min_steps, self.measure.seconds
+        if self.step.steps or self.lockstep:
+            steps, seconds = self.step.steps or max(steps, math.ceil(seconds / pace)), 0
+        if self.step.callers > 1:
+            return self._time_callers(steps, seconds, on_end)
+        window = repeat(self.step.run, steps, seconds, self.step.clock)
+        on_end()
+        self.channel.send(Timed())
+        while has_company and not self.lockstep and not self.channel.has_news():
+            self.step.run()
+        self.channel.receive()
+        return [window]
+
+    def _time_callers(self, steps: int, seconds: float, on_end: Callable[[], None]) -> list[Window]:
+        windows: list[Window] = []
+        together, over = threading.Barrier(self.step.callers), threading.Event()
+
+        def caller() -> None:
+            together.wait()
+            windows.append(repeat(self.step.run, steps, seconds))
+            while not over.is_set():
+                self.step.run()
+
+        with ThreadPoolExecutor(self.step.callers) as pool:
+            callers = [pool.submit(caller) for _ in range(self.step.callers)]
+            try:
+                while len(windows) < len(callers) and not wait(callers, 0.02, FIRST_EXCEPTION).done:
+                    pass
+                on_end()
+                self.channel.send(Timed())
+                self.channel.receive()
+            finally:
+                over.set()
+            for finished in callers:
+                finished.result()
+        return windows

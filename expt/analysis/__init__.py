@@ -1,0 +1,1 @@
+"""From records to statistics, findings and the next launch. Pure."""

@@ -1,0 +1,91 @@
+"""Two sweeps, trial by trial."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from expt.analysis.results import SweepResult, TrialResult
+from expt.analysis.statistics import ALPHA, Interval, difference
+from expt.config.schema import flattened, to_tree
+
+_NOT_THE_EXPERIMENT = ("launcher.", "tracking.", "outputs", "measure.", "tune.", "bandwidth.")
+
+
+@dataclass(frozen=True)
+class Match:
+    name: str
+    unit: str
+    before: float | None
+    after: float | None
+    ratio: float | None
+    interval: Interval | None
+    verdict: str
+    """slower, faster, same, failed, or unknown where there are too few launches."""
+    regressed: bool
+    config_changes: dict[str, tuple[object, object]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: str
+    after: str
+    threshold: float
+    trials: list[Match]
+    only_before: list[str]
+    only_after: list[str]
+    environment_changes: dict[str, tuple[object, object]]
+
+
+def compare(before: SweepResult, after: SweepResult, threshold: float) -> Comparison:
+    """Trials match by their settings, else by name; so do the only trials of two sweeps."""
+    left, right = list(before.trials), list(after.trials)
+    pairs: list[tuple[TrialResult, TrialResult]] = []
+    ways: list[Callable[[TrialResult], str]] = [
+        lambda result: repr(sorted(_settings(result).items())),
+        lambda result: result.trial.name,
+    ]
+    if len(left) == len(right) == 1:
+        ways.append(lambda result: "")
+    for way in ways:
+        waiting = {(r.trial.config.workload.name, way(r)): r for r in reversed(right)}
+        for result in left:
+            other = waiting.pop((result.trial.config.workload.name, way(result)), None)
+            if other and (other.unit == result.unit or not (other.values and result.values)):
+                pairs.append((result, other))
+        matched = {id(result) for pair in pairs for result in pair}
+        left, right = ([r for r in side if id(r) not in matched] for side in (left, right))
+    return Comparison(
+        before=before.sweep.id,
+        after=after.sweep.id,
+        threshold=threshold,
+        trials=[_match(a, b, threshold, ALPHA / len(pairs)) for a, b in pairs],
+        only_before=[result.trial.name for result in left],
+        only_after=[result.trial.name for result in right],
+        environment_changes=_changes(dict(before.environment()), dict(after.environment())),
+    )
+
+
+def _settings(result: TrialResult) -> dict[str, object]:
+    flat = flattened(to_tree(result.trial.config))
+    return {name: value for name, value in flat.items() if not name.startswith(_NOT_THE_EXPERIMENT)}
+
+
+def _changes(a: dict[str, object], b: dict[str, object]) -> dict[str, tuple[object, object]]:
+    return {name: (a.get(name), b.get(name)) for name in a | b if a.get(name) != b.get(name)}
+
+
+def _match(a: TrialResult, b: TrialResult, threshold: float, alpha: float) -> Match:
+    """A verdict is corrected for the number of trials, or a large sweep would always regress."""
+    ratio = b.throughput / a.throughput if a.throughput and b.throughput else None
+    bounds, verdict = None, "failed" if b.status == "failed" else "unknown"
+    if a.estimate and b.estimate:
+        change = difference(b.estimate, a.estimate)
+        bounds = change.ratio()[1]
+        verdict = (
+            ("faster" if change.value > 0 else "slower") if change.is_nonzero(alpha) else "same"
+        )
+    broke = verdict == "failed" and a.status != "failed"
+    regressed = broke or (verdict == "slower" and (ratio or 1) < 1 - threshold)
+    changes = _changes(_settings(a), _settings(b))
+    return Match(
+        b.trial.name, a.unit, a.throughput, b.throughput, ratio, bounds, verdict, regressed, changes
+    )

@@ -1,0 +1,64 @@
+"""Time that went to the kernel, a quota or other people's work."""
+
+import math
+from collections.abc import Iterator
+
+from expt import cpulist
+from expt.analysis.findings.evidence import Evidence, Finding, who
+
+
+def page_faults(evidence: Evidence) -> Iterator[Finding]:
+    for rank, seen in evidence.timed:
+        share = seen.system_seconds / max(seen.user_seconds + seen.system_seconds, 1e-9)
+        rate = (seen.minor_faults + seen.major_faults) / seen.seconds
+        if share >= 0.2 and rate >= 20_000:
+            other = "jemalloc" if seen.allocator == "tcmalloc" else "tcmalloc"
+            yield Finding(
+                "page_faults",
+                f"{share:.0%} of rank {rank.rank}'s CPU time went to the kernel, "
+                f"at {rate:,.0f} page faults a second",
+                f"runtime.allocator={other}",
+                {"system_share": share, "faults_per_s": rate},
+            )
+
+
+def throttled(evidence: Evidence) -> Iterator[Finding]:
+    for _, seen in evidence.timed:
+        if seen.quota_cores and (seen.throttled_seconds or 0) >= 0.02 * seen.seconds:
+            held = seen.throttled_seconds or 0
+            each = max(math.floor(seen.quota_cores / len(evidence.workers)), 1)
+            yield Finding(
+                "throttled",
+                f"a cgroup quota of {seen.quota_cores:g} cores held threads back for {held:.2f} s "
+                f"in a window of {seen.seconds:.2f} s",
+                f"placement.cpus_per_rank={each}",
+                {"quota_cores": seen.quota_cores, "throttled_seconds": held},
+            )
+
+
+def busy_machine(evidence: Evidence) -> Iterator[Finding]:
+    everyone = [(rank, rank.observation) for rank in evidence.launch.ranks if rank.observation]
+    masks = [
+        (
+            group[0][0].host,
+            set(cpulist.parse(group[0][1].cpus)),
+            sum(s.cores_used for _, s in group),
+        )
+        for _, group in evidence.by_mask(everyone)
+    ]
+    for cpus, group in evidence.by_mask([] if evidence.launch.shares_cores else evidence.timed):
+        rank, seen = group[0]
+        mine = set(cpulist.parse(seen.cpus))
+        ours = sum(used for host, theirs, used in masks if host == rank.host and mine & theirs)
+        others, stolen = max((seen.busy_cores or 0) - ours, 0), seen.stolen_cores or 0
+        if cpus and (others >= 0.15 * cpus or stolen >= 0.08 * cpus):
+            yield Finding(
+                "busy_machine",
+                f"of the {cpus} CPU{'s' * (cpus > 1)} of {who(group)}, other processes took "
+                f"{others:.2f} and the hypervisor {stolen:.2f}; stop them if you can",
+                f"measure.repeats={2 * evidence.config.measure.repeats}",
+                {"other_cores": others, "stolen_cores": stolen},
+            )
+
+
+RULES = (page_faults, throttled, busy_machine)

@@ -1,0 +1,65 @@
+"""Too many threads for the CPUs, or too few."""
+
+from collections.abc import Iterator
+
+from expt import cpulist
+from expt.analysis.findings.evidence import Evidence, Finding, who
+from expt.store.records import Observation
+
+
+def _waiting(seen: Observation) -> float:
+    """How many threads were, on average, ready to run and not running."""
+    return sum(thread.wait_seconds or 0 for thread in seen.threads) / seen.seconds
+
+
+def oversubscribed(evidence: Evidence) -> Iterator[Finding]:
+    threading = evidence.config.threading
+
+    def compute_threads(seen: Observation) -> int:
+        """The pool that exists. For a program with none, the threads that competed."""
+        competing = seen.working_threads if _waiting(seen) > 0.5 and seen.seconds > 0.4 else 0
+        return seen.intra_op or competing or max(threading.intra_op, threading.omp)
+
+    for cpus, group in evidence.by_mask(evidence.workers):
+        threads = sum(compute_threads(seen) for _, seen in group)
+        if threads > cpus > 0:
+            yield Finding(
+                "oversubscribed",
+                f"{threads} compute threads of {who(group)} share {cpus} CPU{'s' * (cpus > 1)}",
+                f"threading.intra_op={max(cpus // len(group), 1)}",
+                {"threads": threads, "cpus": cpus},
+            )
+
+
+def starved(evidence: Evidence) -> Iterator[Finding]:
+    for rank, seen in evidence.timed:
+        cpus, idle = len(cpulist.parse(seen.cpus)), seen.idle_cores_elsewhere or 0
+        if _waiting(seen) >= 0.3 * cpus and seen.cores_used >= 0.7 * cpus and idle >= 0.7:
+            yield Finding(
+                "starved",
+                f"on average {_waiting(seen):.1f} threads of rank {rank.rank} queued for its "
+                f"{cpus} CPU{'s' * (cpus > 1)}, while {idle:.1f} other cores sat idle",
+                f"placement.cpus_per_rank={cpus + max(round(idle) // len(evidence.workers), 1)}",
+                {"waiting_threads": _waiting(seen), "cpus": cpus, "idle_cores": idle},
+            )
+
+
+def idle_cores(evidence: Evidence) -> Iterator[Finding]:
+    on_cpu = [(rank, seen) for rank, seen in evidence.timed if not rank.gpus]
+    for cpus, group in evidence.by_mask(on_cpu):
+        used, seen = sum(seen.peak_cores for _, seen in group), group[0][1]
+        # Cores that something else took were not idle.
+        taken = max(seen.busy_cores or 0, used) + (seen.stolen_cores or 0)
+        if cpus > 1 and taken <= 0.6 * cpus and not seen.throttled_seconds:
+            has_few_threads = (seen.intra_op or cpus) * len(group) < cpus
+            wider = f"threading.intra_op={cpus // len(group)}"
+            narrower = f"placement.cpus_per_rank={max(round(used / len(group)), 1)}"
+            yield Finding(
+                "idle_cores",
+                f"{who(group)} used {used:.1f} of {cpus} CPUs",
+                wider if has_few_threads else narrower,
+                {"cores_used": used, "cpus": cpus},
+            )
+
+
+RULES = (oversubscribed, starved, idle_cores)

@@ -1,0 +1,68 @@
+"""Which launches a sweep still needs. It follows from the records alone, so any job can resume."""
+
+import random
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from expt.analysis import statistics
+from expt.config.schema import Trial
+from expt.store.records import LaunchKey, LaunchRecord, Sweep
+
+History = Mapping[int, Sequence[LaunchRecord]]
+
+_FAILURES_BEFORE_GIVING_UP = 2
+
+
+def by_trial(records: Iterable[LaunchRecord]) -> defaultdict[int, list[LaunchRecord]]:
+    history = defaultdict(list)
+    for record in records:
+        history[record.key.trial].append(record)
+    return history
+
+
+def throughputs(records: Iterable[LaunchRecord]) -> list[float]:
+    return [record.throughput for record in records if record.throughput]
+
+
+def is_hopeless(records: Sequence[LaunchRecord]) -> bool:
+    """A trial that only ever fails is not worth its remaining launches."""
+    return len(records) >= _FAILURES_BEFORE_GIVING_UP and not throughputs(records)
+
+
+def missing(trial: Trial, records: Sequence[LaunchRecord]) -> list[int]:
+    """The repeats that a trial is known to need."""
+    measure, done = trial.config.measure, {record.key.repeat for record in records}
+    if is_hopeless(records):
+        return []
+    if lacking := [repeat for repeat in range(measure.repeats) if repeat not in done]:
+        return lacking
+    if not measure.tolerance or len(done) >= measure.max_repeats:
+        return []
+    # Two launches agree by chance too often to stop on.
+    if len(done) > 2 and statistics.is_tight(throughputs(records), measure.tolerance):
+        return []
+    return [min(set(range(len(done) + 1)) - done)]
+
+
+def next_launches(
+    sweep: Sweep, history: History, trials: Collection[int] | None = None, width: int = 1
+) -> list[LaunchKey]:
+    """In shuffled rounds, so that drift hits all trials alike. `width` launches can run at once."""
+    if sweep.stock is not None:
+        from expt.analysis import search
+
+        keys = search.next_launches(sweep, history, width)
+    else:
+        chosen = sweep.trials if trials is None else [sweep.trials[index] for index in trials]
+        keys = [
+            LaunchKey(trial.index, repeat)
+            for trial in chosen
+            for repeat in missing(trial, history.get(trial.index, ()))
+        ]
+    seed, turns = sweep.trials[0].config.measure.seed, defaultdict[int, int](int)
+    order = {}
+    for key in keys:
+        turns[key.trial] += 1
+        turn = turns[key.trial] if key.phase == "confirm" else key.repeat
+        order[key] = turn, random.Random(f"{seed} {key.stem}").random()
+    return sorted(keys, key=order.__getitem__)

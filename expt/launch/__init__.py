@@ -1,0 +1,1 @@
+"""Scheduling launches, locally and on Slurm."""

@@ -1,0 +1,41 @@
+"""How long things will take, before anything has run. Rough, and meant to err on the long side."""
+
+from collections.abc import Iterable
+
+from expt.config.schema import Config
+
+IMPORT_SECONDS = 10.0
+_FORK_SECONDS = 0.4
+_UNTIMED_STEPS = 3
+
+
+def launch_seconds(config: Config, warm: bool) -> float | None:
+    """None for work of unknown length: a command, or training in full."""
+    measure, step = config.measure, config.workload.step_seconds()
+    if step is None:
+        return None
+    step *= 1 if config.precision.name == "float32" or config.placement.gpus_per_rank else 10
+    window = max(measure.seconds, measure.min_steps * step)
+    return (
+        (_FORK_SECONDS if warm else IMPORT_SECONDS)
+        + measure.warmup
+        + _UNTIMED_STEPS * step
+        + window
+    )
+
+
+def timeout(config: Config) -> float | None:
+    if config.measure.timeout != "auto":
+        return config.measure.timeout
+    expected = None if config.workload.OWN_CODE else launch_seconds(config, warm=False)
+    return expected and round(300 + 10 * expected)
+
+
+def launches(config: Config) -> int:
+    """At most."""
+    return config.measure.max_repeats if config.measure.tolerance else config.measure.repeats
+
+
+def total(seconds: Iterable[float | None]) -> float | None:
+    parts = list(seconds)
+    return None if None in parts else sum(part or 0 for part in parts)

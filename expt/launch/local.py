@@ -1,0 +1,106 @@
+"""Running a sweep on this machine, as one submitit job that ends when its submitter does."""
+
+import contextlib
+import os
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from expt.config.schema import Launcher
+from expt.hardware import syscalls
+from expt.hardware.sysfs import text_of
+from expt.launch.site import LocalSite, Site
+from expt.launch.submission import submitting_from
+from expt.store.folder import Folder
+from expt.store.records import JobRecord, JobState
+from expt.worker import proc
+from expt.workloads.support.output import last_lines
+
+INTERRUPTED = JobState("cancelled", "interrupted")
+
+_A_YEAR_IN_MINUTES = 365 * 24 * 60
+
+
+def site(launcher: Launcher, nodes: int) -> Site:
+    """salloc's shell is not bound to its allocation, and may not even be on one of its nodes."""
+    in_allocation = "SLURM_JOB_ID" in os.environ and shutil.which("srun")
+    if in_allocation and (nodes > 1 or "SLURMD_NODENAME" not in os.environ):
+        from expt.launch.slurm.steps import SlurmSite
+
+        return SlurmSite(launcher, nodes)
+    return LocalSite(launcher)
+
+
+@dataclass(frozen=True)
+class _Ticket:
+    folder: Path
+    job: str
+    cpus: tuple[int, ...]
+    submitter: int
+    visible_devices: str | None
+    """submitit overwrites CUDA_VISIBLE_DEVICES."""
+
+
+def _body(ticket: _Ticket) -> None:
+    from expt.launch import job
+
+    folder, controller = Folder(ticket.folder), os.getppid()
+    del os.environ["CUDA_VISIBLE_DEVICES"]
+    if ticket.visible_devices is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ticket.visible_devices
+
+    def is_abandoned() -> bool:
+        grandparent = text_of(Path(f"/proc/{controller}/stat")).rpartition(")")[2].split()[1:2]
+        return grandparent != [str(ticket.submitter)] or folder.cancel_request(ticket.job).exists()
+
+    configs = [trial.config for trial in folder.sweep.trials]
+    nodes = max(config.placement.nodes for config in configs)
+    assignment = job.Assignment(folder, ticket.job, tuple(range(len(configs))), ticket.cpus)
+    end = job.work(assignment, lambda: site(configs[0].launcher, nodes), is_abandoned)
+    if end:
+        folder.set_end(ticket.job, end)
+
+
+class LocalJob:
+    def __init__(self, folder: Folder, cpus: tuple[int, ...]) -> None:
+        import submitit
+
+        self._folder, self._id = folder, f"local{len(folder.jobs()) + 1}"
+        trials = tuple(trial.index for trial in folder.sweep.trials)
+        folder.add_job(JobRecord(self._id, False, trials, time.time()))
+        syscalls.adopt_orphans()
+        self._bystanders = proc.children(os.getpid())
+        executor = submitit.LocalExecutor(folder.path / "jobs")
+        executor.update_parameters(timeout_min=_A_YEAR_IN_MINUTES, stderr_to_stdout=True)
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        with submitting_from(folder.path / "jobs"):
+            self._job = executor.submit(
+                _body, _Ticket(folder.path, self._id, cpus, os.getpid(), visible)
+            )
+
+    def is_done(self) -> bool:
+        return self._job.done()
+
+    def close(self) -> None:
+        """End the job if it still runs, record why it ended, and leave no process behind."""
+        folder, was_running = self._folder, not self.is_done()
+        if was_running:
+            with contextlib.suppress(OSError):
+                folder.cancel_request(self._id).touch()
+            deadline = time.monotonic() + 3
+            while not self.is_done() and time.monotonic() < deadline:
+                time.sleep(0.02)
+        proc.kill_children(sparing=self._bystanders)
+        if folder.end_of(self._id) is None:
+            with contextlib.suppress(OSError):
+                folder.set_end(self._id, INTERRUPTED if was_running else self._early_end())
+
+    def _early_end(self) -> JobState:
+        if self._folder.cancel_request(self._id).exists():
+            return JobState("cancelled", "cancelled")
+        if not shutil.disk_usage(self._folder.path).free:
+            return JobState("failed", "results cannot be written: the disk is full")
+        lines = last_lines(self._job.paths.stdout, 1)
+        said = f": {lines[0]}" if lines and "submitit INFO" not in lines[0] else ""
+        return JobState("failed", f"the job that ran the launches was killed or crashed{said}")

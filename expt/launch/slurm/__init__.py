@@ -1,0 +1,1 @@
+"""Running a sweep on a Slurm cluster."""

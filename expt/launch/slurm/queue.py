@@ -1,0 +1,89 @@
+"""What became of Slurm jobs: from squeue, else sacct, else what Slurm wrote in their logs."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from expt.launch.slurm.commands import SlurmError, ask
+from expt.store.records import JobState
+from expt.workloads.support.output import last_lines
+
+_WAITING = (
+    "PENDING",
+    "CONFIGURING",
+    "REQUEUED",
+    "REQUEUE_HOLD",
+    "REQUEUE_FED",
+    "SUSPENDED",
+    "RESV_DEL_HOLD",
+)
+_RUNNING = ("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT", "RESIZING", "STOPPED")
+_ENDS = {
+    "CANCELLED": JobState("cancelled", "was cancelled"),
+    "TIMEOUT": JobState("failed", "reached its time limit; raise launcher.timeout_min"),
+    "DEADLINE": JobState("failed", "reached its deadline"),
+    "OUT_OF_MEMORY": JobState("failed", "ran out of memory; raise launcher.mem"),
+    "NODE_FAIL": JobState("failed", "lost a node, which failed"),
+    "BOOT_FAIL": JobState("failed", "lost a node, which failed to boot"),
+    "PREEMPTED": JobState("failed", "was preempted"),
+}
+_IN_LOGS = {
+    "oom-kill": "OUT_OF_MEMORY",
+    "oom_kill": "OUT_OF_MEMORY",
+    "memory limit": "OUT_OF_MEMORY",
+    "DUE TO TIME LIMIT": "TIMEOUT",
+    "DUE TO NODE FAILURE": "NODE_FAIL",
+    "DUE TO PREEMPTION": "PREEMPTED",
+    "CANCELLED AT": "CANCELLED",
+}
+
+
+def states(jobs: Sequence[str], logs: Path) -> dict[str, JobState]:
+    try:
+        # By user, not by id: squeue fails on an id that it has forgotten.
+        owner = logs.stat().st_uid if logs.exists() else os.getuid()
+        rows = ask(
+            "squeue",
+            "--noheader",
+            "--array",
+            "--states=all",
+            f"--user={owner}",
+            "--format=%i|%T|%r",
+        )
+    except SlurmError as error:
+        return dict.fromkeys(jobs, JobState("pending", f"Slurm cannot be asked: {error}"))
+    known = {row[0]: row[1:] for row in (line.split("|", 2) for line in rows.splitlines())}
+    if forgotten := [job for job in jobs if job not in known]:
+        with contextlib.suppress(SlurmError):
+            rows = ask("sacct", "-nPX", f"--jobs={','.join(forgotten)}", "--format=JobID,State")
+            ended = (line.replace("|", " ").split() for line in rows.splitlines())
+            known |= {row[0]: [row[1], ""] for row in ended if row[1:2] and row[1] in _ENDS}
+    return {job: _state(job, known.get(job, ["", ""]), logs / f"{job}_0_log.out") for job in jobs}
+
+
+def _state(job: str, row: list[str], log: Path) -> JobState:
+    state, reason = row
+    if state in _RUNNING:
+        return JobState("running")
+    if state in _WAITING:
+        again = "requeued, " if log.exists() else ""
+        return JobState("pending", f"job {job} is {again}queued: {reason}")
+    lines = last_lines(log, 30)
+    logged = [name for sign, name in _IN_LOGS.items() if any(sign in line for line in lines)]
+    # Without cgroups, Slurm enforces memory by cancelling the job, and says why only in the log.
+    if logged and (logged[0] == "OUT_OF_MEMORY" or state not in _ENDS):
+        state = logged[0]
+    if state in _ENDS:
+        return JobState(_ENDS[state].status, f"Slurm job {job} {_ENDS[state].cause}")
+    if log.exists():
+        return JobState("failed", f"Slurm job {job} ended early: {' / '.join(lines[-2:])}")
+    return JobState(
+        "failed",
+        f"Slurm job {job} ended without writing its log. If it was not cancelled, its node cannot "
+        f"see {log.parent.parent.parent}: set outputs= to a folder on a shared file system",
+    )
+
+
+def cancel(jobs: Sequence[str]) -> None:
+    ask("scancel", *jobs)

@@ -1,0 +1,100 @@
+"""A Slurm allocation as a site: ranks start in srun steps."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+
+from expt.config.schema import Config, Launcher
+from expt.errors import LaunchError
+from expt.launch.site import Starter, with_listed_gpus
+from expt.launch.slurm.commands import SlurmError, ask, seconds_in
+from expt.placement.plan import RankPlan
+from expt.worker.probe import MARK, Probe
+
+# srun reads these as options, and they describe the job, not the step.
+_JOB_SHAPE = re.compile(
+    r"SLURM_(NTASKS\w*|NPROCS|NNODES|CPUS_PER_TASK|TRES_PER_TASK|CPU_BIND\w*|MEM_BIND\w*|HINT"
+    r"|DISTRIBUTION|EXPORT_ENV|EXACT|EXCLUSIVE|LABELIO|MPI_TYPE|KILL_BAD_EXIT)$|SRUN_"
+)
+
+
+class SlurmSite:
+    def __init__(self, launcher: Launcher, nodes: int) -> None:
+        self._launcher, self._job = launcher, os.environ["SLURM_JOB_ID"]
+        self._probes = self._probe(nodes)
+        self.machines = [
+            replace(probe.machine, topology=with_listed_gpus(probe.machine.topology, launcher))
+            for probe in self._probes
+        ]
+        # The first node may be this one, and see it as loopback.
+        self.address: str | None = self._probes[-1].caller
+        self._deadline = time.monotonic() + (seconds_in(self._squeue("%L") or "") or float("inf"))
+
+    def allocator(self, name: str) -> str | None:
+        return self._probes[0].allocators.get(name)
+
+    def parent_starter(self) -> Starter:
+        return self._srun(1, 1, f"--nodelist={self.machines[0].host}", "--mpi=none", "--unbuffered")
+
+    def starter(self, config: Config, plans: Sequence[RankPlan]) -> Starter | None:
+        placement = config.placement
+        each, cpus = len(plans) // placement.nodes, len(self.machines[0].topology.cpus)
+        hosts = ",".join(machine.host for machine in self.machines[: placement.nodes])
+        mpi = self._launcher.mpi if config.workload.needs_mpi(len(plans)) else "none"
+        options = [f"--nodelist={hosts}", f"--mpi={mpi}", "--distribution=block"]
+        if each > cpus:
+            options.append("--overcommit")
+        if plans[0].bound:
+            options.append("--cpu-bind=none")
+        elif each <= cpus:
+            asked = placement.cpus_per_rank
+            options.append(f"--cpus-per-task={cpus // each if asked == 'auto' else asked}")
+        return self._srun(placement.nodes, each, *options)
+
+    def is_ours(self) -> bool:
+        return self._squeue("%T") in ("RUNNING", None)
+
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _srun(self, nodes: int, each: int, *options: str) -> Starter:
+        shape = [f"--nodes={nodes}", f"--ntasks={nodes * each}", f"--ntasks-per-node={each}"]
+        # A keeper reports its rank's death and signal, which --kill-on-bad-exit would hide.
+        argv = ["srun", "--overlap", "--export=ALL", "--kill-on-bad-exit=0", *shape, *options]
+        inherited = {k: v for k, v in os.environ.items() if not _JOB_SHAPE.match(k)}
+        return Starter([*argv, *self._launcher.srun], ("SLURM_PROCID",), inherited)
+
+    def _probe(self, nodes: int) -> list[Probe]:
+        """One task on each node, which Slurm gives all that the job holds there."""
+        srun = self._srun(nodes, 1, "--mpi=none")
+        argv = [*srun.argv, sys.executable, "-P", "-m", "expt.worker.probe"]
+        done = subprocess.run(
+            argv, env=srun.environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        lines = [line.partition(MARK)[2] for line in done.stdout.splitlines() if MARK in line]
+        if len(lines) < nodes:
+            raise LaunchError(
+                f"srun could not start expt on {nodes} nodes: {done.stderr.strip()[-400:]}"
+            )
+        probes = [msgspec.json.decode(line, type=Probe) for line in lines]
+        return sorted(probes, key=lambda probe: probe.position)
+
+    def _squeue(self, column: str) -> str | None:
+        try:
+            rows = ask(
+                "squeue",
+                "--noheader",
+                "--states=all",
+                f"--jobs={self._job}",
+                f"--format=%A {column}",
+            )
+        except SlurmError:
+            return None
+        # An array's own id lists all of its elements.
+        return dict(row.split(maxsplit=1) for row in rows.splitlines()).get(self._job)

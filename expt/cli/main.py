@@ -1,0 +1,69 @@
+"""The entry point: choosing the verb, and turning errors and signals into exit statuses."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from expt import redaction, signals
+from expt.errors import BadInput, suggest
+
+OK, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+VERBS = {
+    "plan": ("OVERRIDES [--json]", "show what would run, and run nothing"),
+    "tune": ("OVERRIDES", "search for the fastest settings"),
+    "report": ("[SWEEP] [--json|--csv|--markdown]", "the results; the latest sweep by default"),
+    "compare": ("A B [--threshold 0.05] [--json]", "two sweeps, trial by trial"),
+    "status": ("[SWEEP] [--json]", "what is queued, running and finished"),
+    "resume": ("[SWEEP] [--retry]", "run what is missing"),
+    "cancel": ("[SWEEP]", "stop a sweep"),
+    "sync": ("[SWEEP] [--uri URI]", "write a sweep to MLflow"),
+    "topology": ("[FILE] [--json]", "this machine as expt sees it"),
+    "ui": ("[--port N]", "sync, then start the MLflow UI"),
+}
+
+
+def main(argv: Sequence[str]) -> int:
+    try:
+        if sys.platform != "linux":
+            raise BadInput(
+                f"expt runs only on Linux, not on {sys.platform}: it binds ranks with Linux's "
+                "calls and observes them in /proc. A sweep's report.html opens anywhere."
+            )
+        verb, rest = _verb(list(argv))
+        status: int = importlib.import_module(f"expt.cli.{verb}").main(rest)
+    except BadInput as error:
+        from expt.report.words import printable
+
+        message = redaction.redact(str(error), redaction.known(os.environ))
+        print(f"error: {printable(message)}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return status
+
+
+def _verb(argv: list[str]) -> tuple[str, list[str]]:
+    for text in argv:
+        if any("\udc80" <= char <= "\udcff" for char in text):
+            raise BadInput(f"{text!a} is not UTF-8 text. Rename it.")
+    if not argv or "=" in argv[0] or argv[0].startswith(("-", "~")):
+        return "run", argv
+    if argv[0] not in VERBS:
+        raise BadInput(f"{argv[0]!r} is neither a verb nor key=value. {suggest(argv[0], VERBS)}")
+    return argv[0], argv[1:]
+
+
+def script() -> NoReturn:
+    signals.on_ending(signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        status = main(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # `expt report | head`
+        os._exit(OK)
+    sys.exit(status)

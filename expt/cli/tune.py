@@ -1,0 +1,74 @@
+"""`expt tune`: searching for the fastest settings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from expt.cli import inspection, invocation, run
+from expt.config import freeze, space
+from expt.config.schema import Config, Trial, to_tree
+from expt.errors import BadInput
+from expt.hardware import allocators
+from expt.launch import preview
+from expt.placement.plan import confine
+
+_STEPS_FOR_P99 = 100
+
+
+def main(argv: Sequence[str]) -> int:
+    call = invocation.read(argv)
+    if inspection.answered(call):
+        return 0
+    request = call.request()
+    config = freeze.freeze(request, [space.stock(request)], call.vault)[0].config
+    _require_tunable(config)
+    if config.tune.max_latency_ms and config.measure.min_steps < _STEPS_FOR_P99:
+        request = replace(request, axes=request.axes | {"measure.min_steps": [_STEPS_FOR_P99]})
+    topology = confine(
+        preview.target_of(config, config.placement.nodes).topologies[0], config.placement
+    )
+    present = [name for name in allocators.PACKAGES if allocators.find(name)]
+    wide = space.widened(request, config, topology, present)
+    stock, *others = freeze.freeze(wide, [space.stock(request), *wide.points()], call.vault)
+    return run.start(
+        call, _distinct(space.named_stock(stock, others), others, present), request.notes, stock=0
+    )
+
+
+def _require_tunable(config: Config) -> None:
+    if config.tune.max_latency_ms and config.workload.name == "command":
+        raise BadInput(
+            "tune.max_latency_ms: a command's steps cannot be timed. Use workload=python or model."
+        )
+    if not (config.launcher.pack and config.launcher.exclusive):
+        raise BadInput(
+            "launcher: a search runs in one exclusive allocation. Leave pack and exclusive true."
+        )
+    if config.measure.tolerance:
+        raise BadInput("measure.tolerance: a search sets its own repeats. Use tune.budget.")
+
+
+def _distinct(stock: Trial, others: list[Trial], present: list[str]) -> tuple[Trial, ...]:
+    """Without the settings that do not fit the machine, or that come to the same as another."""
+    planner, kept = preview.Planner([stock, *others]), dict[str, Trial]()
+    for trial in (stock, *others):
+        config, first = trial.config, stock.config
+        if (config.workload.name, config.placement.nodes) != (
+            first.workload.name,
+            first.placement.nodes,
+        ):
+            raise BadInput(
+                "A search compares one workload on one number of nodes. Tune each by itself."
+            )
+        try:
+            plan = planner.plan(replace(trial, index=0))
+        except BadInput:
+            if trial is stock or config.runtime.allocator not in ("system", *present):
+                raise
+            continue
+        rest = {
+            name: value
+            for name, value in to_tree(config).items()
+            if name not in ("placement", "threading")
+        }
+        kept.setdefault(repr((plan.ranks, plan.resolved, plan.variables, rest)), trial)
+    return tuple(replace(trial, index=index) for index, trial in enumerate(kept.values()))

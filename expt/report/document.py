@@ -1,0 +1,115 @@
+"""The report as JSON. docs/reference.md lists the fields; they are a contract."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from expt import cpulist
+from expt.analysis import affinity, effects
+from expt.analysis.results import SweepResult, TrialResult, Tuning
+from expt.config.schema import to_tree
+from expt.store.records import LaunchRecord, RankRecord
+
+FORMAT = 1
+
+
+def dumps(value: Any) -> str:
+    return json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=1)
+
+
+def of(result: SweepResult) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "sweep": result.sweep.id,
+        "command": result.sweep.command,
+        "environment": result.environment(),
+        "notes": result.notes,
+        "effects": effects.of(result),
+        "tuning": _tuning(result.tuning, len(result.sweep.trials)) if result.tuning else None,
+        "trials": [trial(one) for one in result.trials],
+    }
+
+
+def trial(result: TrialResult) -> dict[str, Any]:
+    return {
+        "name": result.trial.name,
+        "status": result.status,
+        "error": result.error,
+        "config": to_tree(result.trial.config),
+        "varied": result.trial.varied,
+        "resolved": result.resolved,
+        "unit": result.unit,
+        "throughput": result.throughput,
+        "interval": result.interval,
+        "ratio_to_best": result.ratio_to_best,
+        "tied_with_best": result.tied_with_best,
+        "affinity_verdict": result.verdict,
+        "metrics": _with_nulls(result.metrics),
+        "bandwidth_missing": result.bandwidth_missing,
+        "tables": result.tables,
+        "findings": [
+            {"code": f.code, "message": f.message, "try": f.advice, "evidence": f.evidence}
+            for f in result.findings
+        ],
+        "notes": result.trial.notes,
+        "launches": [_launch(launch) for launch in result.launches],
+    }
+
+
+def _with_nulls(metrics: dict[str, float]) -> dict[str, float | None]:
+    names = ("step_ms_median", "step_ms_p95", "step_ms_p99", "read_gb_per_s", "write_gb_per_s")
+    return dict.fromkeys(names) | metrics
+
+
+def _launch(launch: LaunchRecord) -> dict[str, Any]:
+    return {
+        "id": launch.id,
+        "repeat": launch.key.repeat,
+        "phase": launch.key.phase,
+        "status": launch.status,
+        "throughput": launch.throughput,
+        "error": launch.error,
+        "start": launch.start,
+        "started": launch.started,
+        "seconds": launch.seconds,
+        "job": launch.job,
+        "metrics": launch.metrics,
+        "ranks": [_rank(rank) for rank in launch.ranks],
+    }
+
+
+def _rank(rank: RankRecord) -> dict[str, Any]:
+    seen = rank.observation
+    observed = seen and msgspec.to_builtins(seen) | {
+        "threads": len(seen.threads),
+        "working_threads": seen.working_threads,
+        "cores_used": seen.cores_used,
+    }
+    return {
+        "rank": rank.rank,
+        "host": rank.host,
+        "cpus": rank.cpus,
+        "observed_cpus": seen.cpus or None if seen else None,
+        "memory_nodes": rank.memory_nodes,
+        "observed_memory_nodes": cpulist.render(seen.bytes_by_node) or None if seen else None,
+        "memory_binding_error": rank.memory_binding_error,
+        "gpus": [gpu.id for gpu in rank.gpus],
+        "verdict": affinity.verdict(rank),
+        "throughput": rank.throughput,
+        "steps": rank.steps,
+        "metrics": rank.metrics,
+        "observed": observed,
+    }
+
+
+def _tuning(tuning: Tuning, space: int) -> dict[str, Any]:
+    return {
+        "space": space,
+        "stock": tuning.stock.trial.name,
+        "winner": tuning.winner and tuning.winner.trial.name,
+        "gain": tuning.gain,
+        "interval": tuning.interval,
+        "beats_stock": tuning.beats_stock,
+        "within_latency": tuning.within_latency,
+    }

@@ -1,0 +1,240 @@
+"""What a report says, as plain strings. The terminal, Markdown and HTML each lay it out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from expt import cpulist
+from expt.analysis import effects
+from expt.analysis.findings.evidence import Finding
+from expt.analysis.results import SweepResult, TrialResult, Tuning
+from expt.hardware.topology import grouped
+from expt.report.words import MISSING, count, number, shortened, span
+from expt.store.records import RankRecord
+
+_LONGEST_NAME = 40
+_LABELS = {
+    "gflops": "GFLOP/s",
+    "step_ms_median": "step ms, median",
+    "step_ms_p95": "step ms, p95",
+    "step_ms_p99": "step ms, p99",
+    "compute_ms": "computing, ms",
+    "communication_ms": "communicating, ms",
+    "read_gb_per_s": "read GB/s",
+    "write_gb_per_s": "write GB/s",
+    "modelled_gb_per_s": "GB/s, modelled",
+    "cores_used": "cores used",
+    "peak_memory_mb": "peak MB",
+}
+_HIDDEN = ("page_faults_per_s", "step_ms_mean")
+_LAYOUT = ("ranks", "world_size", "cpus_per_rank", "intra_op", "inter_op")
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    labels: int = 1
+    """How many leading columns are names, not numbers."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    results: list[TrialResult]
+    table: Grid
+    details: Grid
+    extras: list[Grid]
+    problems: list[str]
+
+
+@dataclass(frozen=True)
+class Outline:
+    title: str
+    rankings: list[Ranking]
+    effects: list[str]
+    findings: list[tuple[Finding, str]]
+    """Each finding once, with the trials that have it."""
+    notes: list[str]
+    tuning: str | None
+
+
+def of(result: SweepResult, most: int | None = None) -> Outline:
+    """Trials are numbered by rank through the report. `most` cuts each ranking short."""
+    numbers: dict[int, int] = {}
+    rankings, notes = [], list(result.notes)
+    for group in result.rankings():
+        pinned = (result.tuning.stock, result.tuning.winner) if result.tuning else ()
+        numbers |= {one.trial.index: len(numbers) + n for n, one in enumerate(group, 1)}
+        kept = [
+            r for n, r in enumerate(group) if n < (most or len(group)) or r in pinned or r.error
+        ]
+        if len(kept) < len(group):
+            notes.append(f"{len(group) - len(kept)} slower trials are in report.html.")
+        rankings.append(_ranking(kept, numbers, result))
+    shown = [one for ranking in rankings for one in ranking.results]
+    reasons = dict.fromkeys(one.bandwidth_missing for one in shown if _speaks_of_traffic(one))
+    notes += [f"Memory traffic was not counted: {reason}." for reason in reasons if reason]
+    launches = sum(len(one.launches) for one in result.trials)
+    size = f"{count(len(result.trials), 'trial')}, {count(launches, 'launch')}"
+    return Outline(
+        f"Sweep {result.sweep.id}: {size}",
+        rankings,
+        [effect.sentence for effect in effects.of(result)],
+        _findings(shown, numbers),
+        notes,
+        tuning_sentence(result.tuning) if result.tuning else None,
+    )
+
+
+def _speaks_of_traffic(result: TrialResult) -> bool:
+    asked = result.trial.config.bandwidth
+    return bool("modelled_gb_per_s" in result.metrics or asked.read or asked.write)
+
+
+def layout(result: TrialResult) -> str:
+    resolved = result.resolved
+    threads = resolved.get("intra_op") or resolved.get("cpus_per_rank")
+    return f"{resolved['world_size']} × {threads}" if resolved else MISSING
+
+
+def standing(result: TrialResult) -> str:
+    if result.status != "ok":
+        return result.status
+    if result.tied_with_best is None:
+        return "1 launch"
+    return "best" if result.ratio_to_best == 1 else "tied" if result.tied_with_best else "slower"
+
+
+def masks(ranks: Sequence[RankRecord], *, observed: bool) -> str:
+    """Each rank's CPUs, in order."""
+    seen = [(r.observation.cpus if r.observation else "?") if observed else r.cpus for r in ranks]
+    hosts = grouped(zip(ranks, seen, strict=True), lambda pair: pair[0].host)
+    parts = [(host[0][0].host, " ".join(cpus for _, cpus in host)) for host in hosts]
+    return "; ".join(f"{host}: {text}" if len(parts) > 1 else text for host, text in parts)
+
+
+def tuning_sentence(tuning: Tuning) -> str:
+    winner = tuning.winner
+    if winner is None:
+        return (
+            "Tuning has no winner yet: it is unfinished, or no settings worked within the limits."
+        )
+    late = "" if tuning.within_latency else " In fresh launches it missed tune.max_latency_ms."
+    if tuning.gain is None or tuning.interval is None:
+        return (
+            f"Nothing beat the stock settings.{late}"
+            if winner is tuning.stock
+            else (
+                f"The best found is {winner.trial.name}, but it or the stock settings failed, "
+                f"so no gain can be given.{late}"
+            )
+        )
+    size = f"×{tuning.gain:.2f} (95% interval {tuning.interval[0]:.2f}–{tuning.interval[1]:.2f})"
+    if tuning.beats_stock:
+        return f"In fresh launches, {winner.trial.name} runs at {size} the stock settings.{late}"
+    return f"Nothing clearly beat the stock settings: {winner.trial.name} came to {size}.{late}"
+
+
+def _ranking(group: list[TrialResult], numbers: dict[int, int], sweep: SweepResult) -> Ranking:
+    ids = [str(numbers[result.trial.index]) for result in group]
+    keys = list(dict.fromkeys(key for result in group for key in result.trial.varied))
+    by_key = len(keys) > 1 and max(len(result.trial.name) for result in group) > _LONGEST_NAME
+    keys = [k for k in keys if len({r.trial.varied.get(k) for r in group}) > 1] or keys
+    rows = []
+    for label, result in zip(ids, group, strict=True):
+        name = (
+            [result.trial.varied.get(key, MISSING) for key in keys]
+            if by_key
+            else [result.trial.name]
+        )
+        ratio = MISSING if result.ratio_to_best is None else f"{result.ratio_to_best:.2f}"
+        stock = ", stock" * (result.trial.index == sweep.sweep.stock)
+        figures = [
+            number(result.throughput),
+            span(result.interval),
+            ratio,
+            standing(result) + stock,
+        ]
+        rows.append([label, *name, layout(result), *figures])
+    names = _short(keys) if by_key else ["trial"]
+    header = ["#", *names, "ranks × threads", group[0].unit, "95% interval", "ratio", ""]
+    title = group[0].trial.config.workload.name
+    extras = [
+        Grid(
+            f"#{label} {name}",
+            list(table[0]),
+            [[_cell(v) for v in row.values()] for row in table],
+            0,
+        )
+        for label, result in zip(ids, group, strict=True)
+        for name, table in result.tables.items()
+        if table and name != "factor_sizes"
+    ]
+    causes = grouped((x for x in zip(ids, group, strict=True) if x[1].error), lambda x: x[1].error)
+    problems = [
+        f"#{cpulist.render(int(n) for n, _ in same)} {same[0][1].status}: {same[0][1].error}"
+        for same in causes
+    ]
+    return Ranking(
+        group, Grid(title, header, rows, len(names) + 1), _details(ids, group), extras, problems
+    )
+
+
+def _short(keys: list[str]) -> list[str]:
+    lasts = [key.rpartition(".")[2] for key in keys]
+    return [last if lasts.count(last) == 1 else key for key, last in zip(keys, lasts, strict=True)]
+
+
+def _cell(value: float | str) -> str:
+    return value if isinstance(value, str) else number(value)
+
+
+def _details(ids: list[str], group: list[TrialResult]) -> Grid:
+    facts = {
+        label: _facts(result) for label, result in zip(ids, group, strict=True) if result.values
+    }
+    names = list(dict.fromkeys(name for found in facts.values() for name in found))
+    rows = [
+        [label, *(found.get(name, MISSING) for name in names)] for label, found in facts.items()
+    ]
+    return Grid("measured and in force", ["#", *names], rows)
+
+
+def _facts(result: TrialResult) -> dict[str, str]:
+    assert result.example and result.throughput
+    ranks, config = result.example.ranks, result.trial.config
+    workers = [rank for rank in ranks if not rank.is_master]
+    facts = {name: number(value) for name, value in result.resolved.items() if name not in _LAYOUT}
+    if getattr(config.workload, "reduce", "sum") == "sum":
+        facts["per rank"] = number(result.throughput / len(workers))
+    known = [
+        name
+        for name in _LABELS
+        if name in result.metrics or (name.startswith("step") and "step_ms_mean" in result.metrics)
+    ]
+    synthetic = " (synthetic)" * (getattr(config.workload, "data", "") == "synthetic")
+    for name in (*known, *(n for n in result.metrics if n not in (*_LABELS, *_HIDDEN))):
+        label = _LABELS.get(name, name) + synthetic * name.endswith(("accuracy", "loss"))
+        facts[label] = number(result.metrics.get(name))
+    facts["CPUs observed"] = shortened(masks(ranks, observed=True), 31)
+    if seen := workers[0].observation:
+        if seen.inter_op:
+            facts["intra/inter pools"] = f"{seen.intra_op or MISSING}/{seen.inter_op}"
+        facts["working threads"] = str(seen.working_threads)
+        if seen.onednn is not None:
+            facts["oneDNN"] = "on" if seen.onednn else "off"
+        facts["allocator"] = seen.allocator or MISSING
+        if seen.quota_cores:
+            facts["quota, cores"] = number(seen.quota_cores)
+    return facts | {"affinity": result.verdict or MISSING}
+
+
+def _findings(results: list[TrialResult], numbers: dict[int, int]) -> list[tuple[Finding, str]]:
+    pairs = [(finding, numbers[r.trial.index]) for r in results for finding in r.findings]
+    listed = []
+    for same in grouped(pairs, lambda pair: (pair[0].code, pair[0].subject)):
+        others = cpulist.render(n for _, n in same[1:])
+        listed.append(
+            (same[0][0], f"#{same[0][1]}" + (f", and likewise #{others}" if others else ""))
+        )
+    return listed

@@ -1,0 +1,21 @@
+"""The pictures of a sweep, for report.html and MLflow."""
+
+from expt.analysis.results import SweepResult
+from expt.report.pictures import canvas, charts, machine
+from expt.report.pictures.canvas import Picture
+
+
+def draw(result: SweepResult) -> list[Picture]:
+    import matplotlib.style
+
+    rankings = [[one for one in group if one.values] for group in result.rankings()]
+    rankings = [group for group in rankings if group]
+    found: list[Picture | None] = []
+    # "default" sets aside a user's matplotlibrc.
+    with matplotlib.style.context(["default", canvas.STYLE]):
+        for number, group in enumerate(rankings, 1):
+            suffix = f"-{number}" if len(rankings) > 1 else ""
+            found += [chart(group, suffix) for chart in charts.OF_A_RANKING]
+        ranked = [one for group in rankings for one in group]
+        found += [charts.factor_sizes(ranked), *machine.maps(ranked, result.machines)]
+    return list(filter(None, found))

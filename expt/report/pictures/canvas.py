@@ -1,0 +1,52 @@
+"""What every picture shares."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from expt.analysis.results import TrialResult
+from expt.report.words import printable, shortened
+
+GOOD, PLAIN, BAD = "#2e8b57", "#7b93b3", "#c0392b"
+
+STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "text.parse_math": False,  # a `$` in a trial's name is a dollar
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    png: bytes
+    trials: tuple[int, ...] = ()
+    """The trials that it is about, if it is not about all."""
+
+
+def axes(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height)).subplots()
+
+
+def finished(plot: Any, name: str, caption: str, trials: tuple[int, ...] = ()) -> Picture:
+    data = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # glyphs that the font lacks
+        plot.figure.savefig(data, format="png", dpi=110, bbox_inches="tight")
+    return Picture(f"{name}.png", caption, data.getvalue(), trials)
+
+
+def label(text: str) -> str:
+    return shortened(printable(text).replace("\n", " "), 90)
+
+
+def name_of(result: TrialResult) -> str:
+    """A long name loses its keys' sections."""
+    brief = " ".join(
+        f"{key.rpartition('.')[2]}={value}" for key, value in result.trial.varied.items()
+    )
+    return label(brief if brief and len(result.trial.name) > 48 else result.trial.name)

@@ -1,0 +1,172 @@
+"""Throughput, scaling, two keys together, step times and K-FAC's sizes."""
+
+import itertools
+import math
+from statistics import geometric_mean
+from typing import Any
+
+from expt.analysis import effects
+from expt.analysis.results import TrialResult
+from expt.hardware.topology import grouped
+from expt.report.pictures import canvas
+from expt.report.pictures.canvas import Picture, label, name_of
+from expt.report.words import number
+
+_MOST_BARS, _MOST_BOXES, _MOST_LINES, _MOST_CELLS = 100, 30, 10, 24
+_SIZES = {
+    "intra_op": "intra-op threads a rank",
+    "world_size": "ranks",
+    "cpus_per_rank": "CPUs a rank",
+}
+
+
+def _errors(group: list[TrialResult]) -> list[list[float]]:
+    bounds = [(one.throughput or 0, one.interval) for one in group]
+    return [[abs(mean - ends[side]) if ends else 0 for mean, ends in bounds] for side in (0, 1)]
+
+
+def _rows(group: list[TrialResult]) -> Any:
+    plot = canvas.axes(6, 0.7 + 0.24 * len(group))
+    plot.set_ylim(len(group) - 0.4, -0.6)
+    plot.grid(axis="x", alpha=0.25)
+    plot.set_axisbelow(True)
+    plot.tick_params(labeltop=len(group) > 25)
+    return plot
+
+
+def _fastest(shown: list[TrialResult], group: list[TrialResult]) -> str:
+    return f" The {len(shown)} fastest of {len(group)} trials." if len(shown) < len(group) else ""
+
+
+def throughput(group: list[TrialResult], suffix: str) -> Picture:
+    shown = group[:_MOST_BARS]
+    plot, rows = _rows(shown), range(len(shown))
+    colours = [
+        canvas.BAD
+        if one.status == "failed"
+        else canvas.GOOD
+        if one.tied_with_best
+        else canvas.PLAIN
+        for one in shown
+    ]
+    means = [one.throughput for one in shown]
+    plot.barh(
+        rows, means, 0.7, xerr=_errors(shown), color=colours, error_kw={"lw": 1, "capsize": 2}
+    )
+    dots = [(value, row) for row, one in enumerate(shown) for value in one.values]
+    plot.scatter(
+        *zip(*dots, strict=True), s=9, color="white", edgecolor="#1c2430", lw=0.5, zorder=3
+    )
+    plot.set_yticks(rows, [name_of(one) for one in shown])
+    plot.set_xlabel(label(group[0].unit))
+    caption = (
+        "Throughput with its 95% interval. Dots are launches; green is the best or tied with it."
+    )
+    return canvas.finished(plot, f"throughput{suffix}", caption + _fastest(shown, group))
+
+
+def scaling(group: list[TrialResult], suffix: str) -> Picture | None:
+    """Against whichever size varies most, with a line for each value of the other keys."""
+    size = max(_SIZES, key=lambda name: len({one.resolved.get(name) for one in group} - {None}))
+    group = sorted(
+        (one for one in group if size in one.resolved), key=lambda one: one.resolved[size]
+    )
+    ticks = sorted({one.resolved[size] for one in group})
+    if len(ticks) < 2:
+        return None
+    keys = list(dict.fromkeys(key for one in group for key in one.trial.varied))
+
+    def lines_by(names: tuple[str, ...]) -> list[list[TrialResult]]:
+        return grouped(group, lambda one: tuple(one.trial.varied.get(name) for name in names))
+
+    choices = (c for n in range(len(keys) + 1) for c in itertools.combinations(keys[:8], n))
+    apart = (
+        c for c in choices if all(len({r.resolved[size] for r in x}) == len(x) for x in lines_by(c))
+    )
+    names = min(apart, key=lambda names: len(lines_by(names)), default=())
+    lines = sorted(lines_by(names), key=lambda line: -max(one.throughput or 0 for one in line))
+    plot = canvas.axes(6, 3.2)
+    for line in lines[:_MOST_LINES]:
+        name = " ".join(f"{key}={line[0].trial.varied.get(key)}" for key in names)
+        sizes, means = [one.resolved[size] for one in line], [one.throughput for one in line]
+        plot.errorbar(sizes, means, _errors(line), marker="o", capsize=3, label=label(name))
+    plot.set_xscale("log", base=2)
+    plot.set_xticks(ticks[:: len(ticks) // 12 + 1], ticks[:: len(ticks) // 12 + 1])
+    plot.set(xlabel=_SIZES[size], ylabel=label(group[0].unit), ylim=(0, None))
+    plot.minorticks_off()
+    if names:
+        plot.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return canvas.finished(plot, f"scaling{suffix}", f"Throughput against {_SIZES[size]}.")
+
+
+def heat_map(group: list[TrialResult], suffix: str) -> Picture | None:
+    group = sorted(group, key=lambda one: one.trial.index)
+    columns = effects.factors(group)
+    if len(columns) < 2:
+        return None
+
+    def sway(key: str) -> float:
+        levels = grouped(zip(columns[key], group, strict=True), lambda pair: pair[0])
+        means = [geometric_mean(one.throughput or 1 for _, one in level) for level in levels]
+        return max(means) / min(means)
+
+    across, down = sorted(columns, key=sway, reverse=True)[:2]
+    xs, ys = (list(dict.fromkeys(columns[key]))[:_MOST_CELLS] for key in (across, down))
+    cells = grouped(zip(columns[across], columns[down], group, strict=True), lambda cell: cell[:2])
+    means = {cell[0][:2]: geometric_mean(one.throughput or 1 for *_, one in cell) for cell in cells}
+    plot = canvas.axes(1.5 + 0.8 * len(xs), 0.8 + 0.4 * len(ys))
+    grid = [[means.get((x, y), math.nan) for x in xs] for y in ys]
+    image = plot.imshow(grid, cmap="Greens", vmin=0, aspect="auto")
+    for (row, y), (column, x) in itertools.product(enumerate(ys), enumerate(xs)):
+        if (x, y) in means:
+            colour = "white" if means[x, y] > 0.6 * max(means.values()) else "black"
+            plot.text(column, row, number(means[x, y]), ha="center", va="center", color=colour)
+    plot.set_xticks(range(len(xs)), list(map(label, xs)), rotation=30 * (max(map(len, xs)) > 9))
+    plot.set_yticks(range(len(ys)), list(map(label, ys)))
+    plot.set(xlabel=label(across), ylabel=label(down))
+    plot.figure.colorbar(image, label=label(group[0].unit))
+    rest = ", averaged over the other keys" * (len(columns) > 2)
+    return canvas.finished(plot, f"heat_map{suffix}", f"Throughput by {across} and {down}{rest}.")
+
+
+def step_times(group: list[TrialResult], suffix: str) -> Picture | None:
+    shown = group[:_MOST_BOXES]
+    samples = [
+        [ms for x in one.launches for rank in x.ranks for ms in rank.step_ms] for one in shown
+    ]
+    if not all(samples):
+        return None
+    plot, rows = _rows(shown), range(len(shown))
+    for row, sample in zip(rows, map(sorted, samples), strict=True):
+        low, first, median, third, high = (
+            sample[int(q * (len(sample) - 1))] for q in (0.01, 0.25, 0.5, 0.75, 0.99)
+        )
+        plot.hlines([row, row], [low, first], [high, third], color=canvas.PLAIN, lw=[1, 8])
+        plot.plot(median, row, "|", color="black", markersize=10)
+    plot.set_yticks(rows, [name_of(one) for one in shown])
+    plot.set(xlabel="ms a step", xlim=(0, None))
+    caption = "A sample of the step times: the median, the middle half, and 1% to 99%."
+    return canvas.finished(plot, f"step_times{suffix}", caption + _fastest(shown, group))
+
+
+def factor_sizes(results: list[TrialResult]) -> Picture | None:
+    networks = {
+        getattr(workload, "log", None) or getattr(workload, "network", ""): one.tables[
+            "factor_sizes"
+        ]
+        for one in results
+        if "factor_sizes" in one.tables and (workload := one.trial.config.workload)
+    }
+    if not networks:
+        return None
+    plot = canvas.axes(6, 3.2)
+    for (name, table), marker in zip(networks.items(), itertools.cycle("os^Dv"), strict=False):
+        sizes, counts = ([row[column] for row in table] for column in ("elements", "count"))
+        plot.plot(sizes, counts, marker, fillstyle="none", label=label(name))
+    plot.set(xscale="log", xlabel="elements that a factor sends", ylabel="factors", ylim=(0, None))
+    plot.xaxis.set_major_formatter(lambda value, _: number(value))
+    plot.legend(frameon=False)
+    return canvas.finished(plot, "factor_sizes", "How many of a network's factors have each size.")
+
+
+OF_A_RANKING = (throughput, scaling, heat_map, step_times)

@@ -1,0 +1,51 @@
+"""What a tuning sweep leaves behind: a study file and a shell line."""
+
+import yaml
+
+from expt.analysis.results import SweepResult, TrialResult, Tuning
+from expt.config import overrides
+from expt.config.schema import GROUPS, Trial
+from expt.hardware import allocators
+from expt.placement import environment, lanes
+from expt.report import shell
+
+
+def chosen(tuning: Tuning) -> TrialResult | None:
+    """The winner if it beat stock, or if stock is no option; else stock."""
+    if tuning.winner is None:
+        return None
+    limit = tuning.stock.trial.config.tune.max_latency_ms
+    is_late = limit is not None and tuning.stock.metrics.get("step_ms_p99", limit + 1) > limit
+    stock_will_do = tuning.stock.status == "ok" and not is_late
+    return tuning.stock if stock_will_do and not tuning.beats_stock else tuning.winner
+
+
+def study(trial: Trial) -> str:
+    arguments = list(trial.overrides)
+    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    flags = [text for text in arguments[:cut] if text.startswith("--")]
+    pairs = (
+        overrides.parse(text, lambda group: ()) for text in arguments[:cut] if text not in flags
+    )
+    settings = {
+        name: values[0] for name, values in pairs if not name.startswith(("tune.", "outputs"))
+    }
+    if arguments[cut + 1 :]:
+        settings["workload.argv"] = arguments[cut + 1 :]
+    groups = [{f"override /{name}": settings.pop(name)} for name in GROUPS if name in settings]
+    needs = f" It needs {' '.join(flags)!r}." if flags else ""
+    body = yaml.safe_dump({"defaults": groups, **settings}, sort_keys=False, allow_unicode=True)
+    return f"# The settings that `expt tune` chose.{needs}\n{body}"
+
+
+def shell_line(result: SweepResult, winner: TrialResult) -> str:
+    assert winner.example
+    config, launch = winner.trial.config, winner.example
+    hosts = dict.fromkeys(rank.host for rank in launch.ranks)
+    topologies = [result.machines[launch.job, host].topology for host in hosts]
+    held = lanes.split([config], topologies[0])[: lanes.needed(config, topologies[0])]
+    name = config.runtime.allocator
+    path = None if name == "system" else allocators.find(name) or f"lib{name}.so"
+    return shell.line(
+        config, lanes.plan_on(config, topologies, held), environment.of_trial(config, path)
+    )

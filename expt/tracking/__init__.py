@@ -1,0 +1,1 @@
+"""From the sweep's folder to MLflow."""

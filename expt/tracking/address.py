@@ -1,0 +1,52 @@
+"""Which MLflow store a sweep goes to."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from expt import redaction
+from expt.config import deferred
+from expt.store.folder import Folder
+
+_SQLITE = "sqlite:///"
+
+
+@dataclass(frozen=True)
+class Store:
+    uri: str
+    source: str
+    """What chose it."""
+    home: Path
+    """Where its lock lies, and its artifacts unless a server keeps them."""
+    file: Path | None = None
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http://", "https://", "databricks"))
+
+    def __str__(self) -> str:
+        shown = str(self.file) if self.file else redaction.redact(self.uri, [])
+        return f"{shown} (from {self.source})" if self.source else shown
+
+
+def sqlite_uri(file: Path) -> str:
+    return _SQLITE + str(file).replace("%", "%25").replace("?", "%3F")
+
+
+def of(folder: Folder | None, outputs: Path, given: str | None = None) -> Store:
+    frozen = folder.sweep.trials[0].config.tracking.uri if folder else None
+    if given or frozen:
+        uri, source = (
+            given or deferred.filled(frozen, {}, os.environ),
+            "--uri" if given else "tracking.uri",
+        )
+    elif uri := os.environ.get("MLFLOW_TRACKING_URI", ""):
+        source = "MLFLOW_TRACKING_URI"
+    else:
+        uri, source = sqlite_uri(outputs.absolute() / "mlflow.db"), ""
+    if not uri.startswith(_SQLITE):
+        return Store(uri, source, outputs.absolute())
+    start = Path(folder.sweep.directory) if folder and source == "tracking.uri" else Path.cwd()
+    file = start / unquote(uri.removeprefix(_SQLITE).partition("?")[0])
+    return Store(sqlite_uri(file), source, file.parent, file)

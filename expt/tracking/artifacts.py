@@ -1,0 +1,58 @@
+"""The files that go with each run."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from expt.analysis.results import SweepResult, TrialResult
+from expt.config.schema import to_tree
+from expt.report import document, webpage
+from expt.report.pictures.canvas import Picture
+from expt.store.folder import Folder
+
+_LOG_BYTES = 4 << 20
+
+
+def of_sweep(into: Path, result: SweepResult, pictures: Sequence[Picture]) -> None:
+    (into / webpage.NAME).write_text(webpage.render(result, pictures), "utf-8")
+    (into / "report.json").write_text(document.dumps(document.of(result)))
+    _pictures(into, pictures)
+
+
+def of_trial(into: Path, result: TrialResult, folder: Folder, pictures: Sequence[Picture]) -> None:
+    config = yaml.safe_dump(to_tree(result.trial.config), sort_keys=False, allow_unicode=True)
+    (into / "config.yaml").write_text(config, "utf-8")
+    threads = [
+        {
+            "launch": launch.id,
+            "rank": rank.rank,
+            "host": rank.host,
+            "threads": rank.observation.threads,
+        }
+        for launch in result.launches
+        for rank in launch.ranks
+        if rank.observation
+    ]
+    (into / "threads.json").write_text(document.dumps(threads))
+    (into / "trial.json").write_text(document.dumps(document.trial(result)))
+    for launch in result.launches:
+        for log in folder.logs(launch.id).glob("rank*.log"):
+            _copy_end(log, into / "logs" / launch.key.stem / log.name)
+    _pictures(into, [p for p in pictures if not p.trials or result.trial.index in p.trials])
+
+
+def _pictures(into: Path, pictures: Sequence[Picture]) -> None:
+    for picture in pictures:
+        (into / "pictures").mkdir(exist_ok=True)
+        (into / "pictures" / picture.name).write_bytes(picture.png)
+
+
+def _copy_end(source: Path, target: Path) -> None:
+    """A log can be gigabytes. The whole of it stays in the sweep's folder."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as file:
+        cut = file.seek(max(os.fstat(file.fileno()).st_size - _LOG_BYTES, 0))
+        notice = f"[the first {cut:,} bytes are only in the sweep's folder]\n" if cut else ""
+        target.write_bytes(notice.encode() + file.read(_LOG_BYTES))

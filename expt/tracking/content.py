@@ -1,0 +1,166 @@
+"""What goes into each MLflow run. docs/reference.md lists the names; they are a contract."""
+
+import hashlib
+import math
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from expt.analysis import effects
+from expt.analysis.results import SweepResult, TrialResult
+from expt.config.overrides import spell
+from expt.config.schema import flattened, to_tree
+from expt.report import outline
+from expt.report.words import shortened
+
+# MLflow has no word for cancelled, and a run left RUNNING would stay so if nobody synced again.
+_STATUS = {"ok": "FINISHED", "failed": "FAILED", "cancelled": "KILLED"}
+_LONGEST_VALUE = 5000
+
+
+@dataclass(frozen=True)
+class Run:
+    key: str
+    """Tells it from the sweep's other runs."""
+    name: str
+    experiment: str
+    status: str
+    started: float
+    ended: float
+    params: dict[str, str]
+    metrics: list[tuple[str, float, int]]
+    """Name, value and step."""
+    tags: dict[str, str]
+
+
+def digest(*runs: Run) -> str:
+    return hashlib.sha256(repr(runs).encode()).hexdigest()[:16]
+
+
+def of_sweep(result: SweepResult) -> Run:
+    sweep, statuses = result.sweep, {one.status for one in result.trials}
+    status = next(x for x in ("running", "pending", "failed", "cancelled", "ok") if x in statuses)
+    tags = {"command": shlex.join(["python", "-m", "expt", *sweep.command]), **_environment(result)}
+    lines = [*(effect.sentence for effect in effects.of(result)), *result.notes]
+    metrics = []
+    if result.tuning:
+        lines.insert(0, outline.tuning_sentence(result.tuning))
+        metrics = [("tuning_gain", result.tuning.gain, 0)] if result.tuning.gain else []
+    tags["summary"] = "\n".join(lines)
+    started, ended = _times(result.trials, sweep.created)
+    experiment = _experiment(result.trials[0])
+    return Run(
+        "sweep",
+        sweep.id,
+        experiment,
+        _status(status),
+        min(started, sweep.created),
+        ended,
+        {},
+        metrics,
+        _fit(tags),
+    )
+
+
+def of_trial(result: TrialResult, sweep: SweepResult) -> Run:
+    trial = result.trial
+    values = {
+        name: v if isinstance(v, str) else spell(v)
+        for name, v in flattened(to_tree(trial.config)).items()
+    }
+    params = trial.choices | {
+        name: v for name, v in values.items() if not name.startswith(("tracking.", "outputs"))
+    }
+    # A param can never be changed, so these wait until a launch has settled them.
+    if first := min(
+        (x for x in result.launches if x.throughput), key=lambda x: x.started, default=None
+    ):
+        params |= {f"resolved.{name}": str(value) for name, value in first.resolved.items()}
+        params["unit"] = result.unit
+    return Run(
+        str(trial.index),
+        shortened(trial.name, 250),
+        _experiment(result),
+        _status(result.status),
+        *_times([result], sweep.sweep.created),
+        _fit(params),
+        [
+            (_key(name), value, step)
+            for name, value, step in _metrics(result)
+            if math.isfinite(value)
+        ],
+        _fit(_tags(result) | _environment(sweep) | {"host": ", ".join(result.hosts)}),
+    )
+
+
+def _status(status: str) -> str:
+    return _STATUS.get(status, "SCHEDULED")
+
+
+def _experiment(result: TrialResult) -> str:
+    return result.trial.config.tracking.experiment or result.trial.config.workload.name
+
+
+def _times(results: Iterable[TrialResult], otherwise: float) -> tuple[float, float]:
+    launches = [launch for result in results for launch in result.launches]
+    first = min((launch.started for launch in launches), default=otherwise)
+    return first, max((launch.started + launch.seconds for launch in launches), default=first)
+
+
+def _metrics(result: TrialResult) -> list[tuple[str, float, int]]:
+    """A summary's step is the number of launches behind it, so the latest is the fullest."""
+    low, high = result.interval or (None, None)
+    summary = {"throughput": result.throughput, "throughput_low": low, "throughput_high": high}
+    step = len(result.launches)
+    metrics = [(name, v, step) for name, v in (result.metrics | summary).items() if v is not None]
+    metrics += [
+        ("launch_throughput", x.throughput, x.key.repeat) for x in result.launches if x.throughput
+    ]
+    for row in result.tables.get("epochs", ()):
+        metrics += [
+            (f"epoch_{name}", float(v), int(row["epoch"]))
+            for name, v in row.items()
+            if name != "epoch"
+        ]
+    return metrics
+
+
+def _tags(result: TrialResult) -> dict[str, str]:
+    ranks = result.example.ranks if result.example else ()
+    jobs = dict.fromkeys(x.job for x in result.launches if not x.job.startswith("local"))
+    tags = {
+        "affinity.planned": outline.masks(ranks, observed=False),
+        "affinity.observed": outline.masks(ranks, observed=True),
+        "affinity.verdict": result.verdict or "",
+        "findings": ",".join(dict.fromkeys(finding.code for finding in result.findings)),
+        "tied_with_best": "" if result.tied_with_best is None else spell(result.tied_with_best),
+        "status": result.status,
+        "error": result.error or "",
+        "notes": " ".join(result.trial.notes),
+        "bandwidth_missing": result.bandwidth_missing or "",
+        "slurm.job_id": ",".join(jobs),
+        "command": shlex.join(["python", "-m", "expt", *result.trial.overrides]),
+    }
+    for finding in result.findings:
+        name = f"finding.{finding.code}"
+        tags[name] = f"{tags.get(name, '')} {finding.message}. Try {finding.advice}".lstrip()
+    return tags
+
+
+def _environment(result: SweepResult) -> dict[str, str]:
+    known = result.environment()
+    plain = {
+        name: known.pop(name) for name in ("host", "cpu", "cpus", "gpu", "kernel") if name in known
+    }
+    commit = dict.fromkeys(("git.commit", "mlflow.source.git.commit"), known.pop("commit", ""))
+    return plain | commit | {f"version.{name}": value for name, value in known.items()}
+
+
+def _key(name: str) -> str:
+    """MLflow takes few characters, and nothing that reads as a relative path."""
+    return re.sub(r"[^\w .:-]|\.(?=\.)", "_", name)[:250]
+
+
+def _fit(values: dict[str, str]) -> dict[str, str]:
+    return {_key(name): shortened(value, _LONGEST_VALUE) for name, value in values.items() if value}

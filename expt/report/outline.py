@@ -14,6 +14,7 @@ from expt.store.records import RankRecord
 _LONGEST_NAME = 40
 _LABELS = {
     "gflops": "GFLOP/s",
+    "step_ms_mean": "step ms, mean",
     "step_ms_median": "step ms, median",
     "step_ms_p95": "step ms, p95",
     "step_ms_p99": "step ms, p99",
@@ -25,7 +26,8 @@ _LABELS = {
     "cores_used": "cores used",
     "peak_memory_mb": "peak MB",
 }
-_HIDDEN = ("page_faults_per_s", "step_ms_mean")
+_PERCENTILES = ("step_ms_median", "step_ms_p95", "step_ms_p99")
+_HIDDEN = ("page_faults_per_s", "step_ms")
 _LAYOUT = ("ranks", "world_size", "cpus_per_rank", "intra_op", "inter_op")
 
 
@@ -205,13 +207,11 @@ def _facts(result: TrialResult) -> dict[str, str]:
     ranks, config = result.example.ranks, result.trial.config
     workers = [rank for rank in ranks if not rank.is_master]
     facts = {name: number(value) for name, value in result.resolved.items() if name not in _LAYOUT}
-    if getattr(config.workload, "reduce", "sum") == "sum":
+    is_one_job = config.workload.needs_mpi(len(ranks))
+    if getattr(config.workload, "reduce", None if is_one_job else "sum") == "sum":
         facts["per rank"] = number(result.throughput / len(workers))
-    known = [
-        name
-        for name in _LABELS
-        if name in result.metrics or (name.startswith("step") and "step_ms_mean" in result.metrics)
-    ]
+    percentiles = _PERCENTILES if "step_ms_mean" in result.metrics else ()
+    known = [name for name in _LABELS if name in (*result.metrics, *percentiles)]
     synthetic = " (synthetic)" * (getattr(config.workload, "data", "") == "synthetic")
     for name in (*known, *(n for n in result.metrics if n not in (*_LABELS, *_HIDDEN))):
         label = _LABELS.get(name, name) + synthetic * name.endswith(("accuracy", "loss"))

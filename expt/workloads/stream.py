@@ -33,11 +33,15 @@ class Stream(Workload):
         shape = (size // tf.as_dtype(context.dtype).size,)
         addend = tensors.uniform(shape, context)
         total = tf.Variable(tf.zeros_like(addend))
-        # Adding and subtracting in turn keeps the total exact in every dtype.
-        passes = [
-            tensors.compiled(lambda x: total.assign_add(x, read_value=False), context),
-            tensors.compiled(lambda x: total.assign_sub(x, read_value=False), context),
-        ]
+
+        def add(values: Any) -> None:
+            total.assign_add(values, read_value=False)
+
+        def subtract(values: Any) -> None:
+            total.assign_sub(values, read_value=False)
+
+        # Taking turns keeps the total exact in every dtype.
+        passes = [tensors.compiled(change, context) for change in (add, subtract)]
         calls = 0
 
         def run() -> None:

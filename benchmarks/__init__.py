@@ -1,0 +1,1 @@
+"""Each benchmark is a ratio to a baseline measured in the same run. See docs/benchmarks.md."""

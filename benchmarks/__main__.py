@@ -1,0 +1,22 @@
+"""`make bench`, or `make bench ONLY="commands planning"`."""
+
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+
+NAMES = ("launches", "fidelity", "commands", "planning", "tuning", "growth")
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(NAMES):
+        sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from {', '.join(NAMES)}.")
+    print("| Measure | expt | Baseline | Result | Target | Met |\n|---|---|---|---|---|---|")
+    for name in names or NAMES:
+        with tempfile.TemporaryDirectory() as folder:
+            for row in importlib.import_module(f"benchmarks.{name}").run(Path(folder)):
+                met = "yes" if row.met else "**no**"
+                print(f"| {' | '.join((*row[:-1], met))} |", flush=True)
+
+
+main(sys.argv[1:])

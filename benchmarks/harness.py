@@ -1,0 +1,49 @@
+"""Timing whole programs."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+HERE = Path(__file__).parent
+
+
+class Row(NamedTuple):
+    measure: str
+    ours: str
+    baseline: str
+    result: str
+    target: str
+    met: bool
+
+
+class Timed(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+    """Of the largest process."""
+    output: str
+
+    @property
+    def report(self) -> Any:
+        return json.loads(self.output)
+
+
+def timed(folder: Path, *argv: str) -> Timed:
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(argv, cwd=folder, stdout=out, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, status
+        out.seek(0)
+        errors.seek(0)
+        if status:
+            raise RuntimeError(f"{argv} failed:\n{errors.read()[-2000:]}")
+        return Timed(seconds, usage.ru_maxrss / 1024, out.read())
+
+
+def expt(folder: Path, *arguments: str) -> Timed:
+    return timed(folder, sys.executable, "-m", "expt", *arguments)

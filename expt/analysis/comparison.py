@@ -7,7 +7,8 @@ from expt.analysis.results import SweepResult, TrialResult
 from expt.analysis.statistics import ALPHA, Interval, difference
 from expt.config.schema import flattened, to_tree
 
-_NOT_THE_EXPERIMENT = ("launcher.", "tracking.", "outputs", "measure.", "tune.", "bandwidth.")
+_HOW_IT_RAN = ("launcher.", "measure.")
+_BOOKKEEPING = ("tracking.", "outputs", "tune.", "bandwidth.")
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Match:
     ratio: float | None
     interval: Interval | None
     verdict: str
-    """slower, faster, same, failed, or unknown where there are too few launches."""
+    """slower, faster or unclear; unknown with too few launches; or the status of an unwell B."""
     regressed: bool
     config_changes: dict[str, tuple[object, object]]
 
@@ -40,7 +41,9 @@ def compare(before: SweepResult, after: SweepResult, threshold: float) -> Compar
     left, right = list(before.trials), list(after.trials)
     pairs: list[tuple[TrialResult, TrialResult]] = []
     ways: list[Callable[[TrialResult], str]] = [
-        lambda result: repr(sorted(_settings(result).items())),
+        lambda result: repr(_settings(result, _BOOKKEEPING)),
+        lambda result: repr((_settings(result), sorted(result.trial.varied.items()))),
+        lambda result: repr(_settings(result)),
         lambda result: result.trial.name,
     ]
     if len(left) == len(right) == 1:
@@ -64,9 +67,11 @@ def compare(before: SweepResult, after: SweepResult, threshold: float) -> Compar
     )
 
 
-def _settings(result: TrialResult) -> dict[str, object]:
+def _settings(
+    result: TrialResult, without: tuple[str, ...] = _HOW_IT_RAN + _BOOKKEEPING
+) -> dict[str, object]:
     flat = flattened(to_tree(result.trial.config))
-    return {name: value for name, value in flat.items() if not name.startswith(_NOT_THE_EXPERIMENT)}
+    return {name: value for name, value in sorted(flat.items()) if not name.startswith(without)}
 
 
 def _changes(a: dict[str, object], b: dict[str, object]) -> dict[str, tuple[object, object]]:
@@ -76,16 +81,16 @@ def _changes(a: dict[str, object], b: dict[str, object]) -> dict[str, tuple[obje
 def _match(a: TrialResult, b: TrialResult, threshold: float, alpha: float) -> Match:
     """A verdict is corrected for the number of trials, or a large sweep would always regress."""
     ratio = b.throughput / a.throughput if a.throughput and b.throughput else None
-    bounds, verdict = None, "failed" if b.status == "failed" else "unknown"
-    if a.estimate and b.estimate:
+    bounds, verdict = None, "unknown" if b.status == "ok" else b.status
+    if a.estimate and b.estimate and b.status == "ok":
         change = difference(b.estimate, a.estimate)
         bounds = change.ratio()[1]
         verdict = (
-            ("faster" if change.value > 0 else "slower") if change.is_nonzero(alpha) else "same"
+            ("faster" if change.value > 0 else "slower") if change.is_nonzero(alpha) else "unclear"
         )
-    broke = verdict == "failed" and a.status != "failed"
+    broke = a.status == "ok" != b.status
     regressed = broke or (verdict == "slower" and (ratio or 1) < 1 - threshold)
-    changes = _changes(_settings(a), _settings(b))
+    changes = _changes(_settings(a, _BOOKKEEPING), _settings(b, _BOOKKEEPING))
     return Match(
         b.trial.name, a.unit, a.throughput, b.throughput, ratio, bounds, verdict, regressed, changes
     )

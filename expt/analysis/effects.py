@@ -104,6 +104,8 @@ def _effect(key: str, base: str, value: str, pairs: list[_Pair], alpha: float) -
     change = f"{'raises' if ratio > 1 else 'lowers'} throughput, {size}"
     sentence = f"{key} from {base} to {value} "
     sentence += change if significant else f"makes no clear difference, {size}"
+    if not significant and not low <= 1 <= high:
+        sentence += ", once the number of comparisons is allowed for"
     other = _interaction(pairs, alpha)
     if other:
         parts = " and ".join(f"×{side.ratio()[0]:.2f} at {level}" for level, side in other[1:])

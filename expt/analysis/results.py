@@ -1,7 +1,7 @@
 """A sweep's records, summed up trial by trial."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -12,6 +12,7 @@ from expt.config.schema import Trial
 from expt.hardware.machine import Machine
 from expt.hardware.topology import grouped
 from expt.store.records import JobState, LaunchRecord, Sweep
+from expt.workloads.command import KERAS, Command
 from expt.workloads.support.base import Table
 
 Machines = Mapping[tuple[str, str], Machine]
@@ -65,19 +66,26 @@ class TrialResult:
 
     @property
     def estimate(self) -> Estimate | None:
-        is_comparable = len(self.values) > 1 and self.status != "failed"
+        """A search repeats the launches that were lucky, so those support no verdict."""
+        is_fair = any(launch.key.phase != "search" for launch in self.launches)
+        is_comparable = len(self.values) > 1 and self.status != "failed" and is_fair
         return Estimate.of(self.values) if is_comparable else None
 
 
 @dataclass(frozen=True)
 class Tuning:
     stock: TrialResult
-    winner: TrialResult | None
-    """None while the search goes on, or if no settings worked."""
+    tried: int
+    space: int
+    winner: TrialResult | None = None
+    """The search's best. None while it goes on, or if no settings worked."""
+    chosen: TrialResult | None = None
+    """The winner if it beat stock or stock will not do, else stock. None if neither will do."""
     gain: float | None = None
     interval: Interval | None = None
     beats_stock: bool = False
-    within_latency: bool = True
+    stock_will_do: bool = True
+    """Whether it ran, and within the latency limit."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +99,9 @@ class SweepResult:
     def rankings(self) -> list[list[TrialResult]]:
         """Trials with the same workload and unit, fastest first."""
 
-        def order(result: TrialResult) -> tuple[bool, float]:
-            return result.status == "failed", -(result.throughput or 0)
+        def order(result: TrialResult) -> tuple[bool, bool, float]:
+            is_unconfirmed = bool(self.tuning) and not result.estimate
+            return result.status == "failed", is_unconfirmed, -(result.throughput or 0)
 
         return [sorted(group, key=order) for group in _comparable(self.trials)]
 
@@ -129,11 +138,7 @@ def summarize(
     ]
     ranked = {r.trial.index: r for group in _comparable(results) for r in _ranked(group)}
     trials = tuple(ranked[trial.index] for trial in shown)
-    tuning = None
-    if sweep.stock is not None:
-        tuning = (
-            _tuning(sweep, history, ranked) if not wanted else Tuning(ranked[sweep.stock], None)
-        )
+    tuning = None if sweep.stock is None else _tuning(sweep, history, ranked, not wanted)
     return SweepResult(sweep, trials, machines, _notes(sweep, trials), tuning)
 
 
@@ -209,19 +214,28 @@ def _ranked(group: list[TrialResult]) -> list[TrialResult]:
     return [changed.get(result.trial.index, result) for result in group]
 
 
-def _tuning(sweep: Sweep, history: schedule.History, results: dict[int, TrialResult]) -> Tuning:
+def _tuning(
+    sweep: Sweep, history: schedule.History, results: dict[int, TrialResult], is_over: bool
+) -> Tuning:
     from expt.analysis import search
 
     assert sweep.stock is not None
     stock, best = results[sweep.stock], search.winner(sweep, history)
-    if best is None:
-        return Tuning(stock, None)
+    tuning = Tuning(stock, len(search.phase(history, "search")), len(sweep.trials))
+    if best is None or not is_over:
+        return tuning
     winner, fresh = results[best], search.phase(history, "confirm")
-    fits = search.is_within_latency(sweep, fresh.get(best, []))
-    if best == sweep.stock or not (winner.estimate and stock.estimate):
-        return Tuning(stock, winner, within_latency=fits)
-    gain, bounds = statistics.difference(winner.estimate, stock.estimate).ratio()
-    return Tuning(stock, winner, gain, bounds, bounds[0] > 1, fits)
+    stock_will_do, winner_will_do = (
+        one.status == "ok" and search.is_within_latency(sweep, fresh.get(one.trial.index, []))
+        for one in (stock, winner)
+    )
+    if best != sweep.stock and winner.estimate and stock.estimate:
+        gain, bounds = statistics.difference(winner.estimate, stock.estimate).ratio()
+        beats_stock = bounds[0] > 1 and winner_will_do
+        tuning = replace(tuning, gain=gain, interval=bounds, beats_stock=beats_stock)
+    takes_winner = tuning.beats_stock or (winner_will_do and not stock_will_do)
+    chosen = winner if takes_winner else stock if stock_will_do else None
+    return replace(tuning, winner=winner, chosen=chosen, stock_will_do=stock_will_do)
 
 
 def _notes(sweep: Sweep, results: Sequence[TrialResult]) -> tuple[str, ...]:
@@ -232,9 +246,21 @@ def _notes(sweep: Sweep, results: Sequence[TrialResult]) -> tuple[str, ...]:
             if len({result.hosts for result in alike}) > 1:
                 hosts = ", ".join(sorted({host for result in alike for host in result.hosts}))
                 notes.append(f"Compared trials ran on different nodes: {hosts}.")
-    for result in results:
-        measure = result.trial.config.measure
-        is_capped = measure.tolerance and len(result.launches) >= measure.max_repeats
-        if is_capped and not statistics.is_tight(result.values, measure.tolerance or 0):
-            notes.append(f"{result.trial.name} reached measure.max_repeats before its tolerance.")
+    notes += [note for result in results for note in _caveats(result)]
     return tuple(dict.fromkeys(notes))
+
+
+def _caveats(result: TrialResult) -> Iterator[str]:
+    measure, workload = result.trial.config.measure, result.trial.config.workload
+    is_capped = measure.tolerance and len(result.launches) >= measure.max_repeats
+    if is_capped and not statistics.is_tight(result.values, measure.tolerance or 0):
+        yield f"{result.trial.name} reached measure.max_repeats before its tolerance."
+    sizes = {
+        (len(x.ranks), x.resolved.get("cpus_per_rank")) for x in result.launches if x.throughput
+    }
+    if len(sizes) > 1:
+        yield f"{result.trial.name} mixes launches of different sizes, from unlike nodes."
+    if isinstance(workload, Command) and workload.metric == KERAS and result.example:
+        rate = result.example.ranks[0].throughput
+        if rate and 1e-3 <= workload.items_per_step / rate < 0.025:
+            yield "Keras rounds steps to whole milliseconds: small differences may be rounding."

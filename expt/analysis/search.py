@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from expt.analysis.schedule import History, throughputs
+from expt.analysis.schedule import History, is_hopeless, throughputs
 from expt.store.records import LaunchKey, LaunchRecord, Sweep
 
 _SPREAD = 0.5  # of the logarithm, between unrelated settings
@@ -66,6 +66,7 @@ def next_launches(sweep: Sweep, history: History, width: int) -> list[LaunchKey]
         return [_after(history, n, "search") for n in picks]
     best = winner(sweep, history)
     counts = {n: len(confirmed.get(n, ())) for n in (() if best is None else (sweep.stock, best))}
+    counts = {n: count for n, count in counts.items() if not is_hopeless(history.get(n, ()))}
     fewest = min(counts.values(), default=repeats)
     # An interval needs two launches of each, even past the budget.
     if fewest >= repeats or (fewest >= 2 and left < 2 * usual and fewest == max(counts.values())):

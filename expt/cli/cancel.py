@@ -23,7 +23,8 @@ def main(argv: Sequence[str]) -> int:
     try:
         if on_slurm := [job.id for job in live if job.on_slurm]:
             queue.cancel(on_slurm)
-        for job in (job for job in live if not job.on_slurm):
+        # Where the file system has no locks, a local job that runs looks interrupted.
+        for job in (j for j in folder.jobs() if not j.on_slurm and not folder.end_of(j.id)):
             folder.cancel_request(job.id).touch()
     except (SlurmError, OSError) as error:
         raise BadInput(f"The sweep could not be cancelled: {error}") from None

@@ -73,6 +73,13 @@ def _print(found: Comparison) -> None:
     for side, names in (("A", found.only_before), ("B", found.only_after)):
         if names:
             say(f"Only in {side}: {'; '.join(names)}", "yellow")
+    if any(
+        m.verdict == "unclear" and m.interval and not m.interval[0] <= 1 <= m.interval[1]
+        for m in found.trials
+    ):
+        say(
+            f"Verdicts are corrected for {len(found.trials)} comparisons; intervals are not.", "dim"
+        )
     if unknown := sum(match.verdict == "unknown" for match in found.trials):
         say(
             f"{count(unknown, 'trial')} cannot be judged without two good launches a side.",
@@ -80,6 +87,6 @@ def _print(found: Comparison) -> None:
         )
     if regressed := sum(match.regressed for match in found.trials):
         say(
-            f"{count(regressed, 'trial')} broke or slowed by more than {found.threshold:.0%}.",
+            f"{count(regressed, 'trial')} did not finish, or slowed by more than {found.threshold:.0%}.",
             "bold red",
         )

@@ -1,16 +1,15 @@
 """Seeing a sweep through, locally or on Slurm, for `run`, `tune` and `resume`."""
 
 import contextlib
+import functools
 import os
 import shlex
 import shutil
-import signal
 import time
 from collections.abc import Iterator
 
-from expt import cpulist, signals
 from expt.cli import finishing
-from expt.cli.main import INTERRUPTED, OK
+from expt.cli.main import FAILED, INTERRUPTED, OK
 from expt.errors import BadInput
 from expt.launch import leases, local, state
 from expt.launch.preview import Preview
@@ -53,7 +52,8 @@ def drive(folder: Folder, plan: Preview, *, as_json: bool) -> int:
     try:
         if config.launcher.name != "slurm":
             return _locally(folder, plan, seconds, as_json)
-        _submit(folder, plan)
+        if plan.trials:
+            _submit(folder, plan)
         if config.launcher.wait:
             _wait_for_slurm(folder, seconds)
             return finishing.finish(folder, as_json=as_json)
@@ -67,6 +67,11 @@ def drive(folder: Folder, plan: Preview, *, as_json: bool) -> int:
         else:
             tell(f"\nInterrupted. Finished launches are kept.\n{_commands(folder, *_AFTERWARDS)}")
         return INTERRUPTED
+    except OSError as error:
+        tell(
+            f"error: {error}\nFinished launches are kept.\n{_commands(folder, *_AFTERWARDS)}", "red"
+        )
+        return FAILED
 
 
 def _commands(folder: Folder, *verbs: str) -> str:
@@ -74,49 +79,25 @@ def _commands(folder: Folder, *verbs: str) -> str:
 
 
 def _locally(folder: Folder, plan: Preview, seconds: float | None, as_json: bool) -> int:
-    cpus, names = _holdings(plan)
+    (cpus, wanted), job = leases.needed(plan), local.LocalJob(folder)
+    tell_once = functools.cache(tell)
 
-    def on_wait(busy: list[str]) -> None:
-        tell(f"Another expt is measuring on {_listed(busy)}; waiting for it to end.", "yellow")
+    def on_wait(busy: list[leases.Lease]) -> None:
+        if job.is_cancelled():
+            raise KeyboardInterrupt
+        tell_once(f"Another expt is measuring on {leases.listed(busy)}; waiting for it.", "yellow")
 
     # Held to the end: drawing and importing MLflow would disturb the next sweep's first launch.
-    with leases.held(names, on_wait):
+    with leases.held(wanted, on_wait):
         ticker = Ticker(folder.sweep, folder.launches(), seconds, plan.lanes)
-        job = local.LocalJob(folder, cpus)
-        try:
+        with contextlib.closing(ticker), job.running(cpus):
             while not job.is_done():
                 time.sleep(0.2)
                 ticker.update(folder.launches())
-        finally:
-            signals.on_ending(lambda *_: None)  # a second Ctrl-C must not cut this short
-            job.close()
-            ticker.close()
-            signals.on_ending(signal.default_int_handler)
         ticker.update(folder.launches())
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, cpus)
         return finishing.finish(folder, as_json=as_json)
-
-
-def _holdings(plan: Preview) -> tuple[tuple[int, ...], list[str]]:
-    """The CPUs of every core that a trial uses, and the names that lease them and the GPUs."""
-    target, names, cpus = plan.trials[0].target, [], set[int]()
-    for index, (host, topology) in enumerate(zip(target.hosts, target.topologies, strict=True)):
-        ranks = [rank for trial in plan.trials for rank in trial.ranks if rank.machine == index]
-        used = (
-            set(topology.cpus) if plan.lanes > 1 else {cpu for rank in ranks for cpu in rank.cpus}
-        )
-        held = {cpu for core in topology.cores if used.intersection(core.cpus) for cpu in core.cpus}
-        gpus = topology.gpus if plan.lanes > 1 else {gpu for rank in ranks for gpu in rank.gpus}
-        names += [f"{host} CPU {cpu}" for cpu in held] + [f"{host} GPU {gpu.id}" for gpu in gpus]
-        cpus = cpus or held
-    return tuple(sorted(cpus)), names
-
-
-def _listed(names: list[str]) -> str:
-    cpus = cpulist.render(int(name.split()[-1]) for name in names if " CPU " in name)
-    gpus = ",".join(sorted(name.split()[-1] for name in names if " GPU " in name))
-    return " and ".join(f"{kind} {ids}" for kind, ids in (("CPUs", cpus), ("GPUs", gpus)) if ids)
 
 
 def _submit(folder: Folder, plan: Preview) -> None:
@@ -124,13 +105,11 @@ def _submit(folder: Folder, plan: Preview) -> None:
 
     config = folder.sweep.trials[0].config
     budget = None if folder.sweep.stock is None else config.tune.budget
-    for submission in (
-        requests.of(plan.trials, cluster.limits(config.launcher), budget) if plan.trials else ()
-    ):
+    for submission in requests.of(plan.trials, cluster.limits(config.launcher), budget):
         try:
             ids = sbatch.submit(folder, submission)
         except BadInput as error:
-            if not folder.jobs():
+            if not (folder.jobs() or folder.launches()):
                 shutil.rmtree(folder.path)
                 raise
             raise BadInput(

@@ -86,7 +86,7 @@ def track(folder: Folder, result: SweepResult, draw: Drawer, uri: str | None = N
 
 
 def _write_winner(folder: Folder, result: SweepResult, show: Callable[[str], None]) -> None:
-    best = winner.chosen(result.tuning) if result.tuning else None
+    best = result.tuning.chosen if result.tuning else None
     if best is None:
         return
     study, line = folder.path / "study/tuned.yaml", winner.shell_line(result, best)

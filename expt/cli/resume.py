@@ -13,6 +13,7 @@ from expt.config.schema import to_tree
 from expt.errors import BadInput
 from expt.hardware import machine
 from expt.launch import preview, state
+from expt.launch.slurm import cluster
 from expt.report.console import tell
 from expt.store.folder import Folder
 
@@ -28,15 +29,12 @@ def main(argv: Sequence[str]) -> int:
     sweep = folder.sweep
     if not Path(sweep.directory).is_dir():
         raise BadInput(f"The sweep ran in {sweep.directory}, which is gone. Create it again.")
-    jobs = state.of_jobs(folder)
+    if sweep.trials[0].config.launcher.name == "slurm":
+        cluster.require_slurm()
     with driving.locked(folder):
+        live = {job for job, found in state.of_jobs(folder).items() if state.is_live(found)}
         # Trials that a Slurm job still has are left to it.
-        busy = {
-            n
-            for job in folder.jobs()
-            if job.on_slurm and state.is_live(jobs[job.id])
-            for n in job.trials
-        }
+        busy = {n for job in folder.jobs() if job.on_slurm and job.id in live for n in job.trials}
         again = [
             r for r in folder.launches() if options.retry and r.error and r.key.trial not in busy
         ]

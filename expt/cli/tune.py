@@ -30,7 +30,10 @@ def main(argv: Sequence[str]) -> int:
     wide = space.widened(request, config, topology, present)
     stock, *others = freeze.freeze(wide, [space.stock(request), *wide.points()], call.vault)
     return run.start(
-        call, _distinct(space.named_stock(stock, others), others, present), request.notes, stock=0
+        call,
+        _distinct(space.named_stock(stock, others), others, request.swept()),
+        request.notes,
+        stock=0,
     )
 
 
@@ -47,22 +50,18 @@ def _require_tunable(config: Config) -> None:
         raise BadInput("measure.tolerance: a search sets its own repeats. Use tune.budget.")
 
 
-def _distinct(stock: Trial, others: list[Trial], present: list[str]) -> tuple[Trial, ...]:
-    """Without the settings that do not fit the machine, or that come to the same as another."""
+def _distinct(stock: Trial, others: list[Trial], by_user: list[str]) -> tuple[Trial, ...]:
+    """Without the derived layouts that do not fit, or settings that come to the same as others."""
+    if len({(t.config.workload.name, t.config.placement.nodes) for t in (stock, *others)}) > 1:
+        raise BadInput("A search compares one workload on one number of nodes. Tune each apart.")
     planner, kept = preview.Planner([stock, *others]), dict[str, Trial]()
     for trial in (stock, *others):
-        config, first = trial.config, stock.config
-        if (config.workload.name, config.placement.nodes) != (
-            first.workload.name,
-            first.placement.nodes,
-        ):
-            raise BadInput(
-                "A search compares one workload on one number of nodes. Tune each by itself."
-            )
+        config = trial.config
         try:
             plan = planner.plan(replace(trial, index=0))
-        except BadInput:
-            if trial is stock or config.runtime.allocator not in ("system", *present):
+        except BadInput as error:
+            key = str(error).partition(":")[0]
+            if trial is stock or not key.startswith("placement.") or key in by_user:
                 raise
             continue
         rest = {

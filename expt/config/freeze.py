@@ -1,19 +1,20 @@
 """From points to frozen trials: resolved, validated, named, and free of secrets."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from expt import limits
+from expt import limits, workloads
 from expt.config import deferred, rules, trees, typed
 from expt.config.deferred import Vault
 from expt.config.overrides import REMOVED, spell
 from expt.config.request import Request
 from expt.config.schema import GROUPS, Config, Trial, flattened, to_tree
 from expt.config.study import Point
-from expt.errors import BadInput
+from expt.errors import BadInput, suggest
 
 _MAY_HOLD_SECRETS = ("workload", "env", "vars", "tracking", "launcher")
 
@@ -31,6 +32,8 @@ def freeze(request: Request, points: list[Point], vault: Vault) -> tuple[Trial, 
     """A trial for each distinct point that is not excluded."""
     with _pointing_at(request.where):
         composed = [_compose(point, request, vault) for point in _fitted(points, request)]
+        for rule in request.exclude:
+            _check_exclusion(rule, request)
         kept = [one for one in composed if not any(_matches(one, x) for x in request.exclude)]
         if not kept:
             raise BadInput("The study excludes every trial. Add exclude=[] to run them anyway.")
@@ -69,9 +72,7 @@ def _fitted(points: list[Point], request: Request) -> list[Point]:
         return name.split(".")[1] if name.startswith("workload.") else None
 
     def keys_for(point: Point) -> set[str]:
-        chosen: Point = {
-            name: point[name] for name in ("workload", "workload.name") if name in point
-        }
+        chosen = {name: value for name, value in point.items() if name == "workload"}
         tree, _ = trees.assemble(chosen, request.groups)
         return set(typed.defaults(tree["workload"]["name"])["workload"])
 
@@ -84,11 +85,15 @@ def _fitted(points: list[Point], request: Request) -> list[Point]:
     def stays(name: str, point: Point) -> bool:
         if key_of(name) in (None, *known[str(point.get("workload"))]):
             return True
-        return not (
-            key_of(name) in someones or (request.workload_replaced and name in request.where)
-        )
+        is_left_over = request.workload_replaced and name in request.where
+        return key_of(name) not in (_every_workloads_keys() if is_left_over else someones)
 
     return [{name: v for name, v in point.items() if stays(name, point)} for point in points]
+
+
+@functools.cache
+def _every_workloads_keys() -> set[str]:
+    return {key for name in workloads.names() for key in typed.defaults(name)["workload"]}
 
 
 def _compose(point: Point, request: Request, vault: Vault) -> _Composed:
@@ -104,6 +109,10 @@ def _compose(point: Point, request: Request, vault: Vault) -> _Composed:
                 "run the same. Pass '${precision.name}' as an argument or in env."
             )
     tree = _without_secrets(to_tree(config), vault)
+    if tree["launcher"]["sbatch"] != config.launcher.sbatch:
+        raise BadInput(
+            "launcher.sbatch: would write a secret into the script. Export it; jobs inherit it."
+        )
     values = {name: choices[name] if name in GROUPS else spell(_at(tree, name)) for name in point}
     return _Composed(point, typed.build(tree), choices, values)
 
@@ -125,15 +134,28 @@ def _at(tree: Any, name: str) -> Any:
     return tree
 
 
+def _check_exclusion(rule: Point, request: Request) -> None:
+    known = typed.defaults("matmul") | {"workload": _every_workloads_keys()}
+    for name, wanted in rule.items():
+        section, _, key = name.partition(".")
+        if key and section not in ("env", "vars") and key.partition(".")[0] not in known[section]:
+            raise typed.unknown(f"exclude.{name}", [f"{section}.{key}" for key in known[section]])
+        for option in wanted if isinstance(wanted, list) else [wanted]:
+            if name in GROUPS and option not in (options := request.groups.options(name)):
+                raise BadInput(
+                    f"exclude.{name}: there is no option {option}. {suggest(option, options)}"
+                )
+
+
 def _matches(one: _Composed, rule: Point) -> bool:
     tree = to_tree(one.config)
-    for name in rule:
-        section, _, key = name.partition(".")
-        if key and section != "workload" and key.partition(".")[0] not in tree[section]:
-            raise typed.unknown(f"exclude.{name}", [f"{section}.{key}" for key in tree[section]])
     for name, wanted in rule.items():
         found = one.choices[name] if name in GROUPS else _at(tree, name)
-        if found != wanted and not (isinstance(wanted, list) and found in wanted):
+        listed = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
+        if not any(
+            typed.converted(value, bool if type(found) is bool else Any) == found
+            for value in listed
+        ):
             return False
     return True
 

@@ -103,15 +103,15 @@ def _merged(base: Study, given: Axes, groups: Groups) -> Request:
 
 
 def set_by_options(axes: Axes, groups: Groups) -> set[str]:
-    """The keys that the chosen options' own files set."""
-    keys: set[str] = set()
-    for group in axes.keys() & set(GROUPS):
-        for option in (option for option in axes[group] if option is not REMOVED):
-            stock = flattened(groups.compose({})[0])
-            for name, value in flattened(groups.compose({group: option})[0]).items():
-                if name.startswith(f"{group}.") or stock.get(name, REMOVED) != value:
-                    keys.add(name)
-    return keys
+    """The keys of their own group that the chosen options' files set."""
+    return {
+        name
+        for group in axes.keys() & set(GROUPS)
+        for option in axes[group]
+        if option is not REMOVED
+        for name in flattened(groups.compose({group: option})[0])
+        if name.startswith(f"{group}.")
+    }
 
 
 def _refuse_list_as_sweep(name: str, values: list[Any]) -> None:

@@ -9,6 +9,11 @@ from expt.config.study import Point
 from expt.hardware.topology import Topology, grouped
 
 _KNOBS = ("placement", "threading", "precision", "runtime")
+_VARIABLES = {
+    "TF_NUM_INTRAOP_THREADS": "threading.intra_op",
+    "TF_NUM_INTEROP_THREADS": "threading.inter_op",
+    "TF_ENABLE_ONEDNN_OPTS": "runtime.onednn",
+}
 
 
 def stock(request: Request) -> Point:
@@ -27,6 +32,7 @@ def named_stock(trial: Trial, others: list[Trial]) -> Trial:
 def widened(request: Request, config: Config, topology: Topology, allocators: list[str]) -> Request:
     """`request` with an axis for each knob that the user neither fixed nor swept."""
     taken = set(request.axes) | set(request.swept()) | set_by_options(request.axes, request.groups)
+    taken |= {key for variable, key in _VARIABLES.items() if variable in config.env}
     cores, workload = len(topology.cores), config.workload
     domains = len(grouped(topology.cores, lambda core: (core.node, core.l3)))
     axes: Axes = {
@@ -42,7 +48,8 @@ def widened(request: Request, config: Config, topology: Topology, allocators: li
         axes["placement.ranks"] = sorted({n + (workload.HAS_MASTER and n == 1) for n in counts})
     else:
         ranks = config.placement.ranks if isinstance(config.placement.ranks, int) else 1
-        share = cores // ranks
+        asked = config.placement.cpus_per_rank
+        share = cores // ranks if asked == "auto" else asked
         axes["threading.intra_op"] = [
             0,
             *sorted({share // 2, share // 4, min(share - 1, 1)} - {0, -1}),

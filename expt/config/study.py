@@ -164,6 +164,8 @@ def _leaves(mapping: Lined, names: list[str]) -> Iterator[tuple[str, Any, str]]:
     for text in names:
         name, value = text.lstrip("+"), mapping[text]
         if isinstance(value, Lined) and "." not in name:
+            if name in GROUPS and "name" in value:  # as a plain Hydra config would choose it
+                yield name, value.pop("name"), mapping.where[text]
             yield from ((f"{name}.{key}", item, value.where[key]) for key, item in value.items())
         else:
             yield name, value, mapping.where[text]

@@ -28,8 +28,10 @@ def assemble(point: dict[str, Any], groups: Groups) -> tuple[Tree, dict[str, str
     composed, choices = groups.compose(chosen)
     workload = composed.get("workload")
     name = workload.get("name") if isinstance(workload, dict) else None
-    tree = with_defaults(composed, point.get("workload.name", name))
+    tree = with_defaults(composed, name)
     for key, value in point.items():
+        if key.endswith(".name") and key.removesuffix(".name") in GROUPS:
+            raise BadInput(f"{key}: comes with the option. Write {key[:-5]}=OPTION.")
         if key not in GROUPS:
             _assign(tree, key, value)
     return tree, choices

@@ -68,7 +68,7 @@ def unknown(name: str, known: list[str]) -> BadInput:
 
 
 def _value(name: str, value: Any, hint: Any, declared: Mapping[str, Any]) -> Any:
-    result = _converted(value, hint)
+    result = converted(value, hint)
     if result is _WRONG:
         words = choices(hint)
         near = suggest(value, words) if words else ""
@@ -94,16 +94,16 @@ def _literals(hint: Any) -> tuple[str, ...]:
     return typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
 
 
-def _converted(value: Any, hint: Any) -> Any:
+def converted(value: Any, hint: Any) -> Any:
     for option in _options(hint):
         origin, arguments = typing.get_origin(option), typing.get_args(option)
         if origin is tuple and value is not None:
             items = [
-                _converted(x, arguments[0]) for x in (value if type(value) is list else [value])
+                converted(x, arguments[0]) for x in (value if type(value) is list else [value])
             ]
             result: Any = _WRONG if _WRONG in items else tuple(items)
         elif origin is dict and isinstance(value, dict):
-            entries = {str(name): _converted(x, arguments[1]) for name, x in value.items()}
+            entries = {str(name): converted(x, arguments[1]) for name, x in value.items()}
             result = _WRONG if _WRONG in entries.values() else entries
         else:
             result = _scalar(value, option)

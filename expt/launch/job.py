@@ -17,7 +17,7 @@ from expt import signals
 from expt.analysis import schedule
 from expt.errors import BadInput, LaunchError
 from expt.hardware import syscalls
-from expt.launch import starters
+from expt.launch import outcome, starters
 from expt.launch.launching import Launching, trial_variables
 from expt.launch.site import Site
 from expt.launch.starters import Parents
@@ -58,9 +58,9 @@ def work(
     except (LaunchError, BadInput) as error:
         return None if stop.is_set() else JobState("failed", str(error))
     except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        cause = "the disk or quota is full; free some space" if is_full else str(error)
-        return JobState("failed", f"results cannot be written: {cause}")
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return JobState("failed", "results cannot be written: the disk or quota is full")
+        return JobState("failed", f"its job could not go on: {error}")
     finally:
         proc.kill_children()
 
@@ -171,11 +171,15 @@ class _Job:
         return record
 
     def _collect(self) -> None:
+        is_lost = False
         for finished in wait(self.running, return_when=FIRST_COMPLETED).done:
             self.free = sorted(self.free + self.running.pop(finished), key=self.order.__getitem__)
             if record := finished.result():
                 self.history[record.key.trial].append(record)
                 self.longest = max(self.longest, record.seconds)
-                if record.status == "failed" and not self.running:
-                    # A keeper that was killed has left its rank's children to us.
-                    proc.kill_children(sparing=self.parents.pids())
+                is_lost |= outcome.LOST in (record.error or "")
+        if is_lost:
+            # A keeper that was killed has left its rank's children to us, on a lane's GPU perhaps.
+            while self.running:
+                self._collect()
+            proc.kill_children(sparing=self.parents.pids())

@@ -1,7 +1,7 @@
 """One launch, from its plan to its record."""
 
 import contextlib
-import json
+import math
 import os
 import threading
 import time
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from expt import redaction
 from expt.config import schema
-from expt.config.schema import Config
+from expt.config.schema import Config, Launcher, Tracking
 from expt.errors import BadInput, LaunchError
 from expt.hardware import allocators
 from expt.launch import estimate, outcome, starters
@@ -81,6 +81,7 @@ class Launching:
         warm = self.parents.get(key) if key else None
         starter = None if warm else self.site.starter(config, plans)
         parent = None if starter else warm or self.parents.get(None)
+        timeout = estimate.timeout(config)
         with contextlib.ExitStack() as stack:
             meeting = Meeting(self.site.address, len(plans))
             if starter:
@@ -94,13 +95,23 @@ class Launching:
             meeting.hold(
                 lambda hellos: self._orders(record, config, plans, variables, hellos),
                 process.failure,
-                estimate.timeout(config),
+                timeout and min(timeout, self._seconds_for_first_launch()),
                 self.stop,
             )
         _require_logs(meeting.minutes)
+        ends = (rank.exited for rank in meeting.minutes.ranks.values())
+        if self.site.address and any(end and end.interrupted for end in ends):
+            self.stop.set()  # Slurm signals the steps of a job that it is about to preempt
         record = replace(record, start="warm" if warm else "cold")
         hosts = [machine.host for machine in machines]
         return outcome.conclude(record, config, plans, hosts, meeting.minutes, logs)
+
+    def _seconds_for_first_launch(self) -> float:
+        """A launch that outlasts a whole job must fail, or it would take every later job too."""
+        left = self.site.seconds_left()
+        if left == math.inf or any(record.job == self.job for record in self.folder.launches()):
+            return math.inf
+        return max(round(left - 3), 1)
 
     def _orders(
         self,
@@ -110,16 +121,16 @@ class Launching:
         variables: dict[str, str],
         hellos: list[Hello],
     ) -> list[Order]:
-        machines, tree = self.site.machines[: config.placement.nodes], schema.to_tree(config)
+        machines = self.site.machines[: config.placement.nodes]
+        # A rank has no use for these two, and their secrets may not be set any more.
+        tree = schema.to_tree(replace(config, tracking=Tracking(), launcher=Launcher()))
         hosts = [machine.host for machine in machines]
         spare = [tuple(core.cpus[0] for core in machine.topology.cores) for machine in machines]
-        cluster = {"worker": [hello.free_address for hello in hellos]}
+        addresses = [hello.free_address for hello in hellos]
         orders = []
         for plan in plans:
             own = environment.of_rank(plan, len(plans), hosts) | variables
-            if getattr(config.workload, "rendezvous", None) == "tf_config":
-                task = {"type": "worker", "index": plan.rank}
-                own["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
+            own |= environment.of_rendezvous(config, plan, addresses)
             orders.append(
                 Order(
                     config=tree,

@@ -9,25 +9,55 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 
+from expt import cpulist
 from expt.errors import BadInput
+from expt.launch.preview import Preview
 
 FILE_VARIABLE = "EXPT_LEASE_FILE"
 # Not under TMPDIR, which differs between shells.
 _FILE = "/tmp/expt-leases"
 
 
+@dataclass(frozen=True)
+class Lease:
+    scope: str
+    """The host and, since Slurm keeps allocations apart and renumbers their GPUs, the allocation."""
+    kind: str
+    id: str
+
+
+def needed(plan: Preview) -> tuple[tuple[int, ...], list[Lease]]:
+    """The first machine's CPUs that the sweep holds, whole cores at a time, and all its leases."""
+    target, leases, first = plan.trials[0].target, [], set[int]()
+    takes_all = plan.lanes > 1 or plan.trials[0].trial.config.launcher.name == "gpu_pool"
+    for index, (host, topology) in enumerate(zip(target.hosts, target.topologies, strict=True)):
+        ranks = [rank for trial in plan.trials for rank in trial.ranks if rank.machine == index]
+        used = {cpu for rank in ranks for cpu in rank.cpus}
+        cpus = {n for c in topology.cores if takes_all or used.intersection(c.cpus) for n in c.cpus}
+        gpus = topology.gpus if takes_all else {gpu for rank in ranks for gpu in rank.gpus}
+        scope = f"{host} {os.environ.get('SLURM_JOB_ID', '')}"
+        leases += [Lease(scope, "CPUs", str(cpu)) for cpu in cpus]
+        leases += [Lease(scope, "GPUs", gpu.id) for gpu in gpus]
+        first = first or cpus
+    return tuple(sorted(first)), leases
+
+
+def listed(leases: Collection[Lease]) -> str:
+    cpus = cpulist.render(int(lease.id) for lease in leases if lease.kind == "CPUs")
+    gpus = ",".join(sorted(lease.id for lease in leases if lease.kind == "GPUs"))
+    return " and ".join(f"{kind} {ids}" for kind, ids in (("CPUs", cpus), ("GPUs", gpus)) if ids)
+
+
 @contextlib.contextmanager
-def held(names: Collection[str], on_wait: Callable[[list[str]], None]) -> Iterator[None]:
-    """All of the named things or none, so two waiting sweeps cannot block each other."""
+def held(leases: Collection[Lease], on_wait: Callable[[list[Lease]], None]) -> Iterator[None]:
+    """All of them or none, so two waiting sweeps cannot block each other."""
     file = _open(os.environ.get(FILE_VARIABLE, _FILE))
     try:
-        told = False
-        while busy := [name for name in names if not _take(file, name)]:
+        while busy := [lease for lease in leases if not _take(file, lease)]:
             fcntl.lockf(file, fcntl.LOCK_UN)
-            if not told:
-                on_wait(busy)
-            told = True
+            on_wait(busy)
             time.sleep(0.25)
         yield
     finally:
@@ -49,7 +79,8 @@ def _open(path: str) -> int:
         ) from None
 
 
-def _take(file: int, name: str) -> bool:
+def _take(file: int, lease: Lease) -> bool:
+    name = f"{lease.scope} {lease.kind} {lease.id}"
     offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
     try:
         fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)

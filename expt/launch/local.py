@@ -3,10 +3,13 @@
 import contextlib
 import os
 import shutil
+import signal
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from expt import signals
 from expt.config.schema import Launcher
 from expt.hardware import syscalls
 from expt.hardware.sysfs import text_of
@@ -63,41 +66,46 @@ def _body(ticket: _Ticket) -> None:
 
 
 class LocalJob:
-    def __init__(self, folder: Folder, cpus: tuple[int, ...]) -> None:
-        import submitit
+    """It is on record from the start, so that it can be cancelled while it waits for its cores."""
 
-        self._folder, self._id = folder, f"local{len(folder.jobs()) + 1}"
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._id = folder, f"local{time.time_ns() // 10**6}"
         trials = tuple(trial.index for trial in folder.sweep.trials)
         folder.add_job(JobRecord(self._id, False, trials, time.time()))
+
+    @contextlib.contextmanager
+    def running(self, cpus: tuple[int, ...]) -> Iterator[None]:
+        """On leaving, the job is ended if it still runs, and no process of it is left."""
+        import submitit
+
         syscalls.adopt_orphans()
-        self._bystanders = proc.children(os.getpid())
-        executor = submitit.LocalExecutor(folder.path / "jobs")
+        jobs, bystanders = self._folder.path / "jobs", proc.children(os.getpid())
+        executor = submitit.LocalExecutor(jobs)
         executor.update_parameters(timeout_min=_A_YEAR_IN_MINUTES, stderr_to_stdout=True)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        with submitting_from(folder.path / "jobs"):
-            self._job = executor.submit(
-                _body, _Ticket(folder.path, self._id, cpus, os.getpid(), visible)
-            )
+        ticket = _Ticket(self._folder.path, self._id, cpus, os.getpid(), visible)
+        try:
+            # submitit's controller inherits the mask, and so prints no traceback on Ctrl-C.
+            with submitting_from(jobs), signals.deferred([signal.SIGINT]):
+                self._job = executor.submit(_body, ticket)
+            yield
+            end = self._early_end()
+        except BaseException:
+            end = INTERRUPTED
+            raise
+        finally:
+            with signals.deferred(), contextlib.suppress(OSError):
+                proc.kill_children(sparing=bystanders)
+                self._folder.set_end(self._id, self._folder.end_of(self._id) or end)
 
     def is_done(self) -> bool:
         return self._job.done()
 
-    def close(self) -> None:
-        """End the job if it still runs, record why it ended, and leave no process behind."""
-        folder, was_running = self._folder, not self.is_done()
-        if was_running:
-            with contextlib.suppress(OSError):
-                folder.cancel_request(self._id).touch()
-            deadline = time.monotonic() + 3
-            while not self.is_done() and time.monotonic() < deadline:
-                time.sleep(0.02)
-        proc.kill_children(sparing=self._bystanders)
-        if folder.end_of(self._id) is None:
-            with contextlib.suppress(OSError):
-                folder.set_end(self._id, INTERRUPTED if was_running else self._early_end())
+    def is_cancelled(self) -> bool:
+        return self._folder.cancel_request(self._id).exists()
 
     def _early_end(self) -> JobState:
-        if self._folder.cancel_request(self._id).exists():
+        if self.is_cancelled():
             return JobState("cancelled", "cancelled")
         if not shutil.disk_usage(self._folder.path).free:
             return JobState("failed", "results cannot be written: the disk is full")

@@ -24,10 +24,10 @@ from expt.worker.messages import (
     Order,
 )
 
-_ARRIVAL_SECONDS = 300.0
+ARRIVAL_SECONDS = 300.0
 # After one rank fails, its peers fail too. A moment's wait shows which was the cause.
 _GRACE_SECONDS = 0.3
-_FAREWELL_SECONDS = 8.0
+_FAREWELL_SECONDS = 60.0  # a killed rank with a large heap takes a while to go
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Meeting:
         stop: threading.Event,
     ) -> None:
         """Returns once every rank has ended or been killed."""
-        present, deadline = self.minutes.ranks, time.monotonic() + _ARRIVAL_SECONDS
+        present, deadline = self.minutes.ranks, time.monotonic() + ARRIVAL_SECONDS
         while len(present) < self._size and not (self.minutes.error or self._gone or stop.is_set()):
             if not self._listen():
                 late = f"only {len(present)} of {self._size} ranks started"
@@ -86,7 +86,7 @@ class Meeting:
             for order in orders([present[rank].hello for rank in range(self._size)]):
                 self._send(present[order.plan.rank], order)
             self._run(timeout, stop)
-            self._dismiss()
+            self._dismiss(stop)
 
     def close(self) -> None:
         for key in list(self._selector.get_map().values()):
@@ -106,14 +106,15 @@ class Meeting:
                 and self._gone < self._size
                 and not self._failed_at
             ):
-                self.minutes.error = f"timed out after {timeout:g} s (measure.timeout)"
+                limits = "measure.timeout, or a Slurm job's time limit"
+                self.minutes.error = f"timed out after {timeout:g} s ({limits})"
                 return
 
-    def _dismiss(self) -> None:
+    def _dismiss(self, stop: threading.Event) -> None:
         for channel in self._ranks:
             with contextlib.suppress(OSError):
                 channel.socket.shutdown(socket.SHUT_WR)
-        deadline = time.monotonic() + _FAREWELL_SECONDS
+        deadline = time.monotonic() + (2 if stop.is_set() else _FAREWELL_SECONDS)
         while self._gone < self._size and time.monotonic() < deadline:
             self._listen()
 
@@ -153,7 +154,7 @@ class Meeting:
             self._note_failure(rank)
         elif isinstance(message, Exited):
             rank.exited, self._gone = message, self._gone + 1
-            if message.code or not (rank.measured or message.observation):
+            if message.code or message.interrupted or not (rank.measured or message.observation):
                 self._note_failure(rank)
 
     def _admit(self, channel: Channel, hello: Message) -> None:

@@ -18,6 +18,8 @@ from expt.store.records import LaunchRecord, Observation, RankRecord
 from expt.workloads.command import Command
 from expt.workloads.support import output
 
+LOST = "was lost: the process that watched it was killed, or its node failed"
+
 _STEPS_KEPT = 100
 
 
@@ -117,7 +119,9 @@ def _cause(rank: Attendance, logs: Path) -> str:
     if rank.failed:
         return f": {rank.failed.cause}"
     if not rank.exited:
-        return " was lost: the process that watched it was killed, or its node failed"
+        return f" {LOST}"
+    if rank.exited.interrupted:
+        return " was told to end, by a signal from outside"
     if rank.exited.out_of_memory:
         return " ran out of memory and was killed by SIGKILL"
     if rank.exited.code < 0:

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from expt.config.schema import Config, Trial
@@ -25,6 +25,8 @@ class Target:
     topologies: list[Topology]
     hosts: list[str]
     source: str
+    counts_only: bool = False
+    """sinfo tells sockets and cores, but no L3 domains or NUMA nodes."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ def target_of(config: Config, nodes: int = 1) -> Target:
         )
     if launcher.name == "slurm":
         partition = cluster.partition(launcher)
-        return Target([partition.topology] * nodes, unnamed, f"sinfo, partition {partition.name}")
+        return Target(
+            [partition.topology] * nodes, unnamed, f"sinfo, partition {partition.name}", True
+        )
     try:
         machines = local.site(launcher, nodes).machines
     except LaunchError as error:
@@ -105,6 +109,8 @@ class Planner:
         config = trial.config
         target, split = self.target(config)
         topologies = target.topologies[: config.placement.nodes]
+        if target.counts_only:
+            config = _without_domains(config)
         count = lanes.needed(config, topologies[0])
         held = [split[(trial.index * count + n) % len(split)] for n in range(count)]
         ranks = lanes.plan_on(config, topologies, held)
@@ -136,7 +142,17 @@ def of(trials: Sequence[Trial]) -> Preview:
     notes = [note for plan in plans for note in _notes(plan)]
     if ignored := environment.ignored(os.environ):
         notes.append(f"Ranks do not inherit {', '.join(ignored)}; set one with +env.NAME=VALUE.")
+    if kept := environment.influential(os.environ):
+        notes.append(f"Ranks inherit {', '.join(kept)} from this shell.")
     return Preview(plans, min(config.launcher.parallel or width, width), list(dict.fromkeys(notes)))
+
+
+def _without_domains(config: Config) -> Config:
+    """A stand-in of the same size, for a placement that only the node itself can work out."""
+    placement = replace(config.placement, numa_node=None)
+    if placement.name in ("chiplet", "numa") and isinstance(placement.ranks, int):
+        placement = replace(placement, name="compact", cpus_per_rank="auto")
+    return replace(config, placement=placement)
 
 
 def _is_here(config: Config) -> bool:
@@ -182,6 +198,15 @@ def _notes(plan: TrialPlan) -> list[str]:
     config, topology, notes = plan.trial.config, plan.target.topologies[0], []
     if topology.gpus and not config.placement.gpus_per_rank:
         notes.append(f"placement.gpus_per_rank=0 hides the {len(topology.gpus)} GPUs from ranks.")
+    placement = config.placement
+    uses_domains = placement.name in ("spread", "chiplet", "numa", "shared")
+    if plan.target.counts_only and (uses_domains or placement.numa_node is not None):
+        notes.append(
+            "sinfo tells no L3 domains or NUMA nodes, so this plan and a study's sizes assume one "
+            "a socket. Ranks are placed again on the node; placement.topology shows how."
+        )
+    if uses_domains and not config.launcher.exclusive:
+        notes.append(f"On a shared node, placement={placement.name} deals only the CPUs granted.")
     first = [rank for rank in plan.ranks if rank.machine == 0 and not rank.gpus]
     threads = config.threading.intra_op
     sizes = {n: config.workload.memory_bytes(threads or n, n) for n in {len(r.cpus) for r in first}}

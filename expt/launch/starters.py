@@ -6,6 +6,7 @@ import select
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import msgspec
 from expt.config import deferred
 from expt.config.schema import Config
 from expt.errors import LaunchError
+from expt.launch.meeting import ARRIVAL_SECONDS
 from expt.launch.site import Site, Starter
 from expt.placement import environment
 from expt.worker.messages import INVITATION, Invitation
@@ -27,13 +29,14 @@ MOST_WARM_PARENTS = 12
 def warm_key(config: Config, world_size: int, variables: Mapping[str, str]) -> str | None:
     """What a trial's warm parent must be imported under, or None if it has to start cold."""
     placement, workload = config.placement, config.workload
+    under_slurm = config.launcher.name == "slurm" or "SLURM_JOB_ID" in os.environ
     is_cold = (
         config.measure.start == "cold"
         or workload.name == "command"
         or workload.needs_mpi(world_size)
         or placement.gpus_per_rank
         or placement.nodes > 1
-        or (placement.name == "inherit" and config.launcher.name == "slurm")
+        or (placement.name == "inherit" and under_slurm)  # only srun can bind these
     )
     fixed = {k: v for k, v in sorted(variables.items()) if k not in environment.AFTER_IMPORT}
     if is_cold or any("${launch." in value for value in fixed.values()):
@@ -89,8 +92,11 @@ class Parent(Process):
 
     def wait_until_ready(self, stop: threading.Event) -> None:
         assert self.popen.stdout
+        deadline = time.monotonic() + 2 * ARRIVAL_SECONDS
         with self._lock:
             while READY not in self._said and not stop.is_set():
+                if time.monotonic() > deadline:
+                    self.popen.kill()
                 if select.select([self.popen.stdout], [], [], 0.1)[0]:
                     if not (data := self.popen.stdout.read(4096)):
                         self.close(1)
@@ -132,6 +138,7 @@ class Parents:
             return Parent(starter, "plain", self._log)
         variables = deferred.filled(msgspec.json.decode(key), {}, os.environ)
         variables |= {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
+        variables |= environment.OF_OUR_RANKS
         imported_under = environment.applied(starter.environment, variables)
         parent = Parent(Starter(starter.argv, (), imported_under), "warm", self._log)
         with contextlib.suppress(OSError):

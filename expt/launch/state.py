@@ -32,7 +32,8 @@ def of_jobs(folder: Folder) -> dict[str, JobState]:
         if job.id in on_slurm and not is_live(states[job.id]):
             with contextlib.suppress(OSError):  # Slurm forgets in minutes
                 folder.set_end(job.id, states[job.id])
-    return states
+    # A job that ended meanwhile may have submitted its successor.
+    return states if len(folder.jobs()) == len(jobs) else of_jobs(folder)
 
 
 def is_live(state: JobState) -> bool:

@@ -40,7 +40,8 @@ def wanted_ranks(config: Config) -> int | Literal["fill"]:
 
 def fill(config: Config, topology: Topology) -> int:
     """As many ranks as fit."""
-    placement, masters = config.placement, int(config.workload.HAS_MASTER)
+    placement = config.placement
+    masters = int(config.workload.HAS_MASTER and placement.nodes == 1)  # only one node has it
     slots = _slots(topology, placement)
     if placement.name in ("chiplet", "numa"):
         return len(_domains(slots[masters:], placement.name)) + masters

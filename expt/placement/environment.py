@@ -1,5 +1,6 @@
 """The variables that a trial sets for its ranks, and those that it takes away."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 
@@ -15,11 +16,14 @@ AFTER_IMPORT = (
 )
 """These take effect in a process that has imported TensorFlow already. Others may not."""
 
+OF_OUR_RANKS = {"KERAS_BACKEND": "tensorflow"}
+"""For ranks whose steps expt times itself."""
+
 # Whatever would change threading, binding, compilation, kernels or allocation unseen.
 _CONTROLLED = re.compile(
     r"TF_NUM_\w+_THREADS|TF_OVERRIDE_GLOBAL_THREADPOOL|TF_XLA_FLAGS|TF_CONFIG|TF_DISABLE_MKL"
     r"|TF_ENABLE_ONEDNN_OPTS|TF_ENABLE_AUTO_MIXED_PRECISION\w*|(ONEDNN|DNNL)_\w+"
-    r"|NVIDIA_TF32_OVERRIDE|(OMP|KMP|GOMP|MALLOC)_\w+|(MKL|OPENBLAS|GOTO)_NUM_THREADS"
+    r"|NVIDIA_TF32_OVERRIDE|(OMP|KMP|GOMP|MALLOC|TCMALLOC)_\w+|(MKL|OPENBLAS|GOTO)_NUM_THREADS"
     r"|GLIBC_TUNABLES|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
 _ALLOCATOR = re.compile(r"lib(tc|je|mi|tbb)malloc")
@@ -73,6 +77,13 @@ def of_rank(plan: RankPlan, world_size: int, hosts: Sequence[str]) -> dict[str, 
     }
 
 
+def of_rendezvous(config: Config, plan: RankPlan, addresses: Sequence[str]) -> dict[str, str]:
+    if getattr(config.workload, "rendezvous", None) != "tf_config":
+        return {}
+    task = {"type": "worker", "index": plan.rank}
+    return {"TF_CONFIG": json.dumps({"cluster": {"worker": addresses}, "task": task})}
+
+
 def applied(inherited: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
     """A rank's whole environment. Preloaded libraries other than allocators stay."""
     kept = {name: value for name, value in inherited.items() if not _CONTROLLED.fullmatch(name)}
@@ -88,3 +99,9 @@ def ignored(inherited: Mapping[str, str]) -> list[str]:
     left = applied(inherited, {})
     dropped = (name for name, value in inherited.items() if value and left.get(name) != value)
     return sorted(name for name in dropped if not name.endswith(("_DEVICES", "_ORDINAL")))
+
+
+def influential(inherited: Mapping[str, str]) -> list[str]:
+    """Variables that may change the speed, but that ranks keep, as sites often need them."""
+    kept = applied(inherited, {})
+    return sorted(name for name in kept if re.match(r"TF_(?!CPP_)|XLA_|KERAS_(?!HOME)", name))

@@ -41,7 +41,7 @@ def plan(config: Config, machines: Sequence[Topology], ranks: int | None = None)
         node_of = {cpu: core.node for core in topology.cores for cpu in core.cpus}
         homes = {mask: sorted({node_of[cpu] for cpu in mask}) for mask in set(masks)}
         workers = _nearest_gpus([homes[mask] for mask in masks[masters:]], topology, placement)
-        together = tuple(gpu for own in workers for gpu in own)
+        together = tuple(gpu for turn in zip(*workers, strict=True) for gpu in turn)
         for local, (mask, own) in enumerate(zip(masks, [()] * masters + workers, strict=True)):
             plans.append(
                 RankPlan(

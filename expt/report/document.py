@@ -26,7 +26,7 @@ def of(result: SweepResult) -> dict[str, Any]:
         "environment": result.environment(),
         "notes": result.notes,
         "effects": effects.of(result),
-        "tuning": _tuning(result.tuning, len(result.sweep.trials)) if result.tuning else None,
+        "tuning": _tuning(result.tuning) if result.tuning else None,
         "trials": [trial(one) for one in result.trials],
     }
 
@@ -103,13 +103,14 @@ def _rank(rank: RankRecord) -> dict[str, Any]:
     }
 
 
-def _tuning(tuning: Tuning, space: int) -> dict[str, Any]:
+def _tuning(tuning: Tuning) -> dict[str, Any]:
     return {
-        "space": space,
+        "space": tuning.space,
+        "tried": tuning.tried,
+        "chosen": tuning.chosen and tuning.chosen.trial.name,
         "stock": tuning.stock.trial.name,
         "winner": tuning.winner and tuning.winner.trial.name,
         "gain": tuning.gain,
         "interval": tuning.interval,
         "beats_stock": tuning.beats_stock,
-        "within_latency": tuning.within_latency,
     }

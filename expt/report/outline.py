@@ -103,7 +103,7 @@ def standing(result: TrialResult) -> str:
     if result.status != "ok":
         return result.status
     if result.tied_with_best is None:
-        return "1 launch"
+        return "search" if result.launches[0].key.phase == "search" else "1 launch"
     return "best" if result.ratio_to_best == 1 else "tied" if result.tied_with_best else "slower"
 
 
@@ -116,25 +116,21 @@ def masks(ranks: Sequence[RankRecord], *, observed: bool) -> str:
 
 
 def tuning_sentence(tuning: Tuning) -> str:
-    winner = tuning.winner
-    if winner is None:
+    tried = f"Tried {tuning.tried} of {tuning.space} settings."
+    if tuning.winner is None or tuning.chosen is None:
         return (
-            "Tuning has no winner yet: it is unfinished, or no settings worked within the limits."
+            f"{tried} There is no winner: the search is unfinished, or none worked in the limits."
         )
-    late = "" if tuning.within_latency else " In fresh launches it missed tune.max_latency_ms."
-    if tuning.gain is None or tuning.interval is None:
-        return (
-            f"Nothing beat the stock settings.{late}"
-            if winner is tuning.stock
-            else (
-                f"The best found is {winner.trial.name}, but it or the stock settings failed, "
-                f"so no gain can be given.{late}"
-            )
-        )
-    size = f"×{tuning.gain:.2f} (95% interval {tuning.interval[0]:.2f}–{tuning.interval[1]:.2f})"
-    if tuning.beats_stock:
-        return f"In fresh launches, {winner.trial.name} runs at {size} the stock settings.{late}"
-    return f"Nothing clearly beat the stock settings: {winner.trial.name} came to {size}.{late}"
+    if tuning.tried == 1 < tuning.space:
+        return f"{tried} That was only the stock settings: raise tune.budget."
+    size = ""
+    if tuning.gain and tuning.interval:
+        size = f" In fresh launches it ran at ×{tuning.gain:.2f} of stock's throughput"
+        size += f" (95% interval {tuning.interval[0]:.2f}–{tuning.interval[1]:.2f})."
+    best = "" if tuning.winner is tuning.stock else f" The best was {tuning.winner.trial.name}."
+    if not tuning.stock_will_do:
+        return f"{tried} The stock settings fail, or miss the latency limit.{best}{size}"
+    return f"{tried}{'' if tuning.beats_stock else ' Nothing beat stock.'}{best}{size}"
 
 
 def _ranking(group: list[TrialResult], numbers: dict[int, int], sweep: SweepResult) -> Ranking:

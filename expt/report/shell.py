@@ -11,6 +11,7 @@ from expt.placement import environment
 from expt.placement.plan import RankPlan
 
 _STAND_IN = ("YOUR_COMMAND",)
+_FIRST_PORT = 23456
 
 
 def numactl(rank: RankPlan) -> str:
@@ -40,31 +41,37 @@ def line(config: Config, ranks: Sequence[RankPlan], variables: Mapping[str, str]
         return " ".join(
             filter(None, [assignments(variables), _srun(config, ranks, is_mpi), command])
         )
-    starts = []
+    starts, cluster = [], [f"localhost:{_FIRST_PORT + rank.rank}" for rank in ranks]
     for rank in ranks:
         own = environment.of_rank(rank, len(ranks), ["localhost"])
         own = {k: v for k, v in own.items() if len(ranks) > 1 or not k.startswith("EXPT_")}
-        starts.append(
-            " ".join(filter(None, ["env", assignments(variables | own), numactl(rank), command]))
-        )
+        own |= environment.of_rendezvous(config, rank, cluster)
+        parts = ["env", assignments(variables | own), numactl(rank), command]
+        starts.append(" ".join(filter(None, parts)))
     if is_mpi:
         return "mpiexec " + " : ".join(f"-n 1 {start}" for start in starts)
     return starts[0] if len(starts) == 1 else " & ".join([*starts, "wait"])
 
 
 def _srun(config: Config, ranks: Sequence[RankPlan], is_mpi: bool) -> str:
-    first, placement = [rank for rank in ranks if rank.machine == 0], config.placement
-    options = ["srun", f"--nodes={placement.nodes}", f"--ntasks-per-node={len(first)}"]
-    options += [f"--mpi={config.launcher.mpi}"] * is_mpi
-    options += [f"--gpus-per-task={placement.gpus_per_rank}"] * bool(placement.gpus_per_rank)
-    if not first[0].bound:
-        return " ".join(
-            options
-            + [f"--cpus-per-task={placement.cpus_per_rank}"] * (placement.cpus_per_rank != "auto")
-        )
+    launcher, placement = config.launcher, config.placement
+    first = [rank for rank in ranks if rank.machine == 0]
     masks = ",".join(hex(sum(1 << cpu for cpu in rank.cpus)) for rank in first)
-    options.append(f"--cpu-bind=mask_cpu:{masks}")
-    return " ".join(options + ["--mem-bind=local"] * (placement.memory == "local"))
+    options = {
+        **{name: getattr(launcher, name) for name in ("partition", "account", "qos", "constraint")},
+        "nodes": placement.nodes,
+        "ntasks-per-node": len(first),
+        "mpi": launcher.mpi if is_mpi else None,
+        "gpus-per-task": placement.gpus_per_rank,
+        "cpus-per-task": None if placement.cpus_per_rank == "auto" else placement.cpus_per_rank,
+    }
+    if first[0].bound:
+        local = "local" if placement.memory == "local" else None
+        options |= {"cpus-per-task": None, "cpu-bind": f"mask_cpu:{masks}", "mem-bind": local}
+    # --whole after --exclusive: the job takes whole nodes, and the step all of the job.
+    return words(
+        ["srun", "--exclusive", "--whole", *(f"--{k}={v}" for k, v in options.items() if v)]
+    )
 
 
 def _word(text: str) -> str:

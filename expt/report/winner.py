@@ -2,22 +2,12 @@
 
 import yaml
 
-from expt.analysis.results import SweepResult, TrialResult, Tuning
+from expt.analysis.results import SweepResult, TrialResult
 from expt.config import overrides
 from expt.config.schema import GROUPS, Trial
 from expt.hardware import allocators
 from expt.placement import environment, lanes
 from expt.report import shell
-
-
-def chosen(tuning: Tuning) -> TrialResult | None:
-    """The winner if it beat stock, or if stock is no option; else stock."""
-    if tuning.winner is None:
-        return None
-    limit = tuning.stock.trial.config.tune.max_latency_ms
-    is_late = limit is not None and tuning.stock.metrics.get("step_ms_p99", limit + 1) > limit
-    stock_will_do = tuning.stock.status == "ok" and not is_late
-    return tuning.stock if stock_will_do and not tuning.beats_stock else tuning.winner
 
 
 def study(trial: Trial) -> str:

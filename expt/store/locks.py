@@ -18,7 +18,7 @@ def held(path: Path, patience: float = math.inf) -> Iterator[None]:
         deadline = time.monotonic() + patience
         while not _take(file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
-                raise BlockingIOError(errno.EAGAIN, f"{path} is locked")
+                raise BlockingIOError(errno.EAGAIN, f"{path} is held by another expt command")
             time.sleep(0.05)
         yield
     finally:

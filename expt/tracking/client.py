@@ -14,6 +14,7 @@ from expt.tracking.address import Store, sqlite_uri
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 # As it ships, a client waits minutes for a dead server. The folder keeps everything anyway.
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "8"}
+_TURN_SECONDS = 120
 
 
 class TrackingError(Exception):
@@ -33,8 +34,10 @@ def opened(store: Store) -> Iterator[Any]:
         with warnings.catch_warnings(action="ignore"):
             from mlflow import MlflowClient
 
+            is_read_only = store.is_server and not os.access(store.home, os.W_OK)
             store.home.mkdir(parents=True, exist_ok=True)
-            with locks.held(store.home / ".mlflow.lock"):
+            lock = locks.held(store.home / ".mlflow.lock", _TURN_SECONDS)
+            with contextlib.nullcontext() if is_read_only else lock:
                 _prepare(store)
                 yield MlflowClient(store.uri)
     except Exception as error:

@@ -40,7 +40,12 @@ def serve(store: Store, port: int, on_ready: Callable[[], None]) -> int:
     syscalls.adopt_orphans()
     with (store.home / "mlflow-ui.log").open("wb") as log:
         server = subprocess.Popen(
-            argv, env=inherited | variables, cwd=store.home, stdout=log, stderr=log
+            argv,
+            env=inherited | variables,
+            cwd=store.home,
+            stdout=log,
+            stderr=log,
+            preexec_fn=syscalls.die_with_parent,
         )
     try:
         while server.poll() is None and not _answers(port):

@@ -16,6 +16,7 @@ import msgspec
 
 from expt import redaction, signals
 from expt.config import deferred, schema
+from expt.errors import BadInput
 from expt.hardware import syscalls
 from expt.placement import environment
 from expt.worker import binding, proc
@@ -47,7 +48,7 @@ def keep(invitation: Invitation, warm_rank: WarmRank | None = None) -> None:
         assert isinstance(order, Order)
         try:
             channel.send(_Rank(channel, order, warm_rank).run())
-        except OSError as error:
+        except (OSError, BadInput) as error:
             channel.send(Failed(f"could not be started: {error}"))
         finally:
             proc.kill_children()
@@ -97,7 +98,9 @@ class _Rank:
         starved = code == -signal.SIGKILL and not killed and proc.oom_kills() > oom_kills
         stopped = killed and not self.told_to_end
         seconds = self.ended - started
-        return Exited(code, seconds, stopped, starved, binding_error, log.errno, observation)
+        return Exited(
+            code, seconds, stopped, self.told_to_end, starved, binding_error, log.errno, observation
+        )
 
     def _watch(self, log: Log, streams: set[int], observer: Observer | None) -> None:
         """Until the rank ends, the coordinator hangs up, or a signal says to stop."""
@@ -170,6 +173,7 @@ class _Rank:
         if isinstance(self.config.workload, Command):
             return list(self.config.workload.argv)
         self.channel.socket.set_inheritable(True)
+        os.environ.update(environment.OF_OUR_RANKS)
         os.environ["EXPT_ORDER"] = msgspec.json.encode(self.order).decode()
         return [sys.executable, "-P", "-m", "expt.worker.rank", str(self.channel.socket.fileno())]
 

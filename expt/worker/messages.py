@@ -94,6 +94,8 @@ class Exited(_Message, frozen=True):
     """Negative for a signal."""
     seconds: float
     killed_by_keeper: bool
+    interrupted: bool
+    """The keeper itself was signalled, so even a clean exit may have been cut short."""
     out_of_memory: bool
     memory_binding_error: str | None
     log_errno: int | None

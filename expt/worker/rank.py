@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from expt import redaction
 from expt.config import schema
 from expt.errors import BadInput, LaunchError
 from expt.step import Context
@@ -47,7 +48,7 @@ def run(channel: Channel, order: Order, inherited_pages: Counter[int] | None = N
 
 
 def _cause(error: BaseException) -> str:
-    text = " ".join(str(error).split())
+    text = redaction.redact(" ".join(str(error).split()), redaction.known(os.environ))
     if isinstance(error, LaunchError | BadInput):
         return text
     is_memory = isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError"

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 from typing import Any
 
 import tensorflow as tf
@@ -28,7 +29,8 @@ def configure(config: Config, context: Context) -> None:
     import keras
 
     # NumPy's BLAS sized its pool when it was imported, which a warm rank did not do itself.
-    _native_pools().limit(limits=config.threading.omp or context.cpus)
+    asked = (os.environ.get(f"{name}_NUM_THREADS", "") for name in ("OPENBLAS", "MKL", "OMP"))
+    _native_pools().limit(limits=next((int(n) for n in asked if n.isdigit()), 0) or context.cpus)
     keras.utils.set_random_seed((context.seed + context.rank) % 2**31)
     keras.mixed_precision.set_global_policy(POLICIES[context.precision])
     tf.config.experimental.enable_tensor_float_32_execution(config.precision.tf32)

@@ -43,6 +43,7 @@ class KfacBcast(Kfac, MpiWorkload):
         return dict(sorted(owners.items()))
 
     def validate(self, precision: str) -> None:
+        super().validate(precision)
         if not self.chosen():
             raise BadInput(f"workload.factors: the log marks no {self.factors} factor. Use all.")
         if not self.dims():

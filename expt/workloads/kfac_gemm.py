@@ -25,6 +25,7 @@ class KfacGemm(Kfac):
         return Counter((max(1, round(s.m * scale)), s.n) for s in self.shapes(self.batch))
 
     def validate(self, precision: str) -> None:
+        super().validate(precision)
         if all(shape.m == shape.n for shape in self.shapes(self.batch)):
             raise BadInput(
                 f"workload.log: {self.log} is a log of factors: every shape is n × n, so it has no "

@@ -69,8 +69,11 @@ class Python(Workload):
                 read.add(name)
                 return super().__getattribute__(name)
 
-        takes_context = next(iter(inspect.signature(function).parameters), None)
-        wanted = takes_context is not None and takes_context not in self.args
+        first = next(iter(inspect.signature(function).parameters.values()), None)
+        is_open = (
+            first and first.name not in self.args and first.kind <= first.POSITIONAL_OR_KEYWORD
+        )
+        wanted = first and is_open and (first.default is first.empty or first.name == "context")
         made = function(*([Watched(**vars(context))] if wanted else []), **self.args)
         if not isinstance(made, Step) and not callable(made):
             raise LaunchError(
@@ -86,7 +89,8 @@ class Python(Workload):
                 raise LaunchError(_UNREACHED)
             return (step.check or tensors.require_finite)(result)
 
-        return replace(step, check=check)
+        unnamed = None if self.unit or step.items == 1 else "items/s"
+        return replace(step, check=check, unit=step.unit or unnamed)
 
     def _load(self) -> Callable[..., Any]:
         source, _, function = self.target.rpartition(":")

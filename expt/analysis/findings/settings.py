@@ -72,6 +72,9 @@ def precision_ignored(evidence: Evidence) -> Iterator[Finding]:
         if not precision.tf32 and (not nvidia or (seen.gpu_capability or _AMPERE) < _AMPERE):
             why = "TF32 exists only on NVIDIA GPUs from Ampere on"
             yield _no_effect("precision.tf32", why, "precision.tf32=true", nvidia_gpus=nvidia)
+        if seen.xla and not precision.xla and evidence.config.workload.OWN_CODE:
+            why = "the program compiles with XLA by itself; give it jit_compile=False"
+            yield _no_effect("precision.xla=false", why, "precision.xla=true", compiled=1)
         if precision.xla and seen.xla is False:
             why = "XLA compiled nothing; it needs a tf.function"
             yield _no_effect("precision.xla", why, "precision.xla=false", compiled=0)

@@ -40,10 +40,12 @@ def require_slurm() -> None:
 def _nodes() -> list[list[str]]:
     require_slurm()
     try:
-        listing = ask("sinfo", "--all", "--noheader", "--Node", "--format=%P|%X|%Y|%Z|%m|%G|%l|%f")
+        listing = ask(
+            "sinfo", "--all", "--noheader", "--Node", "--format=%P|%X|%Y|%Z|%m|%G|%l|%c|%f"
+        )
     except SlurmError as error:
         raise BadInput(f"launcher=slurm: sinfo failed: {error}") from None
-    return [line.split("|", 7) for line in listing.splitlines()]
+    return [line.split("|", 8) for line in listing.splitlines()]
 
 
 def partition(launcher: Launcher) -> Partition:
@@ -59,9 +61,11 @@ def partition(launcher: Launcher) -> Partition:
         raise BadInput(f"launcher.partition: {problem}. {suggest(wanted, names)}")
     if re.fullmatch(r"[\w.&-]+", launcher.constraint or ""):
         features = set((launcher.constraint or "").split("&"))
-        rows = [row for row in rows if features <= set(row[7].split(","))] or rows
+        rows = [row for row in rows if features <= set(row[8].split(","))] or rows
     smallest = min(rows, key=lambda row: int(row[1]) * int(row[2]))
     sockets, cores, threads, megabytes = (int(value.rstrip("+")) for value in smallest[1:5])
+    if int(smallest[7].rstrip("+")) == sockets * cores:
+        threads = 1  # this site counts cores
     topology = regular(sockets, cores, threads, max(_gpus(row[5]) for row in rows))
     share = (megabytes << 20) // sockets if megabytes > 1 else None
     nodes = tuple(replace(node, memory_bytes=share) for node in topology.nodes)

@@ -46,6 +46,7 @@ def states(jobs: Sequence[str], logs: Path) -> dict[str, JobState]:
         rows = ask(
             "squeue",
             "--noheader",
+            "--all",
             "--array",
             "--states=all",
             f"--user={owner}",
@@ -58,7 +59,7 @@ def states(jobs: Sequence[str], logs: Path) -> dict[str, JobState]:
         with contextlib.suppress(SlurmError):
             rows = ask("sacct", "-nPX", f"--jobs={','.join(forgotten)}", "--format=JobID,State")
             ended = (line.replace("|", " ").split() for line in rows.splitlines())
-            known |= {row[0]: [row[1], ""] for row in ended if row[1:2] and row[1] in _ENDS}
+            known |= {row[0]: [row[1], ""] for row in ended if row[1:2] and row[1] != "COMPLETED"}
     return {job: _state(job, known.get(job, ["", ""]), logs / f"{job}_0_log.out") for job in jobs}
 
 
@@ -67,8 +68,9 @@ def _state(job: str, row: list[str], log: Path) -> JobState:
     if state in _RUNNING:
         return JobState("running")
     if state in _WAITING:
+        why = "" if reason in ("", "None") else f": {reason}"
         again = "requeued, " if log.exists() else ""
-        return JobState("pending", f"job {job} is {again}queued: {reason}")
+        return JobState("pending", f"job {job} is {again}queued{why}")
     lines = last_lines(log, 30)
     logged = [name for sign, name in _IN_LOGS.items() if any(sign in line for line in lines)]
     # Without cgroups, Slurm enforces memory by cancelling the job, and says why only in the log.

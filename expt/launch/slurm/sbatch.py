@@ -1,7 +1,6 @@
 """Submitting jobs through submitit, and their body on the first node."""
 
 import contextlib
-import os
 import re
 import shlex
 import sys
@@ -11,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import submitit
-from submitit.core.utils import FailedJobError
+from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from expt.config import deferred
+from expt import signals
 from expt.config.schema import Launcher
 from expt.errors import BadInput
 from expt.launch import state
@@ -59,7 +58,7 @@ def _options(submission: Submission, launcher: Launcher, folder: Path) -> dict[s
         "signal": "B:URG@1",
         **{name: getattr(launcher, name) for name in ("partition", "account", "qos", "constraint")},
     }
-    for name, value in deferred.filled(launcher.sbatch, {}, os.environ).items():
+    for name, value in launcher.sbatch.items():
         options[name.replace("_", "-")] = {"true": True, "false": False}.get(value, value)
     return {
         name: value for name, value in options.items() if value is not None and value is not False
@@ -99,15 +98,16 @@ def submit(folder: Folder, submission: Submission) -> list[str]:
     tickets = [
         _Ticket(folder.path, replace(submission, trials=[part])) for part in submission.trials
     ]
-    try:
-        with submitting_from(
-            Path(folder.sweep.directory), lambda x: x in beaten or bool(_FOREIGN.match(x))
-        ):
+    here = submitting_from(
+        Path(folder.sweep.directory), lambda x: x in beaten or bool(_FOREIGN.match(x))
+    )
+    with signals.deferred(), here:  # a job that is submitted and not on record cannot be cancelled
+        try:
             jobs = executor.map_array(_body, tickets)
-    except (FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
-        raise BadInput(f"Slurm refused the job: {' '.join(str(error).split())}") from None
-    for job, trials in zip(jobs, submission.trials, strict=True):
-        folder.add_job(JobRecord(job.job_id, True, trials, time.time()))
+        except (FailedJobError, FailedSubmissionError) as error:
+            raise BadInput(f"Slurm refused the job: {' '.join(str(error).split())}") from None
+        for job, trials in zip(jobs, submission.trials, strict=True):
+            folder.add_job(JobRecord(job.job_id, True, trials, time.time()))
     return [job.job_id for job in jobs]
 
 

@@ -10,8 +10,10 @@ from dataclasses import replace
 
 import msgspec
 
+from expt.config import deferred
 from expt.config.schema import Config, Launcher
 from expt.errors import LaunchError
+from expt.launch.meeting import ARRIVAL_SECONDS
 from expt.launch.site import Starter, with_listed_gpus
 from expt.launch.slurm.commands import SlurmError, ask, seconds_in
 from expt.placement.plan import RankPlan
@@ -20,8 +22,9 @@ from expt.worker.probe import MARK, Probe
 # srun reads these as options, and they describe the job, not the step.
 _JOB_SHAPE = re.compile(
     r"SLURM_(NTASKS\w*|NPROCS|NNODES|CPUS_PER_TASK|TRES_PER_TASK|CPU_BIND\w*|MEM_BIND\w*|HINT"
-    r"|DISTRIBUTION|EXPORT_ENV|EXACT|EXCLUSIVE|LABELIO|MPI_TYPE|KILL_BAD_EXIT)$|SRUN_"
+    r"|THREADS_PER_CORE|DISTRIBUTION|EXPORT_ENV|EXACT|EXCLUSIVE|LABELIO|MPI_TYPE|KILL_BAD_EXIT)$|SRUN_"
 )
+_WHOLE = ("--mpi=none", "--cpu-bind=none")
 
 
 class SlurmSite:
@@ -40,7 +43,7 @@ class SlurmSite:
         return self._probes[0].allocators.get(name)
 
     def parent_starter(self) -> Starter:
-        return self._srun(1, 1, f"--nodelist={self.machines[0].host}", "--mpi=none", "--unbuffered")
+        return self._srun(1, 1, f"--nodelist={self.machines[0].host}", "--unbuffered", *_WHOLE)
 
     def starter(self, config: Config, plans: Sequence[RankPlan]) -> Starter | None:
         placement = config.placement
@@ -48,6 +51,7 @@ class SlurmSite:
         hosts = ",".join(machine.host for machine in self.machines[: placement.nodes])
         mpi = self._launcher.mpi if config.workload.needs_mpi(len(plans)) else "none"
         options = [f"--nodelist={hosts}", f"--mpi={mpi}", "--distribution=block"]
+        cpus = min(cpus, int(os.environ.get("SLURM_CPUS_ON_NODE", cpus)))  # it may count cores
         if each > cpus:
             options.append("--overcommit")
         if plans[0].bound:
@@ -66,17 +70,26 @@ class SlurmSite:
     def _srun(self, nodes: int, each: int, *options: str) -> Starter:
         shape = [f"--nodes={nodes}", f"--ntasks={nodes * each}", f"--ntasks-per-node={each}"]
         # A keeper reports its rank's death and signal, which --kill-on-bad-exit would hide.
-        argv = ["srun", "--overlap", "--export=ALL", "--kill-on-bad-exit=0", *shape, *options]
+        argv = ["srun", "--overlap", "--export=ALL", "--kill-on-bad-exit=0", *shape]
+        extra = deferred.filled(self._launcher.srun, {}, os.environ)
         inherited = {k: v for k, v in os.environ.items() if not _JOB_SHAPE.match(k)}
-        return Starter([*argv, *self._launcher.srun], ("SLURM_PROCID",), inherited)
+        return Starter([*argv, *extra, *options], ("SLURM_PROCID",), inherited)
 
     def _probe(self, nodes: int) -> list[Probe]:
         """One task on each node, which Slurm gives all that the job holds there."""
-        srun = self._srun(nodes, 1, "--mpi=none")
+        srun = self._srun(nodes, 1, *_WHOLE)
         argv = [*srun.argv, sys.executable, "-P", "-m", "expt.worker.probe"]
-        done = subprocess.run(
-            argv, env=srun.environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
-        )
+        try:
+            done = subprocess.run(
+                argv,
+                env=srun.environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=ARRIVAL_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise LaunchError(f"srun could not start expt: {error}") from None
         lines = [line.partition(MARK)[2] for line in done.stdout.splitlines() if MARK in line]
         if len(lines) < nodes:
             raise LaunchError(

@@ -1,11 +1,14 @@
 """The pictures of a sweep, for report.html and MLflow."""
 
+import os
+
 from expt.analysis.results import SweepResult
 from expt.report.pictures import canvas, charts, machine
 from expt.report.pictures.canvas import Picture
 
 
 def draw(result: SweepResult) -> list[Picture]:
+    os.environ.pop("MPLBACKEND", None)  # a notebook's backend may not be installed here
     import matplotlib.style
 
     rankings = [[one for one in group if one.values] for group in result.rankings()]

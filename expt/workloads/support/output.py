@@ -50,8 +50,11 @@ class _KerasBars:
             self.in_epoch = True
         elif "/step" in line and (bar := _KERAS_BAR.search(line)) and int(bar[1]):
             steps, unit = int(bar[1]), _SECONDS[bar[4]]
-            # Keras rounds both figures to whole units: take whichever keeps more digits.
-            self.latest = int(bar[2]) / steps if 1 / steps < unit else int(bar[3]) * unit
+            # Both figures are rounded to whole units. The total may keep more digits, but it also
+            # holds the first step's tracing, so it only refines a step time that it agrees with.
+            printed, from_total = int(bar[3]) * unit, int(bar[2]) / steps
+            refines = 1 / steps < unit and abs(from_total - printed) <= unit / 2
+            self.latest = from_total if refines else printed
         # A bar is redrawn after `\r` and final at `\n`.
         if self.latest is not None and not line.endswith("\r"):
             (self.epochs if self.in_epoch else self.others).add(self.latest)

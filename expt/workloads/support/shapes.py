@@ -87,6 +87,10 @@ class Kfac(Workload):
 
     UNIT = "passes/s"
 
+    def validate(self, precision: str) -> None:
+        if self.log and self.network != Kfac.network:
+            raise BadInput("workload.log: replaces workload.network. Give one or the other.")
+
     def shapes(self, batch: int) -> list[Shape]:
         return read_log(Path(self.log).expanduser()) if self.log else derive(self.network, batch)
 

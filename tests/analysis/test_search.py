@@ -1,0 +1,109 @@
+import random
+import subprocess
+from statistics import fmean
+
+import pytest
+
+from expt.analysis import results, schedule
+from expt.cli import invocation
+from expt.config import space
+from expt.report import outline
+from expt.store.records import Sweep
+from tests.support import config_of, launch_of, machine_of, need_programs, trials_of
+
+AXES = ("+vars.a=0,1", "+vars.b=0,1", "+vars.c=0,1", "+vars.d=0,1", "+vars.e=0,1,2,3")
+SPACE = trials_of(*AXES, "tune.budget=1000")
+
+
+def landscape(a, b, c, d, e):
+    """The allocator matters less once oneDNN is on, and XLA spoils both."""
+    return 100 * (1.6 if c else (2.6 + 0.2 * e if a else 1 + 0.45 * e)) * 1.1**b
+
+
+def simulate(mean_of, seed, trials=SPACE, latency=lambda **_: 1):
+    sweep, records, chance = Sweep("s", 0, (), ".", trials, stock=0), [], random.Random(seed)
+    while keys := schedule.next_launches(sweep, schedule.by_trial(records)):
+        for key in keys:
+            values = trials[key.trial].config.vars
+            rate = mean_of(**values) * chance.lognormvariate(0, 0.06)
+            metrics = {"step_ms_p99": latency(**values)}
+            records.append(launch_of(key.trial, key.repeat, rate, phase=key.phase, metrics=metrics))
+    return results.summarize(sweep, records, {}, {}).tuning, records
+
+
+def test_the_search_nears_the_best_in_a_third_of_the_grids_launches_and_reports_honestly():
+    best, shares, covered = landscape(1, 1, 0, 0, 3), [], []
+    for seed in range(20):
+        tuning, records = simulate(landscape, seed)
+        truth = landscape(**tuning.winner.trial.config.vars)
+        shares.append(truth / best)
+        covered.append(tuning.interval[0] <= truth / 100 <= tuning.interval[1])
+        assert len(records) <= len(SPACE) * 5 / 3
+        assert [record.key.phase for record in records[-10:]] == ["confirm"] * 10
+    assert fmean(share >= 0.95 for share in shares) >= 0.9
+    assert fmean(covered) >= 0.85
+
+
+def test_luck_in_the_search_is_not_reported_as_a_gain():
+    assert sum(simulate(lambda **_: 100, seed)[0].beats_stock for seed in range(15)) <= 1
+
+
+def test_the_budget_bounds_the_launches():
+    tuning, records = simulate(landscape, 0, trials_of(*AXES, "tune.budget=60"))
+    assert sum(record.seconds for record in records) <= 60
+    assert tuning.beats_stock
+
+
+def test_a_latency_limit_rules_out_the_fastest_and_failures_do_not_stop_the_search():
+    limited = trials_of(*AXES, "tune.max_latency_ms=10")
+    tuning, _ = simulate(
+        lambda **v: 0 if v["d"] else landscape(**v), 0, limited, lambda a, **_: 5 + 20 * a
+    )
+    assert (tuning.winner.trial.config.vars["a"], tuning.winner.trial.config.vars["d"]) == (0, 0)
+
+
+def test_the_search_ends_with_a_choice_even_if_the_stock_settings_always_crash():
+    tuning, _ = simulate(lambda **v: landscape(**v) * any(v.values()), 0)
+    assert (tuning.stock_will_do, tuning.gain, tuning.chosen) == (False, None, tuning.winner)
+
+
+def test_a_budget_that_covers_only_stock_gives_no_verdict():
+    tuning, _ = simulate(landscape, 0, trials_of(*AXES, "tune.budget=5"))
+    assert "raise tune.budget" in outline.tuning_sentence(tuning)
+
+
+def axes_for(*arguments):
+    request = invocation.read(arguments).request()
+    wide = space.widened(
+        request, trials_of(*arguments)[0].config, machine_of(2, 1, 1, 4, 2), ["jemalloc"]
+    )
+    return {name: values for name, values in wide.axes.items() if len(values) > 1}
+
+
+def test_the_space_follows_the_machine_and_respects_what_the_user_fixed():
+    derived = axes_for()
+    assert derived["placement.ranks"] == [1, 2, 4, 8]
+    assert derived["runtime.allocator"] == ["system", "jemalloc"]
+    assert {"placement", "placement.smt", "precision.xla", "runtime.onednn"} <= derived.keys()
+    assert "precision" not in derived
+    chosen = axes_for("runtime.onednn=true", "threading=interop1", "precision=float32,mixed")
+    assert not {"runtime.onednn", "threading.inter_op"} & chosen.keys()
+    assert "precision" in chosen
+    assert "placement.ranks" not in axes_for("--", "true")
+
+
+def test_tuning_a_command_leaves_a_study_and_a_shell_line_that_both_work(shell):
+    need_programs("numactl")
+    script = 'echo "rate: 1$TF_ENABLE_ONEDNN_OPTS$TF_NUM_INTEROP_THREADS" "it\'s ${vars.word}"'
+    fixed = (r"workload.metric='rate: (\S+)'", "+vars.word='a b'", "runtime.allocator=system")
+    report = shell.json("tune", *fixed, "--", "sh", "-c", script)
+    assert (report["tuning"]["gain"], report["tuning"]["beats_stock"]) == (pytest.approx(111), True)
+    folder = shell.folder().path
+    line = subprocess.run(["sh", folder / "tuned.sh"], capture_output=True, text=True)
+    assert line.stdout == "rate: 111 it's a b\n" or "not permitted" in line.stderr
+    assert config_of(f"study={folder}/study/tuned.yaml").runtime.onednn
+    assert shell.trial("--config-dir", folder, "study=tuned")["throughput"] == 111
+    (
+        folder / max(folder.glob("launches/*.json"), key=lambda path: path.stat().st_mtime_ns)
+    ).unlink()
+    assert shell.json("resume", folder)["tuning"] == report["tuning"]

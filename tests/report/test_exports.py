@@ -1,0 +1,89 @@
+import csv
+import io
+import random
+import struct
+from html.parser import HTMLParser
+
+import pytest
+
+from expt.config.overrides import spell
+from expt.report import markdown, pictures, spreadsheet, terminal, webpage
+from tests.support import machine_of, rank_of, result_of, trials_of
+
+NASTY = "<script>alert(1)</script> [bold red]x | $\\frac$ \x1b[2J"
+
+
+@pytest.fixture(scope="module")
+def nasty():
+    trials = trials_of(f"+vars.v={spell(NASTY)},plain", "workload.unit='=cmd()'", "--", "true")
+    return result_of(trials, lambda trial: [10.0 + trial.index, 11.0, 12.0, 11.5, 10.5])
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_is_self_contained_and_keeps_text_as_text(nasty):
+    page = Page(webpage.render(nasty, pictures.draw(nasty)))
+    assert "script" not in page.tags
+    assert "<script>alert(1)</script>" in page.text
+    assert page.links
+    assert all(link.startswith("data:image/png") for link in page.links)
+
+
+def test_the_terminal_keeps_text_as_text(nasty, capsys):
+    terminal.report(nasty)
+    out = capsys.readouterr().out
+    assert "[bold red]x" in out
+    assert "\x1b" not in out
+
+
+def test_csv_holds_the_numbers_and_no_formula(nasty):
+    first, second = csv.DictReader(io.StringIO(spreadsheet.render(nasty)))
+    assert (float(first["throughput"]), float(second["throughput"])) == (11.2, 11.0)
+    assert first["unit"] == "'=cmd()"
+
+
+def test_markdown_tables_keep_their_columns(nasty):
+    text = markdown.render(nasty)
+    rows = [line for line in text.splitlines() if line.startswith("|")][:4]
+    assert len({row.replace("\\|", "").count("|") for row in rows}) == 1
+    assert "<script>" not in text
+
+
+def test_a_healthy_sweep_has_no_findings_and_a_shared_one_prints_once(capsys):
+    trials = trials_of("+vars.i=range(8)", "measure.repeats=2")
+    terminal.report(result_of(trials, lambda _: [1.0, 1.1]))
+    assert "Try" not in capsys.readouterr().out
+    terminal.report(result_of(trials, lambda _: [1.0, 1.1], ranks=[rank_of(seen={"intra_op": 9})]))
+    assert capsys.readouterr().out.count("oversubscribed") == 1
+
+
+def test_pictures_of_100_trials_on_128_cores_stay_a_sensible_size():
+    chance = random.Random(0)
+    ranks = [rank_of(n, f"{16 * n}-{16 * n + 15}") for n in range(8)]
+    trials = trials_of("+vars.a=range(10)", "+vars.b=range(10)", "measure.repeats=2")
+    topology = machine_of(2, 2, 4, 8, 2, gpu_nodes=(0, 1, 2, 3))
+    drawn = pictures.draw(
+        result_of(trials, lambda _: [chance.uniform(1, 2) for _ in range(2)], topology, ranks)
+    )
+    assert [picture.name for picture in drawn] == [
+        "throughput.png",
+        "heat_map.png",
+        "step_times.png",
+        "machine-1.png",
+    ]
+    for picture in drawn:
+        width, height = struct.unpack(">II", picture.png[16:24])
+        assert 400 < width < 1500
+        assert 200 < height < 3000

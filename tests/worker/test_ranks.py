@@ -1,0 +1,153 @@
+import json
+
+import pytest
+
+from expt.hardware import allocators
+from tests.support import BOTH, BRIEF, FIRST, PROGRAMS, SECOND, codes, need
+
+
+def target(name):
+    return f"{PROGRAMS / 'steps.py'}:{name}"
+
+
+def seen_by(shell, launch):
+    (line,) = (line for line in shell.log(launch).splitlines() if line.startswith("SEEN"))
+    return json.loads(line.removeprefix("SEEN"))
+
+
+def test_a_warm_rank_has_its_own_trials_settings_and_nothing_of_the_last(shell):
+    cases = [
+        {
+            "placement.cpus": [SECOND],
+            "threading": "omp4",
+            "precision": "bfloat16",
+            "precision.tf32": False,
+        },
+        {"placement.cpus": [BOTH]},
+        {"placement.cpus": [FIRST]},
+        {"placement.cpus": [BOTH], "threading.intra_op": 3, "threading.inter_op": 1},
+        {
+            "placement.cpus": [FIRST],
+            "threading": "omp4",
+            "measure.start": "cold",
+            "measure.repeats": 1,
+        },
+    ]
+    study = {"workload": "python", "placement": "explicit", "measure.repeats": 2, "cases": cases}
+    shell.write("s.yaml", json.dumps(study))
+    conflicting = {
+        "OMP_NUM_THREADS": "7",
+        "TF_NUM_INTRAOP_THREADS": "7",
+        "TF_NUM_INTEROP_THREADS": "7",
+    }
+    report = shell.json(
+        "study=s.yaml", f"workload.target={target('introspect')}", *BRIEF[1:], env=conflicting
+    )
+    expected = [
+        ("warm", SECOND, 4, 4, "4", 4, "bfloat16", False),
+        ("warm", BOTH, 2, 2, None, 2, "float32", True),
+        ("warm", FIRST, 1, 1, None, 1, "float32", True),
+        ("warm", BOTH, 3, 1, None, 2, "float32", True),
+        ("cold", FIRST, 4, 4, "4", 4, "float32", True),
+    ]
+    for trial, wanted in zip(report["trials"], expected, strict=True):
+        for launch in trial["launches"]:
+            inside, (rank,) = seen_by(shell, launch), launch["ranks"]
+            pools = rank["observed"]["intra_op"], rank["observed"]["inter_op"]
+            settings = inside["omp"], inside["blas"], inside["policy"], inside["tf32"]
+            assert (launch["start"], rank["observed_cpus"], *pools, *settings) == wanted
+            assert (rank["verdict"], inside["leftover"]) == ("match", False)
+    assert {"oversubscribed", "no_effect"} <= codes(report["trials"][0])
+
+
+FAULTS = {
+    "not_finite": "NaN or infinity",
+    "wrong": "failed its check",
+    "raises": "rank 1: ValueError: no good",
+    "crashes": "killed by SIGSEGV",
+    "greedy": "ran out of memory",
+    "returns_nothing": "must return",
+    "hangs": "timed out after 3 s",
+    "deaf": "every precision would run the same",
+}
+
+
+@pytest.fixture(scope="module")
+def trials(module_shell):
+    names = ["logged_sleep", "slowing", *FAULTS]
+    own = {"hangs": {"measure.timeout": 3}, "deaf": {"precision": "mixed"}}
+    cases = [{"workload.target": target(name), **own.get(name, {})} for name in names]
+    cases.append({"workload.target": "expt.examples.dense:build", "workload.args": {"batch": 4}})
+    module_shell.write("s.yaml", json.dumps({"workload": "python", "cases": cases}))
+    window = ("measure.repeats=1", "measure.seconds=0.7", "measure.warmup=0")
+    report = module_shell.json("study=s.yaml", "placement.ranks=2", *window, status=1)
+    return dict(zip([*names, "module"], report["trials"], strict=True))
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_trial_that_goes_wrong_is_a_row_with_its_cause(trials, name):
+    assert (trials[name]["status"], trials[name]["throughput"]) == ("failed", None)
+    assert FAULTS[name] in trials[name]["error"]
+
+
+def test_a_target_can_be_a_module_with_arguments_and_its_own_unit(trials):
+    trial = trials["module"]
+    assert (trial["status"], trial["unit"]) == ("ok", "samples/s")
+    assert trial["metrics"]["gflops"] == pytest.approx(trial["throughput"] * 2 * 512**2 / 1e9)
+
+
+def test_ranks_start_together_and_the_early_one_works_on_untimed(trials, module_shell):
+    (launch,) = trials["logged_sleep"]["launches"]
+    fast, slow = (
+        [
+            float(line.split()[1])
+            for line in module_shell.log(launch, rank).splitlines()
+            if "STEP" in line
+        ]
+        for rank in (0, 1)
+    )
+    assert fast[1] >= slow[0] + 0.6  # its first timed step waited for the other's warm-up
+    assert len(fast) > 1 + launch["ranks"][0]["steps"]
+    assert launch["ranks"][0]["throughput"] <= 10 / 0.02
+    assert launch["throughput"] == pytest.approx(
+        sum(rank["throughput"] for rank in launch["ranks"])
+    )
+
+
+def test_one_launch_has_no_interval_no_verdict_and_no_thin_percentile(trials):
+    trial = trials["logged_sleep"]
+    assert trial["interval"] is trial["tied_with_best"] is trial["metrics"]["step_ms_p99"] is None
+
+
+def test_a_slow_rank_and_a_drifting_one_are_found(trials):
+    assert "straggler" in codes(trials["logged_sleep"])
+    assert "unsteady" in codes(trials["slowing"])
+
+
+def test_a_function_that_cannot_hear_of_the_precision_is_bad_input(shell):
+    shell.write("f.py", "import time\ndef make():\n    return time.time\n")
+    arguments = ("workload=python", "workload.target=f.py:make", "precision=mixed")
+    assert "context.dtype" in shell.run(*arguments, status=2).stderr
+    assert (
+        "Did you mean make"
+        in shell.run("workload=python", "workload.target=f.py:mkae", status=2).stderr
+    )
+
+
+def test_runtime_settings_are_verified_in_the_running_rank(shell):
+    need(allocators.find("tcmalloc") and allocators.find("jemalloc"), "tcmalloc and jemalloc")
+    cases = [
+        {"runtime.allocator": "tcmalloc", "runtime.onednn": True},
+        {"runtime.allocator": "jemalloc", "runtime.onednn": False},
+        {"runtime.hugepages": True, "runtime.onednn": False},
+    ]
+    shell.write("s.yaml", json.dumps({"cases": cases}))
+    conflicting = {"TF_ENABLE_ONEDNN_OPTS": "1", "LD_PRELOAD": allocators.find("tcmalloc")}
+    trials = shell.json("study=s.yaml", *BRIEF, env=conflicting)["trials"]
+    seen = [trial["launches"][0]["ranks"][0]["observed"] for trial in trials]
+    assert [(x["allocator"], x["onednn"]) for x in seen] == [
+        ("tcmalloc", True),
+        ("jemalloc", False),
+        ("system", False),
+    ]
+    assert (seen[2]["huge_page_bytes"] == 0) == ("no_effect" in codes(trials[2]))

@@ -106,7 +106,8 @@ class Shell:
     def wait(self, process, status=0):
         out, errors = process.communicate(timeout=360)
         assert "Traceback" not in errors.partition("its last lines")[0], errors
-        assert status in (None, process.returncode), out + errors
+        causes = [line for line in out.splitlines() if '"error": "' in line]
+        assert status in (None, process.returncode), "\n".join([*(causes or [out]), errors])
         return subprocess.CompletedProcess(process.args, process.returncode, out, errors)
 
     def json(self, *arguments, **options):
@@ -239,7 +240,7 @@ def result_of(trials, throughputs, topology=None, ranks=None, **environment):
 
 @contextlib.contextmanager
 def cgroup(controller, version_1, version_2):
-    """A new cgroup below this process's own, with these settings. Yields a prefix that enters it."""
+    """A cgroup below this process's own, with these settings. Yields a prefix that enters it."""
     lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
     old = [path for _, names, path in lines if controller in names.split(",")]
     parent = f"{controller}{old[0]}" if old else lines[-1][2].lstrip("/")

@@ -16,7 +16,7 @@ import numpy as np
 from expt.analysis.schedule import History, is_hopeless, throughputs
 from expt.store.records import LaunchKey, LaunchRecord, Sweep
 
-_SPREAD = 0.5  # of the logarithm, between unrelated settings
+_SPREAD = 0.5  # of the logarithm, between unrelated settings, at least
 _LIKENESS = 0.7  # the correlation that is left when one setting differs
 _NOISE = 0.08  # launch to launch, until repeated launches say otherwise
 _OPTIMISM = 2.0  # standard deviations
@@ -115,8 +115,14 @@ def _believe(sweep: Sweep, searched: History) -> _Belief:
     for key in dict.fromkeys(key for trial in sweep.trials for key in trial.varied):
         values = np.array([trial.varied.get(key, "") for trial in sweep.trials])
         differing += values[:, None] != values[seen]
-    covariance = _SPREAD**2 * _LIKENESS**differing
+    likeness, offsets = _LIKENESS**differing, means - means.mean()
+    # Where the settings seen differ by more than was assumed, so may those not yet seen.
+    fitted = offsets @ np.linalg.solve(
+        likeness[seen] + np.diag(noise / counts / _SPREAD**2), offsets
+    )
+    prior = max(_SPREAD**2, fitted / max(len(seen) - 1, 1))
+    covariance = prior * likeness
     weights = np.linalg.solve(covariance[seen] + np.diag(noise / counts), covariance.T).T
-    variance = _SPREAD**2 - np.sum(weights * covariance, axis=1)
-    mean = means.mean() + weights @ (means - means.mean())
+    variance = prior - np.sum(weights * covariance, axis=1)
+    mean = means.mean() + weights @ offsets
     return _Belief(mean, np.sqrt(np.maximum(variance, 0)), tried, ruled_out)

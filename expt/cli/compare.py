@@ -86,7 +86,5 @@ def _print(found: Comparison) -> None:
             "yellow",
         )
     if regressed := sum(match.regressed for match in found.trials):
-        say(
-            f"{count(regressed, 'trial')} did not finish, or slowed by more than {found.threshold:.0%}.",
-            "bold red",
-        )
+        slowed = f"slowed by more than {found.threshold:.0%}"
+        say(f"{count(regressed, 'trial')} did not finish, or {slowed}.", "bold red")

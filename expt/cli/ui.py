@@ -21,22 +21,22 @@ def main(argv: Sequence[str]) -> int:
     store = address.of(Folder.find(None, options.outputs), options.outputs, options.uri)
     if not store.is_server:
         ui.require_free(options.port)
-    links = {}
+    latest = None
     for folder in Folder.all_in(options.outputs):
         try:
             if address.of(folder, options.outputs, options.uri).uri == store.uri:
                 result = state.result_of(folder)
-                links[folder] = sync.sync(folder, result, store, finishing.drawer(result))
+                latest = sync.sync(folder, result, store, finishing.drawer(result)), result
         except (TrackingError, BadInput) as error:
             tell(f"warning: {folder.path.name}: {error}", "yellow")
     if store.is_server:
         say(f"The sweeps are on a server, which has its own UI: {store}")
-        return OK if links else FAILED
-    page = f"/#/experiments/{list(links.values())[-1]}/runs" if links else ""
+        return OK if latest else FAILED
+    page = ui.first_page(store, *latest) if latest else ""
     ui.serve(
         store,
         options.port,
-        lambda: say(f"MLflow is at http://{ui.HOST}:{options.port}{page}  (Ctrl-C stops it)"),
+        lambda: say(f"MLflow runs until Ctrl-C, at http://{ui.HOST}:{options.port}{page}"),
     )
     tell(f"MLflow's server ended. Its log is {store.home / 'mlflow-ui.log'}.", "red")
     return FAILED

@@ -139,7 +139,8 @@ def _check_exclusion(rule: Point, request: Request) -> None:
     for name, wanted in rule.items():
         section, _, key = name.partition(".")
         if key and section not in ("env", "vars") and key.partition(".")[0] not in known[section]:
-            raise typed.unknown(f"exclude.{name}", [f"{section}.{key}" for key in known[section]])
+            keys = [f"{section}.{key}" for key in known[section]]
+            raise BadInput(f"exclude.{typed.unknown(name, keys)}")
         for option in wanted if isinstance(wanted, list) else [wanted]:
             if name in GROUPS and option not in (options := request.groups.options(name)):
                 raise BadInput(

@@ -99,6 +99,8 @@ class _Reader:
             name, where = text.lstrip("+"), params.where[text]
             self._note_key(name, where)
             value = self._filled(value, where)
+            if self.facts is None and "${machine." in str(value):
+                continue
             try:
                 if isinstance(value, str):
                     values = overrides.parse(f"{name}={value}", self.groups.options)[1]

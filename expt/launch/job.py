@@ -54,6 +54,7 @@ def work(
     stop = threading.Event()
     signals.on_ending(lambda *_: stop.set())
     try:
+        os.chdir(assignment.folder.sweep.directory)  # a trial's paths are relative to it
         return _Job(assignment, make_site(), stop, is_abandoned).run()
     except (LaunchError, BadInput) as error:
         return None if stop.is_set() else JobState("failed", str(error))

@@ -23,7 +23,7 @@ _FILE = "/tmp/expt-leases"
 @dataclass(frozen=True)
 class Lease:
     scope: str
-    """The host and, since Slurm keeps allocations apart and renumbers their GPUs, the allocation."""
+    """The host and the allocation: Slurm keeps allocations apart, and renumbers their GPUs."""
     kind: str
     id: str
 

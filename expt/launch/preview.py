@@ -205,6 +205,11 @@ def _notes(plan: TrialPlan) -> list[str]:
             "sinfo tells no L3 domains or NUMA nodes, so this plan and a study's sizes assume one "
             "a socket. Ranks are placed again on the node; placement.topology shows how."
         )
+    if site.spans_nodes_on_the_wheel(config):
+        notes.append(
+            "Between nodes, the mpich wheel may use plain sockets. For your interconnect's "
+            "communication times, use the site's MPI: see docs/install.md."
+        )
     if uses_domains and not config.launcher.exclusive:
         notes.append(f"On a shared node, placement={placement.name} deals only the CPUs granted.")
     first = [rank for rank in plan.ranks if rank.machine == 0 and not rank.gpus]

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib import metadata
 from typing import Protocol
 
 from expt.config.schema import Config, Launcher
@@ -90,6 +91,16 @@ def mpiexec(launcher: Launcher) -> str | None:
     if launcher.mpiexec:
         return shutil.which(launcher.mpiexec)
     return shutil.which("mpiexec", path=os.path.dirname(sys.executable)) or shutil.which("mpiexec")
+
+
+def spans_nodes_on_the_wheel(config: Config) -> bool:
+    """Whether a launch's MPI traffic goes between nodes through the library of the mpich wheel."""
+    if config.placement.nodes == 1 or not config.workload.needs_mpi(config.placement.nodes):
+        return False
+    program = shutil.which(getattr(config.workload, "argv", [sys.executable])[0]) or ""
+    is_ours = os.path.dirname(program) == os.path.dirname(sys.executable)
+    is_replaced = "MPI4PY_LIBMPI" in os.environ or "MPI4PY_LIBMPI" in config.env
+    return is_ours and not is_replaced and any(metadata.distributions(name="mpich"))
 
 
 @cache

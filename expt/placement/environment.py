@@ -16,8 +16,9 @@ AFTER_IMPORT = (
 )
 """These take effect in a process that has imported TensorFlow already. Others may not."""
 
-OF_OUR_RANKS = {"KERAS_BACKEND": "tensorflow"}
-"""For ranks whose steps expt times itself."""
+OF_OUR_RANKS = {"KERAS_BACKEND": "tensorflow", "MPLBACKEND": "agg"}
+"""For ranks whose steps expt times itself. Keras imports matplotlib, and a notebook's backend
+may not be installed here."""
 
 # Whatever would change threading, binding, compilation, kernels or allocation unseen.
 _CONTROLLED = re.compile(

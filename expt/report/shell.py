@@ -57,21 +57,21 @@ def _srun(config: Config, ranks: Sequence[RankPlan], is_mpi: bool) -> str:
     launcher, placement = config.launcher, config.placement
     first = [rank for rank in ranks if rank.machine == 0]
     masks = ",".join(hex(sum(1 << cpu for cpu in rank.cpus)) for rank in first)
-    options = {
+    job = {
         **{name: getattr(launcher, name) for name in ("partition", "account", "qos", "constraint")},
         "nodes": placement.nodes,
         "ntasks-per-node": len(first),
-        "mpi": launcher.mpi if is_mpi else None,
         "gpus-per-task": placement.gpus_per_rank,
-        "cpus-per-task": None if placement.cpus_per_rank == "auto" else placement.cpus_per_rank,
     }
+    step: dict[str, object] = {"mpi": launcher.mpi if is_mpi else None}
     if first[0].bound:
         local = "local" if placement.memory == "local" else None
-        options |= {"cpus-per-task": None, "cpu-bind": f"mask_cpu:{masks}", "mem-bind": local}
-    # --whole after --exclusive: the job takes whole nodes, and the step all of the job.
-    return words(
-        ["srun", "--exclusive", "--whole", *(f"--{k}={v}" for k, v in options.items() if v)]
-    )
+        step |= {"cpu-bind": f"mask_cpu:{masks}", "mem-bind": local}
+    elif placement.cpus_per_rank != "auto":
+        step["cpus-per-task"] = placement.cpus_per_rank
+    of_job, of_step = ([f"--{k}={v}" for k, v in part.items() if v] for part in (job, step))
+    # `srun --exclusive` alone would confine the step to one CPU a task, outside the masks.
+    return words(["salloc", "--exclusive", *of_job, "srun", *of_step])
 
 
 def _word(text: str) -> str:

@@ -36,11 +36,10 @@ def sqlite_uri(file: Path) -> str:
 
 def of(folder: Folder | None, outputs: Path, given: str | None = None) -> Store:
     frozen = folder.sweep.trials[0].config.tracking.uri if folder else None
-    if given or frozen:
-        uri, source = (
-            given or deferred.filled(frozen, {}, os.environ),
-            "--uri" if given else "tracking.uri",
-        )
+    if given:
+        uri, source = given, "--uri"
+    elif frozen:
+        uri, source = deferred.filled(frozen, {}, os.environ), "tracking.uri"
     elif uri := os.environ.get("MLFLOW_TRACKING_URI", ""):
         source = "MLFLOW_TRACKING_URI"
     else:

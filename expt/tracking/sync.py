@@ -66,7 +66,8 @@ class _Writer:
             return str(found.experiment_id)
         # Left to itself, MLflow would put artifacts in the working directory.
         place = None if self._store.is_server else (self._store.home / "mlartifacts").as_uri()
-        return str(self._mlflow.create_experiment(name, place))
+        kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on traces
+        return str(self._mlflow.create_experiment(name, place, kind))
 
     def run_id(self, run: Run, tags: dict[str, str]) -> str:
         if run.key not in self._known:

@@ -1,5 +1,7 @@
 """MLflow's web interface on a store, on loopback."""
 
+import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -7,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 
+from expt.analysis.results import SweepResult
 from expt.errors import BadInput
 from expt.hardware import syscalls
 from expt.tracking import client
@@ -14,6 +17,8 @@ from expt.tracking.address import Store
 from expt.worker import proc
 
 HOST = "127.0.0.1"
+
+_MOST_KEYS = 8
 
 
 def require_free(port: int) -> None:
@@ -23,11 +28,32 @@ def require_free(port: int) -> None:
         raise BadInput(f"--port: {port} is taken or not allowed. Choose another.") from None
 
 
+def first_page(store: Store, experiment: str, result: SweepResult) -> str:
+    """The path of a sweep's trials, fastest first. MLflow's own first page folds them away and
+    shows no metric, so this saves a view as its Share button would."""
+    varied = dict.fromkeys(key for one in result.trials for key in one.trial.varied)
+    view = {
+        "searchFilter": f"tags.`expt.sweep` = '{result.sweep.id}' and tags.`expt.trial` != 'sweep'",
+        "orderByKey": "metrics.`throughput`",
+        "orderByAsc": False,
+        "selectedColumns": [
+            "metrics.`throughput`",
+            *(f"params.`{key}`" for key in list(varied)[:_MOST_KEYS]),
+            *(f"tags.`{tag}`" for tag in ("affinity.observed", "affinity.verdict", "findings")),
+        ],
+    }
+    with contextlib.suppress(client.TrackingError), client.opened(store) as mlflow:
+        mlflow.set_experiment_tag(experiment, "mlflow.sharedViewState.expt", json.dumps(view))
+    return f"/#/experiments/{experiment}/runs?viewStateShareKey=expt&workflowType=machine_learning"
+
+
 def serve(store: Store, port: int, on_ready: Callable[[], None]) -> int:
     """Until it is interrupted. Its output goes to a log beside the store."""
     variables = {
         "MLFLOW_BACKEND_STORE_URI": store.uri,  # an argument would show a password in `ps`
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        # Or its assistant would run commands on the host for anyone who shares a login node.
+        "MLFLOW_ENABLE_ASSISTANT_SANDBOX": "true",
         **client.NO_TELEMETRY,
     }
     argv = [sys.executable, "-P", "-m", "mlflow", "server", "--workers=1"]

@@ -96,7 +96,8 @@ def test_cfg_prints_the_config_whatever_the_order_of_flags(shell):
     ],
 )
 def test_bash_completes_verbs_options_keys_and_values(line, expected):
-    script = 'eval "$(expt -sc install=bash)"; COMP_LINE=$1; COMP_POINT=${#1}; _expt expt; echo "${COMPREPLY[@]}"'
+    script = 'eval "$(expt -sc install=bash)"; COMP_LINE=$1; COMP_POINT=${#1}; '
+    script += '_expt expt; echo "${COMPREPLY[@]}"'
     path = {"PATH": f"{Path(PYTHON).parent}:{os.environ['PATH']}"}
     done = subprocess.run(
         ["bash", "-c", script, "bash", line], env=os.environ | path, capture_output=True, text=True

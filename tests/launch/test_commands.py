@@ -36,7 +36,8 @@ def test_arguments_reach_the_command_whole_and_no_shell_reads_them(shell):
 
 
 def test_each_rank_is_bound_and_knows_its_place(shell):
-    show = "echo $EXPT_RANK $EXPT_LOCAL_RANK $EXPT_WORLD_SIZE; grep Cpus_allowed_list /proc/self/status"
+    show = "echo $EXPT_RANK $EXPT_LOCAL_RANK $EXPT_WORLD_SIZE; "
+    show += "grep Cpus_allowed_list /proc/self/status"
     trial = shell.trial("placement.ranks=2", *BRIEF, "--", "sh", "-c", f"{show}; sleep 0.3")
     (launch,) = trial["launches"]
     for number, (rank, cpu) in enumerate(zip(launch["ranks"], (FIRST, SECOND), strict=True)):
@@ -122,7 +123,8 @@ def test_launches_run_one_at_a_time_in_shuffled_rounds(shell):
 
 
 def test_tolerance_repeats_only_the_noisy_trial(shell):
-    script = "echo x >> n${vars.noise}; echo rate: $((1000 + ${vars.noise} * ($(wc -l < n${vars.noise}) % 2)))"
+    script = "echo x >> n${vars.noise}; "
+    script += "echo rate: $((1000 + ${vars.noise} * ($(wc -l < n${vars.noise}) % 2)))"
     limits = ("measure.tolerance=0.03", "measure.repeats=3", "measure.max_repeats=25")
     report = shell.json(RATE, "+vars.noise=1,60,900", *limits, "--", "sh", "-c", script)
     quiet, noisy, wild = (len(trial["launches"]) for trial in report["trials"])

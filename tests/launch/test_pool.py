@@ -41,7 +41,8 @@ def test_the_precision_matrix_runs_over_four_gpus_and_survives_a_segfault(shell)
 
 def test_the_next_launch_starts_when_one_ends_and_not_when_all_have(shell):
     """Whichever launch is first holds its GPU until the others have all run."""
-    script = "if mkdir first; then until [ $(ls | grep -c ran) = 3 ]; do sleep 0.05; done; else touch ran${vars.i}; fi"
+    script = "if mkdir first; then until [ $(ls | grep -c ran) = 3 ]; do sleep 0.05; done; "
+    script += "else touch ran${vars.i}; fi"
     sweep = ("launcher=gpu_pool", "+vars.i=range(4)", "measure.timeout=30", *BRIEF)
     report = shell.json(
         *sweep, "--", "sh", "-c", script, env={"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"}

@@ -53,9 +53,8 @@ def inspect(name, precision):
 def wrong_results_fail():
     """Every product comes out half as large again, and every decomposition too."""
     for module, function in ((tf, "matmul"), (tf.linalg, "inv")):
-        setattr(
-            module, function, lambda *a, real=getattr(module, function), **k: 1.5 * real(*a, **k)
-        )
+        right = getattr(module, function)
+        setattr(module, function, lambda *a, right=right, **k: 1.5 * right(*a, **k))
     powers._chain = lambda matrix, power, real=powers._chain: real(matrix, power + 1)
     failed = []
     for name in ("matpow", "matmul", "kfac_gemm", "kfac_bcast"):

@@ -45,6 +45,7 @@ def test_a_user_finds_two_trials_in_the_ui_and_compares_them(shell, browser):
     ui = shell.start("ui", "--port", free_port(), whole=True)
     browser.get(re.search(r"http://\S+", ui.stdout.readline())[0])
 
+    until(lambda: "2234.5" in text_of(browser) and "affinity.verdict" in text_of(browser))
     for cpus in (1, 2):
         row = f"//div[@role='row'][contains(., 'placement.cpus_per_rank={cpus}')]"
         click(browser, f"{row}//input[@type='checkbox']")

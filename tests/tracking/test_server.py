@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -72,11 +73,9 @@ def test_a_server_that_is_down_or_dies_midway_is_filled_in_later_and_gets_no_sec
     assert "was not updated" in midway.stderr
 
     server.start()
-    said = [
-        down,
-        midway,
-        *(shell.run("sync", env={"MLFLOW_TRACKING_URI": uri}, whole=True) for _ in range(2)),
-    ]
+    asked = shell.run("sync", status=1, whole=True)
+    password = {re.search(r"Export it as (\w+)", asked.stderr)[1]: SECRETS[0]}
+    said = [down, midway, *(shell.run("sync", env=password, whole=True) for _ in range(2))]
     client, runs = runs_in(server.uri)
     assert [run.info.status for run in runs.values()] == ["FINISHED"] * 13
     assert len(client.get_metric_history(runs["vars.i=0"].info.run_id, "throughput")) == 1

@@ -65,7 +65,8 @@ def test_keras_counts_each_epochs_final_bar_and_not_evaluation(read):
         "\x08\x08\r\x1b[1m{}/500\x1b[0m \x1b[32m━━━\x1b[0m \x1b[1m{}s\x1b[0m {}ms/step - loss: 0.3"
     )
     epochs = [
-        f"Epoch {n}/3\n{bar.format(1, 9, 900)}{bar.format(500, 0, ms - 1)}{bar.format(500, ms // 2, ms)}\n"
+        f"Epoch {n}/3\n{bar.format(1, 9, 900)}"
+        f"{bar.format(500, 0, ms - 1)}{bar.format(500, ms // 2, ms)}\n"
         for n, ms in enumerate([90, 8, 12], 1)
     ]
     printed = "".join(epochs) + "313/313 - 1s - 2ms/step - loss: 0.1\n"

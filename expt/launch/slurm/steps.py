@@ -14,7 +14,7 @@ from expt.config import deferred
 from expt.config.schema import Config, Launcher
 from expt.errors import LaunchError
 from expt.launch.meeting import ARRIVAL_SECONDS
-from expt.launch.site import Starter, with_listed_gpus
+from expt.launch.site import Starter, spans_nodes_on_the_wheel, with_listed_gpus
 from expt.launch.slurm.commands import SlurmError, ask, seconds_in
 from expt.placement.plan import RankPlan
 from expt.worker.probe import MARK, Probe
@@ -25,6 +25,9 @@ _JOB_SHAPE = re.compile(
     r"|THREADS_PER_CORE|DISTRIBUTION|EXPORT_ENV|EXACT|EXCLUSIVE|LABELIO|MPI_TYPE|KILL_BAD_EXIT)$|SRUN_"
 )
 _WHOLE = ("--mpi=none", "--cpu-bind=none")
+# Over UCX, MPICH 5.0 pads its address to 4 KiB with whatever the heap holds. After TensorFlow's
+# import that overflows the lines of Slurm's pmi2 plugin, and ranks abort or hang.
+_SHORT_ADDRESSES = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
 
 
 class SlurmSite:
@@ -59,7 +62,10 @@ class SlurmSite:
         elif each <= cpus:
             asked = placement.cpus_per_rank
             options.append(f"--cpus-per-task={cpus // each if asked == 'auto' else asked}")
-        return self._srun(placement.nodes, each, *options)
+        srun = self._srun(placement.nodes, each, *options)
+        if spans_nodes_on_the_wheel(config):
+            return replace(srun, environment=_SHORT_ADDRESSES | srun.environment)
+        return srun
 
     def is_ours(self) -> bool:
         return self._squeue("%T") in ("RUNNING", None)

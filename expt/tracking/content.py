@@ -113,7 +113,8 @@ def _metrics(result: TrialResult) -> list[tuple[str, float, int]]:
     low, high = result.interval or (None, None)
     summary = {"throughput": result.throughput, "throughput_low": low, "throughput_high": high}
     step = len(result.launches)
-    metrics = [(name, v, step) for name, v in (result.metrics | summary).items() if v is not None]
+    # Throughput comes first, as that is the metric that MLflow's comparison plots.
+    metrics = [(name, v, step) for name, v in (summary | result.metrics).items() if v is not None]
     metrics += [
         ("launch_throughput", x.throughput, x.key.repeat) for x in result.launches if x.throughput
     ]

@@ -152,7 +152,7 @@ class Channel:
             self._messages += self.read()
         return self._messages.pop(0)
 
-    def has_news(self) -> bool:
+    def has_news(self, milliseconds: float = 0) -> bool:
         waiting = select.poll()
         waiting.register(self.socket, select.POLLIN)
-        return bool(self._messages or waiting.poll(0))
+        return bool(self._messages or waiting.poll(milliseconds))

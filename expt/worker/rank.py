@@ -57,21 +57,18 @@ def _cause(error: BaseException) -> str:
 
 def _measure(channel: Channel, order: Order, inherited_pages: Counter[int] | None) -> Measured:
     from expt.worker import runtime
+    from expt.workloads.support import world
 
     config, plan = schema.from_tree(order.config), order.plan
     context = _context(config, order)
     runtime.configure(config, context)
     if plan.visible_gpus != plan.gpus:
         runtime.keep_own_gpus([plan.visible_gpus.index(gpu) for gpu in plan.gpus])
-    lockstep = config.workload.needs_mpi(order.world_size)
-    if lockstep:
-        from expt.workloads.support import world
-
-        world.connect(context)
+    mpi = world.connect(context) if config.workload.needs_mpi(order.world_size) else None
     older_threads = proc.thread_ids(os.getpid())
     step = _built(config, context)
 
-    timer = Timer(step, config.measure, channel, lockstep)
+    timer = Timer(step, config.measure, channel, mpi)
     pace = timer.warm_up()
     if step.begin:
         step.begin()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from expt.config.schema import Measure
-from expt.worker.messages import Channel, Go, Ready, Timed
+from expt.worker.messages import Channel, Go, Message, Ready, Timed
 from expt.workloads.support.base import BuiltinStep
 
 
@@ -40,11 +40,10 @@ def repeat(
 
 
 class Timer:
-    def __init__(
-        self, step: BuiltinStep, measure: Measure, channel: Channel, lockstep: bool
-    ) -> None:
-        """Ranks in `lockstep` communicate, so they must all take the same number of steps."""
-        self.step, self.measure, self.channel, self.lockstep = step, measure, channel, lockstep
+    def __init__(self, step: BuiltinStep, measure: Measure, channel: Channel, mpi: Any) -> None:
+        """Ranks with an `mpi` communicate, so they must all take the same number of steps."""
+        self.step, self.measure, self.channel = step, measure, channel
+        self.mpi, self.lockstep = mpi, mpi is not None
 
     def warm_up(self) -> float:
         """Returns a step's length. The first traces and compiles, so it says little."""
@@ -62,7 +61,7 @@ class Timer:
     def meet(self, pace: float) -> float:
         """The barrier. Returns the slowest rank's pace."""
         self.channel.send(Ready(pace))
-        answer = self.channel.receive()
+        answer = self._wait()
         assert isinstance(answer, Go)
         return max(answer.slowest_step_seconds, 1e-7)
 
@@ -78,8 +77,15 @@ class Timer:
         self.channel.send(Timed())
         while has_company and not self.lockstep and not self.channel.has_news():
             self.step.run()
-        self.channel.receive()
+        self._wait()
         return [window]
+
+    def _wait(self) -> Message:
+        # A send that has returned may still lie in this rank's buffer, which only a call of MPI
+        # empties. Without one, its receiver would never reach the barrier.
+        while self.lockstep and not self.channel.has_news(milliseconds=1):
+            self.mpi.COMM_WORLD.Iprobe()
+        return self.channel.receive()
 
     def _time_callers(self, steps: int, seconds: float, on_end: Callable[[], None]) -> list[Window]:
         windows: list[Window] = []

@@ -52,12 +52,15 @@ def test_a_user_finds_two_trials_in_the_ui_and_compares_them(shell, browser):
     click(browser, "//button[normalize-space()='Compare']")
     until(lambda: "affinity.observed" in text_of(browser) and "throughput" in text_of(browser))
 
-    def compared(name):
-        cells = browser.find_elements(By.XPATH, f"//tr[th[normalize-space()='{name}']]/td")
-        return sorted(cell.get_attribute("textContent").strip() for cell in cells)
+    def compared(label, cells):
+        """What stands level with the label."""
+        y = until(lambda: browser.find_elements(By.XPATH, label))[0].rect["y"]
+        level = (cell for cell in browser.find_elements(By.XPATH, cells) if cell.rect["y"] == y)
+        return sorted(cell.get_attribute("textContent").strip() for cell in level)
 
-    assert compared("throughput") == ["1234.5", "2234.5"]
-    assert compared("affinity.observed") == sorted([FIRST, BOTH])
+    throughputs = compared("//div[a[text()='throughput']]", "//div[@role='rowgroup']/div")
+    assert throughputs == ["1234.5", "2234.5", "throughput"]
+    assert compared("//th[.='affinity.observed']", "//td") == sorted([FIRST, BOTH])
 
     browser.get((shell.folder().path / "report.html").as_uri())
     assert "2,234" in text_of(browser)

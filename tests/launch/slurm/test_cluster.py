@@ -79,7 +79,7 @@ def test_built_in_workloads_span_two_nodes(shell, cluster):
         "workload.size=32",
     )
     sweep = ("workload=matmul,mnist,kfac_bcast,matpow", "placement.nodes=2", "placement.ranks=1")
-    report = shell.json(SLURM, *sweep, *small, *BRIEF)
+    report = shell.json(SLURM, *sweep, *small, *BRIEF, "measure.timeout=100")
     assert [[rank["host"] for rank in x["ranks"]] for x in launches(report)] == [["n1", "n2"]] * 4
 
 

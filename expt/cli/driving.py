@@ -87,17 +87,34 @@ def _locally(folder: Folder, plan: Preview, seconds: float | None, as_json: bool
             raise KeyboardInterrupt
         tell_once(f"Another expt is measuring on {leases.listed(busy)}; waiting for it.", "yellow")
 
+    def load_libraries() -> None:
+        """TensorFlow's import leaves cores free, and nothing is measured yet."""
+        if any(trial.warm_key for trial in plan.trials):
+            with _confined(cpus):
+                finishing.preload()
+
     # Held to the end: drawing and importing MLflow would disturb the next sweep's first launch.
     with leases.held(wanted, on_wait):
         ticker = Ticker(folder.sweep, folder.launches(), seconds, plan.lanes)
-        with contextlib.closing(ticker), job.running(cpus):
+        with contextlib.closing(ticker), job.running(cpus, load_libraries):
             while not job.is_done():
                 time.sleep(0.2)
                 ticker.update(folder.launches())
         ticker.update(folder.launches())
-        with contextlib.suppress(OSError):
-            os.sched_setaffinity(0, cpus)
-        return finishing.finish(folder, as_json=as_json)
+        with _confined(cpus):
+            return finishing.finish(folder, as_json=as_json)
+
+
+@contextlib.contextmanager
+def _confined(cpus: tuple[int, ...]) -> Iterator[None]:
+    """Other cores may be another sweep's."""
+    own = os.sched_getaffinity(0)
+    with contextlib.suppress(OSError):  # under salloc they can be another machine's
+        os.sched_setaffinity(0, cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own)
 
 
 def _submit(folder: Folder, plan: Preview) -> None:

@@ -1,5 +1,6 @@
 """What follows a sweep's launches: the report, the pictures and MLflow."""
 
+import contextlib
 import functools
 import os
 import shlex
@@ -16,7 +17,7 @@ from expt.report import document, pictures, terminal, webpage, winner
 from expt.report.console import say, tell
 from expt.report.pictures.canvas import Picture
 from expt.store.folder import Folder, write_atomically
-from expt.tracking import address, sync
+from expt.tracking import address, client, sync
 from expt.tracking.client import TrackingError
 
 Drawer = Callable[[], Sequence[Picture]]
@@ -28,6 +29,13 @@ def shown(path: Path) -> str:
 
 def print_json(result: SweepResult) -> None:
     print(document.dumps(document.of(result)))
+
+
+def preload() -> None:
+    """Import what `finish` needs. It reports any failure itself, when it meets it again."""
+    with contextlib.suppress(Exception):
+        pictures.preload()
+        client.preload()
 
 
 def finish(folder: Folder, *, as_json: bool) -> int:

@@ -1,5 +1,6 @@
 """The entry point: choosing the verb, and turning errors and signals into exit statuses."""
 
+import gc
 import importlib
 import os
 import signal
@@ -66,4 +67,5 @@ def script() -> NoReturn:
         sys.stdout.flush()
     except BrokenPipeError:  # `expt report | head`
         os._exit(OK)
+    gc.freeze()  # or Python spends a second collecting MLflow's objects on its way out
     sys.exit(status)

@@ -81,7 +81,7 @@ class Measure:
     repeats: int = key(5, "Launches a trial.", low=1, high=limits.LAUNCHES)
     seconds: float = key(2.0, "The timed window's least length.", low=0)
     min_steps: int = key(1, "Its least number of steps.", low=1)
-    warmup: float = key(0.1, "Seconds of untimed steps after the first step.", low=0)
+    warmup: float = key(0.05, "The least seconds of untimed steps after the first step.", low=0)
     timeout: float | Literal["auto"] | None = key(
         "auto", "Seconds a launch; auto is none for your own code, else generous.", above=0
     )

@@ -40,6 +40,8 @@ class Assignment:
     trials: tuple[int, ...]
     cpus: tuple[int, ...] = ()
     """What the sweep has leased, if it runs under leases."""
+    hold: Path | None = None
+    """No launch starts while this file exists."""
 
 
 def work(
@@ -75,7 +77,7 @@ class _Job:
         is_abandoned: Callable[[], bool],
     ) -> None:
         self.folder, self.trials, self.site = assignment.folder, assignment.trials, site
-        self.stop, self.is_abandoned = stop, is_abandoned
+        self.stop, self.is_abandoned, self.hold = stop, is_abandoned, assignment.hold
         self.configs = {index: self.folder.sweep.trials[index].config for index in self.trials}
         launcher, topology = self.configs[self.trials[0]].launcher, site.machines[0].topology
         self.free = lanes.split(list(self.configs.values()), topology)
@@ -105,6 +107,8 @@ class _Job:
                 self.folder.add_machine(self.launching.job, machine)
             threading.Thread(target=self._watch, daemon=True).start()
             self._start_parents()
+            while self.hold and self.hold.exists() and not self.stop.wait(0.02):
+                pass
             while not self.stop.is_set():
                 with threadpoolctl.threadpool_limits(1):  # or BLAS threads spin on into the launch
                     keys = schedule.next_launches(

@@ -5,7 +5,7 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,7 +59,8 @@ def _body(ticket: _Ticket) -> None:
 
     configs = [trial.config for trial in folder.sweep.trials]
     nodes = max(config.placement.nodes for config in configs)
-    assignment = job.Assignment(folder, ticket.job, tuple(range(len(configs))), ticket.cpus)
+    trials, hold = tuple(range(len(configs))), folder.hold_request(ticket.job)
+    assignment = job.Assignment(folder, ticket.job, trials, ticket.cpus, hold)
     end = job.work(assignment, lambda: site(configs[0].launcher, nodes), is_abandoned)
     if end:
         folder.set_end(ticket.job, end)
@@ -74,8 +75,9 @@ class LocalJob:
         folder.add_job(JobRecord(self._id, False, trials, time.time()))
 
     @contextlib.contextmanager
-    def running(self, cpus: tuple[int, ...]) -> Iterator[None]:
-        """On leaving, the job is ended if it still runs, and no process of it is left."""
+    def running(self, cpus: tuple[int, ...], meanwhile: Callable[[], None]) -> Iterator[None]:
+        """`meanwhile` runs while the job starts up, and before its first launch. On leaving, the
+        job is ended if it still runs, and no process of it is left."""
         import submitit
 
         syscalls.adopt_orphans()
@@ -84,10 +86,14 @@ class LocalJob:
         executor.update_parameters(timeout_min=_A_YEAR_IN_MINUTES, stderr_to_stdout=True)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         ticket = _Ticket(self._folder.path, self._id, cpus, os.getpid(), visible)
+        hold = self._folder.hold_request(self._id)
         try:
+            hold.touch()
             # submitit's controller inherits the mask, and so prints no traceback on Ctrl-C.
             with submitting_from(jobs), signals.deferred([signal.SIGINT]):
                 self._job = executor.submit(_body, ticket)
+            meanwhile()
+            hold.unlink()
             yield
             end = self._early_end()
         except BaseException:

@@ -35,6 +35,8 @@ def count(amount: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     """Control characters, which could steer a terminal, spelled out. Newlines stay."""
+    if text.isprintable():
+        return text
     return "".join(
         ascii(char)[1:-1]
         if char != "\n" and unicodedata.category(char) in ("Cc", "Cf", "Cs")

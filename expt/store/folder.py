@@ -194,6 +194,10 @@ class Folder:
         """A local job stops when this file appears."""
         return self.path / f"jobs/{job}.cancel"
 
+    def hold_request(self, job: str) -> Path:
+        """A local job starts no launch until this file has gone."""
+        return self.path / f"jobs/{job}.hold"
+
     def _write(self, name: str, value: Any) -> None:
         write_atomically(self.path / name, msgspec.json.encode(value))
 

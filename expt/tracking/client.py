@@ -1,6 +1,7 @@
 """Opening an MLflow store quietly, quickly and safely."""
 
 import contextlib
+import importlib
 import logging
 import os
 import warnings
@@ -21,17 +22,16 @@ class TrackingError(Exception):
     """The store could not be written. The message names it and the cause."""
 
 
+def preload() -> None:
+    with _quiet():
+        importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
+
+
 @contextlib.contextmanager
 def opened(store: Store) -> Iterator[Any]:
     """An MlflowClient. Commands that share an outputs folder take turns."""
-    os.environ.update(NO_TELEMETRY | {"MLFLOW_ENABLE_ASYNC_LOGGING": "false"})
-    os.environ.update(
-        _IMPATIENT | {name: os.environ[name] for name in _IMPATIENT if name in os.environ}
-    )
-    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
-    logging.disable(logging.CRITICAL)  # its messages can hold the URI's password
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _quiet():
             from mlflow import MlflowClient
 
             is_read_only = store.is_server and not os.access(store.home, os.W_OK)
@@ -45,6 +45,18 @@ def opened(store: Store) -> Iterator[Any]:
         passwords = [store.uri[start:end] for start, end in redaction.in_uris(store.uri)]
         safe = redaction.redact(cause, [*redaction.known(os.environ), *passwords])
         raise TrackingError(f"MLflow at {store} was not updated: {safe[:400]}") from None
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    os.environ.update(NO_TELEMETRY | {"MLFLOW_ENABLE_ASYNC_LOGGING": "false"})
+    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
+    for name, value in _IMPATIENT.items():
+        os.environ.setdefault(name, value)
+    logging.disable(logging.CRITICAL)  # its messages can hold the URI's password
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
     finally:
         logging.disable(logging.NOTSET)
 

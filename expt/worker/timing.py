@@ -1,6 +1,7 @@
 """Warming up, meeting the other ranks, and timing the window."""
 
 import math
+import resource
 import threading
 import time
 from array import array
@@ -12,6 +13,9 @@ from typing import Any
 from expt.config.schema import Measure
 from expt.worker.messages import Channel, Go, Message, Ready, Timed
 from expt.workloads.support.base import BuiltinStep
+
+_CALM_STEPS = 2
+_MOST_SETTLING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,22 @@ def repeat(
     return Window(durations, last - first, result)
 
 
+def settle(call: Callable[[], Any], seconds: float) -> float:
+    """Call for `seconds`, and on while memory grows: a step that touches fresh pages can take
+    several times as long as those that follow. Returns the last call's length."""
+    start, peak, calm = time.perf_counter(), _peak_mib(), 0
+    while True:
+        pace, before = repeat(call, 1, 0).seconds, peak
+        peak, extra = _peak_mib(), time.perf_counter() - start - seconds
+        calm = calm + 1 if peak - before < 1 else 0
+        if extra >= (0 if calm >= _CALM_STEPS else _MOST_SETTLING_SECONDS):
+            return pace
+
+
+def _peak_mib() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 class Timer:
     def __init__(self, step: BuiltinStep, measure: Measure, channel: Channel, mpi: Any) -> None:
         """Ranks with an `mpi` communicate, so they must all take the same number of steps."""
@@ -49,8 +69,7 @@ class Timer:
         """Returns a step's length. The first traces and compiles, so it says little."""
         pace = repeat(self.step.run, 1, 0).seconds
         if not self.lockstep:
-            warm = repeat(self.step.run, int(self.measure.warmup > 0), self.measure.warmup)
-            return warm.seconds / len(warm.durations) if warm.durations else pace
+            return settle(self.step.run, self.measure.warmup) if self.measure.warmup else pace
         # Without a second step, a short window would be sized by the time spent compiling.
         if self.measure.warmup or self.meet(pace) < 10 * self.measure.seconds:
             pace = repeat(self.step.run, 1, 0).seconds

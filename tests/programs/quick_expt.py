@@ -3,5 +3,6 @@
 from expt.cli import finishing, main
 
 finishing.track = lambda *_: True
+finishing.preload = lambda: None
 finishing.drawer = lambda result: list
 main.script()

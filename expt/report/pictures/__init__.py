@@ -1,5 +1,6 @@
 """The pictures of a sweep, for report.html and MLflow."""
 
+import importlib
 import os
 
 from expt.analysis.results import SweepResult
@@ -7,8 +8,13 @@ from expt.report.pictures import canvas, charts, machine
 from expt.report.pictures.canvas import Picture
 
 
-def draw(result: SweepResult) -> list[Picture]:
+def preload() -> None:
     os.environ.pop("MPLBACKEND", None)  # a notebook's backend may not be installed here
+    importlib.import_module("matplotlib.figure")
+
+
+def draw(result: SweepResult) -> list[Picture]:
+    preload()
     import matplotlib.style
 
     rankings = [[one for one in group if one.values] for group in result.rankings()]

@@ -125,7 +125,11 @@ class Launching:
         # A rank has no use for these two, and their secrets may not be set any more.
         tree = schema.to_tree(replace(config, tracking=Tracking(), launcher=Launcher()))
         hosts = [machine.host for machine in machines]
-        spare = [tuple(core.cpus[0] for core in machine.topology.cores) for machine in machines]
+        masters = {(p.machine, cpu) for p in plans if p.is_master and p.bound for cpu in p.cpus}
+        spare = [
+            tuple(c.cpus[0] for c in machine.topology.cores if (n, c.cpus[0]) not in masters)
+            for n, machine in enumerate(machines)
+        ]
         addresses = [hello.free_address for hello in hellos]
         orders = []
         for plan in plans:

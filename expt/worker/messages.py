@@ -51,7 +51,7 @@ class Order(_Message, frozen=True):
     directory: str
     log: str
     spare_cpus: tuple[int, ...]
-    """One CPU of each core that the rank's job holds."""
+    """One CPU of each core that the rank's job holds, but for a master's."""
     alone: bool
     """Whether the launch has the machine to itself."""
 

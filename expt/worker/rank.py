@@ -65,6 +65,8 @@ def _measure(channel: Channel, order: Order, inherited_pages: Counter[int] | Non
     if plan.visible_gpus != plan.gpus:
         runtime.keep_own_gpus([plan.visible_gpus.index(gpu) for gpu in plan.gpus])
     mpi = world.connect(context) if config.workload.needs_mpi(order.world_size) else None
+    if mpi:
+        world.unname_shared_memory(mpi)
     older_threads = proc.thread_ids(os.getpid())
     step = _built(config, context)
 

@@ -1,9 +1,11 @@
 """The ranks of a launch, talking over MPI in buffers. One rank alone needs no MPI."""
 
 import contextlib
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -55,3 +57,12 @@ def connect(context: Context) -> Any:
             "set launcher.mpi on Slurm (see `srun --mpi=list`), else launcher.mpiexec"
         )
     return MPI
+
+
+def unname_shared_memory(mpi: Any) -> None:
+    """MPICH leaves its segment in /dev/shm when a node has one rank, or a launch is killed. Each
+    holds a megabyte, and fails any later MPI job that hashes to its name."""
+    mpi.COMM_WORLD.Barrier()  # by now every rank has mapped it
+    maps = Path("/proc/self/maps").read_text(errors="replace")
+    for name in re.findall(r"/dev/shm/mpich_shm_\w+$", maps, re.MULTILINE):
+        Path(name).unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,8 @@ class Cluster:
         settings = SETTINGS | {
             "SlurmctldHost": f"{host}(127.0.0.1)",
             "SlurmctldPort": free_port(),
+            # MPICH names its shared memory after the job, and a script may have left some behind.
+            "FirstJobId": 1000 + int(time.time()) % 60_000_000,
             "AuthInfo": f"socket={home}/munge",
             "StateSaveLocation": home,
             "SlurmdSpoolDir": f"{home}/%n",

@@ -31,6 +31,9 @@ def read(path: Path) -> Lined:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         advice = "Use spaces, not tabs." if "\\t" in str(error.problem) else "Mend the YAML."
+        if "\xa0" in text:
+            first = text.count("\n", 0, text.index("\xa0")) + 1
+            advice += f" Line {first} holds a no-break space, which YAML takes for a letter."
         raise BadInput(f"{path}, line {line}: {error.problem}. {advice}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1

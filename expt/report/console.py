@@ -29,6 +29,11 @@ def say(content: str = "", style: str = "") -> None:
     console().print(text(content, style), soft_wrap=True)
 
 
+def explain(sentence: str, style: str = "") -> None:
+    """As `say`, but a terminal breaks it between words, since nobody will paste it whole."""
+    console().print(text(sentence, style), soft_wrap=not sys.stdout.isatty())
+
+
 def tell(content: str, style: str = "") -> None:
     """On standard error, so that standard output holds only the result."""
     safe = redaction.redact(content, redaction.known(os.environ))

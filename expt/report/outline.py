@@ -8,10 +8,11 @@ from expt.analysis import effects
 from expt.analysis.findings.evidence import Finding
 from expt.analysis.results import SweepResult, TrialResult, Tuning
 from expt.hardware.topology import grouped
-from expt.report.words import MISSING, count, number, shortened, span
+from expt.report.words import MISSING, count, number, span
 from expt.store.records import RankRecord
 
 _LONGEST_NAME = 40
+_MOST_MASKS = 6
 _LABELS = {
     "gflops": "GFLOP/s",
     "step_ms_mean": "step ms, mean",
@@ -202,7 +203,14 @@ def _facts(result: TrialResult) -> dict[str, str]:
     assert result.example and result.throughput
     ranks, config = result.example.ranks, result.trial.config
     workers = [rank for rank in ranks if not rank.is_master]
-    facts = {name: number(value) for name, value in result.resolved.items() if name not in _LAYOUT}
+    observed = masks(ranks, observed=True).split(" ")
+    facts = {
+        "affinity": result.verdict or MISSING,
+        "CPUs observed": " ".join(
+            [*observed[:3], "…", observed[-1]] if len(observed) > _MOST_MASKS else observed
+        ),
+        **{name: number(value) for name, value in result.resolved.items() if name not in _LAYOUT},
+    }
     is_one_job = config.workload.needs_mpi(len(ranks))
     if getattr(config.workload, "reduce", None if is_one_job else "sum") == "sum":
         facts["per rank"] = number(result.throughput / len(workers))
@@ -212,7 +220,6 @@ def _facts(result: TrialResult) -> dict[str, str]:
     for name in (*known, *(n for n in result.metrics if n not in (*_LABELS, *_HIDDEN))):
         label = _LABELS.get(name, name) + synthetic * name.endswith(("accuracy", "loss"))
         facts[label] = number(result.metrics.get(name))
-    facts["CPUs observed"] = shortened(masks(ranks, observed=True), 31)
     if seen := workers[0].observation:
         if seen.inter_op:
             facts["intra/inter pools"] = f"{seen.intra_op or MISSING}/{seen.inter_op}"
@@ -222,7 +229,7 @@ def _facts(result: TrialResult) -> dict[str, str]:
         facts["allocator"] = seen.allocator or MISSING
         if seen.quota_cores:
             facts["quota, cores"] = number(seen.quota_cores)
-    return facts | {"affinity": result.verdict or MISSING}
+    return facts
 
 
 def _findings(results: list[TrialResult], numbers: dict[int, int]) -> list[tuple[Finding, str]]:
@@ -230,7 +237,6 @@ def _findings(results: list[TrialResult], numbers: dict[int, int]) -> list[tuple
     listed = []
     for same in grouped(pairs, lambda pair: (pair[0].code, pair[0].subject)):
         others = cpulist.render(n for _, n in same[1:])
-        listed.append(
-            (same[0][0], f"#{same[0][1]}" + (f", and likewise #{others}" if others else ""))
-        )
+        likewise = f"#{others}" if len(others) <= _LONGEST_NAME else f"{len(same) - 1} others"
+        listed.append((same[0][0], f"#{same[0][1]}" + f", and likewise {likewise}" * bool(others)))
     return listed

@@ -4,7 +4,7 @@ import textwrap
 
 from expt.analysis.results import SweepResult
 from expt.report import outline
-from expt.report.console import say, show
+from expt.report.console import explain, say, show
 from expt.report.outline import Grid
 
 _STYLES = {"best": "bold green", "tied": "green", "failed": "red", "cancelled": "yellow"}
@@ -26,13 +26,13 @@ def report(result: SweepResult) -> None:
         for problem in ranking.problems:
             say(textwrap.indent(problem, "    ").lstrip(), "red")
     for sentence in content.effects[: 2 * _FEW]:
-        say(sentence)
+        explain(sentence)
     for finding, trials in content.findings:
-        say(f"{finding.code} ({trials}): {finding.message}. Try {finding.advice}", "yellow")
+        explain(f"{finding.code} ({trials}): {finding.message}. Try {finding.advice}", "yellow")
     for note in content.notes:
-        say(note, "dim")
+        explain(note, "dim")
     if content.tuning:
-        say(f"\n{content.tuning}", "bold")
+        explain(f"\n{content.tuning}", "bold")
 
 
 def _turned(grid: Grid) -> Grid:

@@ -71,6 +71,7 @@ def test_other_editors_files_read_the_same(study, saved):
     ("old", "new", "said"),
     [
         ("  intra_op", "\tintra_op", "line 14: .*tabs"),
+        ("threading:\n", "threading:\xa0\n", "line 14: .*Line 13 holds a no-break space"),
         ("intra_op", "Intra_Op", "line 14: .*Did you mean threading.intra_op"),
         ("threading:", "Threading:", "line 14: .*Did you mean threading"),
         ("intra_op: 3", "intra_op: -3", "line 14: .*at least 0"),

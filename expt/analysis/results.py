@@ -260,6 +260,12 @@ def _caveats(result: TrialResult) -> Iterator[str]:
     }
     if len(sizes) > 1:
         yield f"{result.trial.name} mixes launches of different sizes, from unlike nodes."
+    seen = result.example.ranks[-1].observation if result.example and result.values else None
+    if seen and not seen.inter_op and not isinstance(workload, Command):
+        yield (
+            "Thread counts are as asked for, since no pool was observed: TensorFlow ran no "
+            "operation, or is too old to name its threads."
+        )
     if isinstance(workload, Command) and workload.metric == KERAS and result.example:
         rate = result.example.ranks[0].throughput
         if rate and 1e-3 <= workload.items_per_step / rate < 0.025:

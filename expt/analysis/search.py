@@ -57,8 +57,9 @@ def next_launches(sweep: Sweep, history: History, width: int) -> list[LaunchKey]
     assert sweep.stock is not None
     config, searched = sweep.trials[0].config, phase(history, "search")
     confirmed, repeats = phase(history, "confirm"), max(config.measure.repeats, 2)
-    times = [record.seconds for records in history.values() for record in records]
-    left = config.tune.budget - sum(times) / width
+    done = [record for records in history.values() for record in records]
+    left = config.tune.budget - sum(record.seconds for record in done) / width
+    times = [record.seconds - record.import_seconds for record in done]
     usual = statistics.median_low(times) / width if times else 0.0
     # The confirmation's time is held back, but never more than half of the budget.
     reserve = min(2 * repeats * usual, config.tune.budget / 2)

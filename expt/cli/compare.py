@@ -85,6 +85,8 @@ def _print(found: Comparison) -> None:
             f"{count(unknown, 'trial')} cannot be judged without two good launches a side.",
             "yellow",
         )
-    if regressed := sum(match.regressed for match in found.trials):
-        slowed = f"slowed by more than {found.threshold:.0%}"
-        say(f"{count(regressed, 'trial')} did not finish, or {slowed}.", "bold red")
+    regressed = [match for match in found.trials if match.regressed]
+    if slower := sum(match.verdict == "slower" for match in regressed):
+        say(f"{count(slower, 'trial')} slowed by more than {found.threshold:.0%}.", "bold red")
+    if broken := len(regressed) - slower:
+        say(f"{count(broken, 'trial')} worked in A and did not finish in B.", "bold red")

@@ -116,7 +116,7 @@ def _print(plan: Preview, notes: list[str], jobs: list[dict[str, Any]]) -> None:
     for note in notes:
         say(note, "yellow")
     launches = sum(one.trial.config.measure.repeats for one in plan.trials)
-    length = f"about {duration(seconds)}" if seconds else "a time that depends on your code"
+    length = f"about {duration(seconds)}" if seconds else "a time that cannot be estimated"
     lanes = f", {plan.lanes} at a time" if plan.lanes > 1 else ""
     say(
         f"{count(len(plan.trials), 'trial')} and {count(launches, 'launch')}{lanes}, in {length}.",

@@ -1,6 +1,7 @@
 """The config groups: their options, and Hydra's composition of one option from each."""
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -38,6 +39,10 @@ class Groups:
         options = self.options(group)
         if not isinstance(option, str) or option not in options:
             hint = suggest(option, options)
+            if group == "precision" and str(option).lower() in ("float16", "fp16", "half"):
+                hint = "For float16, write precision=mixed."
+            elif group == "study" and os.path.isfile(f"{option}.yaml"):
+                hint = f"For the file here, write study={option}.yaml."
             raise BadInput(f"{group}: there is no option {spell(option)}. {hint}")
         return options[option]
 

@@ -7,6 +7,8 @@ from expt.config.schema import Config
 IMPORT_SECONDS = 10.0
 _FORK_SECONDS = 0.4
 _UNTIMED_STEPS = 3
+_CORES_A_GPU = 50
+_EMULATION = 10
 
 
 def launch_seconds(config: Config, warm: bool) -> float | None:
@@ -14,7 +16,10 @@ def launch_seconds(config: Config, warm: bool) -> float | None:
     measure, step = config.measure, config.workload.step_seconds()
     if step is None:
         return None
-    step *= 1 if config.precision.name == "float32" or config.placement.gpus_per_rank else 10
+    if config.placement.gpus_per_rank:
+        step /= _CORES_A_GPU
+    elif config.precision.name != "float32":
+        step *= _EMULATION
     window = max(measure.seconds, measure.min_steps * step)
     return (
         (_FORK_SECONDS if warm else IMPORT_SECONDS)

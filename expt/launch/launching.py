@@ -89,7 +89,9 @@ class Launching:
                 stack.callback(process.close, 3)
             stack.callback(meeting.close)
             if parent:
+                asked = time.monotonic()
                 parent.wait_until_ready(self.stop)
+                record = replace(record, import_seconds=time.monotonic() - asked)
                 parent.fork_keepers(meeting.invitation, len(plans))
                 process = parent
             meeting.hold(

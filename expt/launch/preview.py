@@ -191,6 +191,8 @@ def _require_runnable(config: Config, world_size: int) -> None:
         and not shutil.which(program, path=config.env.get("PATH"))
     ):
         advice = "Give each argument apart, with no quotes" if " " in program else "Check its name"
+        if os.path.isfile(program):
+            advice = "Put its interpreter first, or make it executable and write ./ before it"
         raise BadInput(f"workload.argv: {program!r} is not a program that can be run. {advice}.")
 
 

@@ -134,6 +134,8 @@ class LaunchRecord:
     ranks: tuple[RankRecord, ...] = ()
     shares_cores: bool = False
     """Whether other launches of the pool may have run on its cores."""
+    import_seconds: float = 0.0
+    """The part of `seconds` spent waiting for its parent to start, which later ones are spared."""
 
 
 @dataclass(frozen=True)

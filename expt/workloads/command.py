@@ -40,6 +40,15 @@ class Command(Workload):
     def needs_mpi(self, world_size: int) -> bool:
         return self.rendezvous == "mpi"
 
+    def notes(self) -> tuple[str, ...]:
+        unit = re.search(r"\)(?: |\\s)?[*+?]?(ms|us|s|secs?|seconds)\b", self.metric or "")
+        if not unit or self.time_unit:
+            return ()
+        return (
+            f"workload.metric seems to capture a time, in {unit[1]}, but is ranked as a rate: "
+            "higher is better. For a time, set workload.time_unit.",
+        )
+
     def validate(self, precision: str) -> None:
         if not self.argv:
             raise BadInput("workload.argv: there is no command. Put it after `--`.")

@@ -107,3 +107,13 @@ def test_tuning_a_command_leaves_a_study_and_a_shell_line_that_both_work(shell):
         folder / max(folder.glob("launches/*.json"), key=lambda path: path.stat().st_mtime_ns)
     ).unlink()
     assert shell.json("resume", folder)["tuning"] == report["tuning"]
+
+
+def test_a_slow_import_is_not_taken_for_the_cost_of_every_launch():
+    sweep = Sweep("s", 0, (), ".", trials_of(*AXES, "tune.budget=20"), stock=0)
+
+    def next_phase(**times):
+        first = launch_of(0, 0, 100.0, phase="search", seconds=8.0, **times)
+        return schedule.next_launches(sweep, schedule.by_trial([first]))[0].phase
+
+    assert (next_phase(), next_phase(import_seconds=7.0)) == ("confirm", "search")

@@ -43,6 +43,7 @@ from tests.support import config_of, trials_of
         ("workload.metric=rate -- true", r"^workload.metric: has 0 groups"),
         ("hydra/launcher=submitit_slurm", r"launcher=slurm"),
         ("study=kfak", r"Did you mean kfac"),
+        ("precision=float16", r"precision=mixed"),
     ],
 )
 def test_bad_input_names_the_key_and_the_way_out(arguments, said):

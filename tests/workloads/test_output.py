@@ -93,3 +93,16 @@ def test_any_printed_number_reads_back_among_any_noise(read, value, style, noise
     text = style.format(value)
     expected = float(text.replace(",", ""))
     assert read(noise + f"\nrate: {text}\n".encode() + noise) == expected
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_noted"),
+    [
+        ({"metric": r"took (\S+) ms"}, True),
+        ({"metric": r"(\d+)\s*s/step"}, True),
+        ({"metric": r"took (\S+) ms", "time_unit": "ms"}, False),
+        ({"metric": r"(\S+) samples/s"}, False),
+    ],
+)
+def test_a_time_that_would_be_ranked_as_a_rate_gets_a_note(keys, is_noted):
+    assert bool(Command(**keys).notes()) == is_noted

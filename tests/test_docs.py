@@ -60,6 +60,7 @@ def test_the_reference_has_every_public_name():
     report = document.of(result)
     launch = report["trials"][0]["launches"][0]
     rank = launch["ranks"][0]
+    tags = content.of_trial(result.trials[0], result).tags
     names = {
         *VERBS,
         *affinity.VERDICTS,
@@ -68,7 +69,7 @@ def test_the_reference_has_every_public_name():
         *launch,
         *rank,
         *rank["observed"],
-        *content.of_trial(result.trials[0], result).tags,
+        *(re.sub(r"^finding\..*", "finding.CODE", tag) for tag in tags),
         *(field.name for kind in (Context, Step) for field in dataclasses.fields(kind)),
     }
     assert names - set(re.findall(r"`([\w.]+)[` ]", page("reference.md"))) == set()

@@ -52,7 +52,7 @@ class Vault:
 
     def learn(self, name: str, value: object) -> None:
         if isinstance(value, str) and "${" not in value and redaction.is_secret(name, value):
-            self._reference(value, name)
+            self._keep(value, name)
 
     def learn_arguments(self, argv: list[str]) -> None:
         for flag, following in zip(argv, [*argv[1:], ""], strict=False):
@@ -63,16 +63,19 @@ class Vault:
     def hide(self, text: str) -> str:
         for start, end in reversed(redaction.in_uris(text)):
             if not text[start:end].startswith("${"):
-                text = text[:start] + self._reference(text[start:end], "uri") + text[end:]
+                self._keep(text[start:end], "uri")
+                text = text[:start] + self._reference(text[start:end]) + text[end:]
         for secret in sorted(self._names, key=len, reverse=True):
             if redaction.is_secret("SECRET", secret):
-                text = text.replace(secret, self._reference(secret, ""))
+                text = text.replace(secret, self._reference(secret))
         return text
 
-    def _reference(self, secret: str, holder: str) -> str:
+    def _keep(self, secret: str, holder: str) -> None:
         """The variable is named after what held the secret, since a user may be asked for it."""
         if secret not in self._names:
             words = "_".join(re.findall("[A-Z0-9]+", holder.upper()))
             self._names[secret] = f"EXPT_{len(self.added) + 1}_{words}_SECRET"
             self.added[self._names[secret]] = secret
+
+    def _reference(self, secret: str) -> str:
         return f"${{oc.env:{self._names[secret]}}}"

@@ -14,7 +14,7 @@ from expt.config.overrides import REMOVED, spell
 from expt.config.request import Request
 from expt.config.schema import GROUPS, Config, Trial, flattened, to_tree
 from expt.config.study import Point
-from expt.errors import BadInput, suggest
+from expt.errors import BadInput
 
 _MAY_HOLD_SECRETS = ("workload", "env", "vars", "tracking", "launcher")
 
@@ -141,11 +141,12 @@ def _check_exclusion(rule: Point, request: Request) -> None:
         if key and section not in ("env", "vars") and key.partition(".")[0] not in known[section]:
             keys = [f"{section}.{key}" for key in known[section]]
             raise BadInput(f"exclude.{typed.unknown(name, keys)}")
-        for option in wanted if isinstance(wanted, list) else [wanted]:
-            if name in GROUPS and option not in (options := request.groups.options(name)):
-                raise BadInput(
-                    f"exclude.{name}: there is no option {option}. {suggest(option, options)}"
-                )
+        if name in GROUPS:
+            try:
+                for option in wanted if isinstance(wanted, list) else [wanted]:
+                    request.groups.require(name, option)
+            except BadInput as error:
+                raise BadInput(f"exclude.{error}") from None
 
 
 def _matches(one: _Composed, rule: Point) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 import re
 
 from expt import cpulist
-from expt.config.schema import LOCAL_KEYS, Config, Launcher
+from expt.config.schema import LOCAL_KEYS, SLURM_OPTIONS, Config, Launcher
 from expt.errors import BadInput
 from expt.hardware import counters
 
@@ -73,7 +73,7 @@ def _launcher(config: Config) -> None:
             advice = "Leave it out" if on_slurm else "Add launcher=slurm"
             raise BadInput(f"launcher.{field.name}: does nothing with {launcher.name}. {advice}.")
     options = {f"sbatch.{name}": value for name, value in launcher.sbatch.items()}
-    for name in ("partition", "account", "qos", "constraint", "mem"):
+    for name in (*SLURM_OPTIONS, "mem"):
         options[name] = getattr(launcher, name) or ""
     for name, value in options.items():
         if not re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII) or not value.isprintable():

@@ -74,6 +74,8 @@ class Launcher:
 
 
 LOCAL_KEYS = ("parallel", "gpus", "mpiexec")
+SLURM_OPTIONS = ("partition", "account", "qos", "constraint")
+"""Keys that go to Slurm as they are, under their own names."""
 
 
 @dataclass(frozen=True)

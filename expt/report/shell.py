@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from expt import cpulist
 from expt.config import deferred
-from expt.config.schema import Config
+from expt.config.schema import SLURM_OPTIONS, Config
 from expt.placement import environment
 from expt.placement.plan import RankPlan
 
@@ -58,7 +58,7 @@ def _srun(config: Config, ranks: Sequence[RankPlan], is_mpi: bool) -> str:
     first = [rank for rank in ranks if rank.machine == 0]
     masks = ",".join(hex(sum(1 << cpu for cpu in rank.cpus)) for rank in first)
     job = {
-        **{name: getattr(launcher, name) for name in ("partition", "account", "qos", "constraint")},
+        **{name: getattr(launcher, name) for name in SLURM_OPTIONS},
         "nodes": placement.nodes,
         "ntasks-per-node": len(first),
         "gpus-per-task": placement.gpus_per_rank,

@@ -14,6 +14,8 @@ from expt.config.schema import flattened, to_tree
 from expt.report import outline
 from expt.report.words import shortened
 
+SWEEP_KEY = "sweep"
+
 # MLflow has no word for cancelled, and a run left RUNNING would stay so if nobody synced again.
 _STATUS = {"ok": "FINISHED", "failed": "FAILED", "cancelled": "KILLED"}
 _LONGEST_VALUE = 5000
@@ -51,7 +53,7 @@ def of_sweep(result: SweepResult) -> Run:
     started, ended = _times(result.trials, sweep.created)
     experiment = _experiment(result.trials[0])
     return Run(
-        "sweep",
+        SWEEP_KEY,
         sweep.id,
         experiment,
         _status(status),

@@ -37,6 +37,15 @@ def sync(
     return writer.experiments[parent.experiment]
 
 
+def trials_of(sweep: str) -> str:
+    """MLflow's search for a sweep's runs, without the sweep's own."""
+    return f"{_runs_of(sweep)} and tags.`{_KEY}` != '{content.SWEEP_KEY}'"
+
+
+def _runs_of(sweep: str) -> str:
+    return f"tags.`{_SWEEP}` = '{sweep}'"
+
+
 class _Writer:
     def __init__(self, mlflow: Any, store: Store, sweep: str, runs: list[Run]) -> None:
         from mlflow.entities import ViewType
@@ -48,9 +57,7 @@ class _Writer:
         self._known: dict[str, Any] = {}
         token, ids = None, list(self.experiments.values())
         while True:
-            page = mlflow.search_runs(
-                ids, f"tags.`{_SWEEP}` = '{sweep}'", ViewType.ALL, page_token=token
-            )
+            page = mlflow.search_runs(ids, _runs_of(sweep), ViewType.ALL, page_token=token)
             self._known |= {run.data.tags.get(_KEY): run for run in page}
             if not (token := page.token):
                 break

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from expt.analysis.results import SweepResult
 from expt.errors import BadInput
 from expt.hardware import syscalls
-from expt.tracking import client
+from expt.tracking import client, sync
 from expt.tracking.address import Store
 from expt.worker import proc
 
@@ -33,7 +33,7 @@ def first_page(store: Store, experiment: str, result: SweepResult) -> str:
     shows no metric, so this saves a view as its Share button would."""
     varied = dict.fromkeys(key for one in result.trials for key in one.trial.varied)
     view = {
-        "searchFilter": f"tags.`expt.sweep` = '{result.sweep.id}' and tags.`expt.trial` != 'sweep'",
+        "searchFilter": sync.trials_of(result.sweep.id),
         "orderByKey": "metrics.`throughput`",
         "orderByAsc": False,
         "selectedColumns": [

@@ -13,7 +13,7 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from expt import signals
-from expt.config.schema import Launcher
+from expt.config.schema import SLURM_OPTIONS, Launcher
 from expt.errors import BadInput
 from expt.launch import state
 from expt.launch.slurm.requests import Submission
@@ -56,7 +56,7 @@ def _options(submission: Submission, launcher: Launcher, folder: Path) -> dict[s
         "dependency": "singleton" if submission.chain else None,
         # submitit's own warning would kill every step 90 s early. The job watches the clock itself.
         "signal": "B:URG@1",
-        **{name: getattr(launcher, name) for name in ("partition", "account", "qos", "constraint")},
+        **{name: getattr(launcher, name) for name in SLURM_OPTIONS},
     }
     for name, value in launcher.sbatch.items():
         options[name.replace("_", "-")] = {"true": True, "false": False}.get(value, value)

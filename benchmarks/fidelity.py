@@ -14,7 +14,7 @@ from statistics import fmean
 from benchmarks.harness import HERE, Row, expt
 from expt.analysis.statistics import Estimate
 
-_ROUNDS = int(os.environ.get("ROUNDS", "30"))
+_ROUNDS = int(os.environ.get("ROUNDS", "200"))
 _SECONDS = 1.5
 
 

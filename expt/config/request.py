@@ -99,7 +99,12 @@ def _merged(base: Study, given: Axes, groups: Groups) -> Request:
         _refuse_list_as_sweep(name, values)
     where = {name: place for name, place in base.where.items() if name not in beaten}
     where |= {f"exclude.{name}": base.where[name] for rule in base.exclude for name in rule}
-    return Request(groups, axes, cases, base.exclude, base.notes, where, "workload" in given)
+    notes = [_qualified(note, keys & beaten) for note, keys in base.notes.items()]
+    return Request(groups, axes, cases, base.exclude, notes, where, "workload" in given)
+
+
+def _qualified(note: str, beaten: set[str]) -> str:
+    return f"{note} Overridden in this sweep: {', '.join(sorted(beaten))}." if beaten else note
 
 
 def set_by_options(axes: Axes, groups: Groups) -> set[str]:

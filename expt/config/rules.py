@@ -44,6 +44,22 @@ def check_together(configs: list[Config]) -> None:
         raise BadInput("placement.cpus: is read only by placement=explicit. Add that.")
 
 
+def idle_vars(configs: list[Config]) -> list[str]:
+    """The `vars` that alone tell two trials apart. A Python step can read its own unseen."""
+    plain = [config for config in configs if config.vars and config.workload.name != "python"]
+    runs = [(repr(dataclasses.replace(config, vars={})), config.vars) for config in plain]
+
+    def is_idle(name: str) -> bool:
+        seen: dict[tuple[str, str], object] = {}
+        for run, values in runs:
+            others = repr(sorted((key, v) for key, v in values.items() if key != name))
+            if seen.setdefault((run, others), values.get(name)) != values.get(name):
+                return True
+        return False
+
+    return list(filter(is_idle, sorted({name for _, values in runs for name in values})))
+
+
 def _placement(config: Config) -> None:
     placement = config.placement
     for entry in placement.cpus:

@@ -33,7 +33,8 @@ class Study:
     axes: Axes = field(default_factory=dict)
     cases: list[Point] = field(default_factory=list)
     exclude: list[Point] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: dict[str, set[str]] = field(default_factory=dict)
+    """With each, the keys that its `when` entry sets."""
     where: dict[str, str] = field(default_factory=dict)
     """The file and line of each key."""
 
@@ -57,6 +58,7 @@ class _Reader:
         self.layer(yamlfile.read(path), (*including, path))
 
     def layer(self, document: Lined, including: tuple[Path, ...]) -> None:
+        earlier = dict(self.study.axes)
         self._defaults(document, including)
         plain = [name for name in document if name not in (*_PARTS, "if")]
         self.study.axes |= {key: [value] for key, value in self._point(document, plain).items()}
@@ -65,7 +67,8 @@ class _Reader:
             if part in document:
                 setattr(self.study, part, [self._point(x, list(x)) for x in _each(document, part)])
         if document.get("note"):
-            self.study.notes.append(str(document["note"]))
+            own = {key for key, values in self.study.axes.items() if values is not earlier.get(key)}
+            self.study.notes[str(document["note"])] = own if "if" in document else set()
         for variant in _each(document, "when"):
             if self._holds(variant.get("if"), document.where["when"]):
                 self.layer(variant, including)

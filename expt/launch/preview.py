@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from expt.config import rules
 from expt.config.schema import Config, Trial
 from expt.errors import BadInput, LaunchError
 from expt.hardware import allocators, machine
@@ -140,6 +141,11 @@ def of(trials: Sequence[Trial]) -> Preview:
     config = trials[0].config
     width = len(planner.target(config)[1])
     notes = [note for plan in plans for note in _notes(plan)]
+    notes += [
+        f"vars.{name} is swept, but some trials run the same whatever it is. "
+        f"Pass '${{vars.{name}}}' as an argument, in env or in another key."
+        for name in rules.idle_vars([trial.config for trial in trials])
+    ]
     if ignored := environment.ignored(os.environ):
         notes.append(f"Ranks do not inherit {', '.join(ignored)}; set one with +env.NAME=VALUE.")
     if kept := environment.influential(os.environ):

@@ -126,6 +126,30 @@ def test_precision_matrix_falls_back_to_the_cpu_and_says_so(shell):
     assert "no GPU" in plan["notes"][0]
 
 
+def test_a_note_names_those_of_its_keys_that_were_overridden(shell):
+    def note(*overrides):
+        plan = shell.json("plan", "study=precision_matrix", "launcher.gpus=[]", *overrides)
+        return plan["notes"][0]
+
+    assert note("measure.seconds=1").endswith("three repeats.")
+    assert note("measure.repeats=7").endswith("Overridden in this sweep: measure.repeats.")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "idle"),
+    [
+        (["--", "echo", "${vars.a}"], ["vars.b"]),
+        (["--", "echo", "${vars.a}", "${vars.b}"], []),
+        (["+env.B=${vars.b}", "workload.m=${vars.a}"], []),
+        (["workload=matmul"], ["vars.a", "vars.b"]),
+        (["workload=python", "workload.target=expt.examples.dense:build"], []),
+    ],
+)
+def test_a_swept_value_that_changes_nothing_gets_a_note(arguments, idle):
+    notes = preview.of(trials_of("+vars.a=1,2", "+vars.b=3,4", "+vars.c=5", *arguments)).notes
+    assert [note.split()[0] for note in notes if "is swept" in note] == idle
+
+
 @pytest.mark.parametrize(("name", "count"), [("kfac", 6), ("matpow", 4), ("process_split", 4)])
 def test_shipped_studies_fit_two_cores(tmp_path, name, count):
     assert len(planned(tmp_path, machine_of(cores=2), f"study={name}")) == count

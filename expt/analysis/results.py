@@ -34,6 +34,7 @@ class TrialResult:
     findings: tuple[Finding, ...] = ()
     ratio_to_best: float | None = None
     tied_with_best: bool | None = None
+    over_latency_limit: bool = False
 
     @property
     def throughput(self) -> float | None:
@@ -86,6 +87,9 @@ class Tuning:
     beats_stock: bool = False
     stock_will_do: bool = True
     """Whether it ran, and within the latency limit."""
+    is_over: bool = True
+    lowest_latency_ms: float | None = None
+    """Set if every setting that ran is over the limit."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +103,10 @@ class SweepResult:
     def rankings(self) -> list[list[TrialResult]]:
         """Trials with the same workload and unit, fastest first."""
 
-        def order(result: TrialResult) -> tuple[bool, bool, float]:
+        def order(result: TrialResult) -> tuple[bool, bool, bool, float]:
             is_unconfirmed = bool(self.tuning) and not result.estimate
-            return result.status == "failed", is_unconfirmed, -(result.throughput or 0)
+            is_failed, is_late = result.status == "failed", result.over_latency_limit
+            return is_failed, is_late, is_unconfirmed, -(result.throughput or 0)
 
         return [sorted(group, key=order) for group in _comparable(self.trials)]
 
@@ -136,6 +141,10 @@ def summarize(
         )
         for t in shown
     ]
+    if sweep.stock is not None and (limit := sweep.trials[0].config.tune.max_latency_ms):
+        results = [
+            replace(r, over_latency_limit=r.metrics.get("step_ms_p99", 0) > limit) for r in results
+        ]
     ranked = {r.trial.index: r for group in _comparable(results) for r in _ranked(group)}
     trials = tuple(ranked[trial.index] for trial in shown)
     tuning = None if sweep.stock is None else _tuning(sweep, history, ranked, not wanted)
@@ -204,9 +213,10 @@ def _mean_table(tables: list[Table]) -> Table:
 
 def _ranked(group: list[TrialResult]) -> list[TrialResult]:
     """A trial with a failed launch is not ranked: its surviving launches may be the lucky ones."""
-    judged = [result for result in group if result.estimate]
+    judged = [result for result in group if result.estimate and not result.over_latency_limit]
     rated = [result for result in group if result.values and result.status != "failed"]
-    best = max((fmean(result.values) for result in judged or rated), default=0.0)
+    in_time = [result for result in rated if not result.over_latency_limit]
+    best = max((fmean(result.values) for result in judged or in_time or rated), default=0.0)
     changed = {r.trial.index: replace(r, ratio_to_best=fmean(r.values) / best) for r in rated}
     ties = statistics.tied_with_best([result.values for result in judged]) if judged else []
     for result, tied in zip(judged, ties, strict=True):
@@ -221,7 +231,10 @@ def _tuning(
 
     assert sweep.stock is not None
     stock, best = results[sweep.stock], search.winner(sweep, history)
-    tuning = Tuning(stock, len(search.phase(history, "search")), len(sweep.trials))
+    tuning = Tuning(stock, len(search.phase(history, "search")), len(sweep.trials), is_over=is_over)
+    ran = [result for result in results.values() if result.values]
+    if ran and all(result.over_latency_limit for result in ran):
+        tuning = replace(tuning, lowest_latency_ms=min(r.metrics["step_ms_p99"] for r in ran))
     if best is None or not is_over:
         return tuning
     winner, fresh = results[best], search.phase(history, "confirm")

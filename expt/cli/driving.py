@@ -46,7 +46,9 @@ def drive(folder: Folder, plan: Preview, *, as_json: bool) -> int:
     sweep, config = folder.sweep, folder.sweep.trials[0].config
     seconds = plan.seconds() if sweep.stock is None else config.tune.budget
     length = (
-        f", {'about' if sweep.stock is None else 'at most'} {duration(seconds)}" if seconds else ""
+        f", {'about' if sweep.stock is None else 'with a budget of'} {duration(seconds)}"
+        if seconds
+        else ""
     )
     tell(f"Sweep {sweep.id}: {count(len(plan.trials), 'trial')}{length}", "bold")
     try:

@@ -94,10 +94,13 @@ def track(folder: Folder, result: SweepResult, draw: Drawer, uri: str | None = N
 
 
 def _write_winner(folder: Folder, result: SweepResult, show: Callable[[str], None]) -> None:
-    best = result.tuning.chosen if result.tuning else None
-    if best is None:
+    if not result.tuning or not (best := result.tuning.chosen):
         return
     study, line = folder.path / "study/tuned.yaml", winner.shell_line(result, best)
+    if needs := winner.beyond_the_line(best.trial):
+        line += f"\n# Your program also needs: {' '.join('; '.join(needs).split())}."
+    if best is result.tuning.stock:
+        show("\nThe study and the line below hold the stock settings.")
     show(f"\nAs a study:   expt {shlex.quote(f'study={shown(study)}')}\nWithout expt: {line}")
     study.parent.mkdir(exist_ok=True)
     write_atomically(study, winner.study(best.trial).encode())

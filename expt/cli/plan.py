@@ -8,7 +8,7 @@ from expt import cpulist
 from expt.cli import inspection, invocation
 from expt.config import freeze
 from expt.config.schema import to_tree
-from expt.launch import preview
+from expt.launch import estimate, preview
 from expt.launch.preview import Preview, TrialPlan
 from expt.launch.slurm import cluster, requests
 from expt.report import document, machine_map, shell
@@ -115,13 +115,13 @@ def _print(plan: Preview, notes: list[str], jobs: list[dict[str, Any]]) -> None:
         say(job["script"])
     for note in notes:
         say(note, "yellow")
-    launches = sum(one.trial.config.measure.repeats for one in plan.trials)
-    length = f"about {duration(seconds)}" if seconds else "a time that cannot be estimated"
+    fewest = sum(one.trial.config.measure.repeats for one in plan.trials)
+    most = sum(estimate.launches(one.trial.config) for one in plan.trials)
+    launches = f"{fewest:,} to " * (fewest < most) + count(most, "launch")
+    about = "up to about" if fewest < most else "about"
+    length = f"{about} {duration(seconds)}" if seconds else "a time that cannot be estimated"
     lanes = f", {plan.lanes} at a time" if plan.lanes > 1 else ""
-    say(
-        f"{count(len(plan.trials), 'trial')} and {count(launches, 'launch')}{lanes}, in {length}.",
-        "bold",
-    )
+    say(f"{count(len(plan.trials), 'trial')} and {launches}{lanes}, in {length}.", "bold")
 
 
 def _print_trial(plan: TrialPlan) -> None:

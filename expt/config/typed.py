@@ -73,6 +73,8 @@ def _value(name: str, value: Any, hint: Any, declared: Mapping[str, Any]) -> Any
         words = choices(hint)
         near = suggest(value, words) if words else ""
         advice = f" {near}" if near.startswith("Did") else ""
+        if value in ("default", "auto") and types.NoneType in _options(hint):
+            advice = " For the default, write null."
         raise BadInput(f"{name}: must be {describe(hint)}, not {str(value)[:80]!r}.{advice}")
     if type(result) in (int, float):
         low, above, high = (declared.get(bound) for bound in ("low", "above", "high"))

@@ -20,6 +20,8 @@ OF_OUR_RANKS = {"KERAS_BACKEND": "tensorflow", "MPLBACKEND": "agg"}
 """For ranks whose steps expt times itself. Keras imports matplotlib, and a notebook's backend
 may not be installed here."""
 
+HUGE_PAGES = "glibc.malloc.hugetlb=1"
+
 # Whatever would change threading, binding, compilation, kernels or allocation unseen.
 _CONTROLLED = re.compile(
     r"TF_NUM_\w+_THREADS|TF_OVERRIDE_GLOBAL_THREADPOOL|TF_XLA_FLAGS|TF_CONFIG|TF_DISABLE_MKL"
@@ -46,7 +48,7 @@ def of_trial(config: Config, allocator_path: str | None) -> dict[str, str]:
     if runtime.onednn is not None:
         variables["TF_ENABLE_ONEDNN_OPTS"] = str(int(runtime.onednn))
     if runtime.hugepages:
-        variables["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
+        variables["GLIBC_TUNABLES"] = HUGE_PAGES
     if allocator_path:
         variables["LD_PRELOAD"] = allocator_path
     for name, value in config.env.items():

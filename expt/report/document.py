@@ -44,6 +44,7 @@ def trial(result: TrialResult) -> dict[str, Any]:
         "interval": result.interval,
         "ratio_to_best": result.ratio_to_best,
         "tied_with_best": result.tied_with_best,
+        "over_latency_limit": result.over_latency_limit,
         "affinity_verdict": result.verdict,
         "metrics": _with_nulls(result.metrics),
         "bandwidth_missing": result.bandwidth_missing,

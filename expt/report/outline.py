@@ -72,7 +72,7 @@ def of(result: SweepResult, most: int | None = None) -> Outline:
             r for n, r in enumerate(group) if n < (most or len(group)) or r in pinned or r.error
         ]
         if len(kept) < len(group):
-            notes.append(f"{len(group) - len(kept)} slower trials are in report.html.")
+            notes.append(f"report.html has {count(len(group) - len(kept), 'more trial')}.")
         rankings.append(_ranking(kept, numbers, result))
     shown = [one for ranking in rankings for one in ranking.results]
     reasons = dict.fromkeys(one.bandwidth_missing for one in shown if _speaks_of_traffic(one))
@@ -103,6 +103,8 @@ def layout(result: TrialResult) -> str:
 def standing(result: TrialResult) -> str:
     if result.status != "ok":
         return result.status
+    if result.over_latency_limit:
+        return "over limit"
     if result.tied_with_best is None:
         return "search" if result.launches[0].key.phase == "search" else "1 launch"
     return "best" if result.ratio_to_best == 1 else "tied" if result.tied_with_best else "slower"
@@ -119,9 +121,7 @@ def masks(ranks: Sequence[RankRecord], *, observed: bool) -> str:
 def tuning_sentence(tuning: Tuning) -> str:
     tried = f"Tried {tuning.tried} of {tuning.space} settings."
     if tuning.winner is None or tuning.chosen is None:
-        return (
-            f"{tried} There is no winner: the search is unfinished, or none worked in the limits."
-        )
+        return f"{tried} There is no winner: {_why_no_winner(tuning)}."
     if tuning.tried == 1 < tuning.space:
         return f"{tried} That was only the stock settings: raise tune.budget."
     size = ""
@@ -132,6 +132,17 @@ def tuning_sentence(tuning: Tuning) -> str:
     if not tuning.stock_will_do:
         return f"{tried} The stock settings fail, or miss the latency limit.{best}{size}"
     return f"{tried}{'' if tuning.beats_stock else ' Nothing beat stock.'}{best}{size}"
+
+
+def _why_no_winner(tuning: Tuning) -> str:
+    if not tuning.is_over:
+        return "the search is unfinished"
+    if tuning.lowest_latency_ms:
+        limit, lowest = tuning.stock.trial.config.tune.max_latency_ms, tuning.lowest_latency_ms
+        return f"none met tune.max_latency_ms={limit:g}; the lowest p99 was {number(lowest)} ms"
+    if tuning.winner:
+        return "in fresh launches, its best and stock both failed or missed the latency limit"
+    return "every setting failed"
 
 
 def _ranking(group: list[TrialResult], numbers: dict[int, int], sweep: SweepResult) -> Ranking:
@@ -227,6 +238,8 @@ def _facts(result: TrialResult) -> dict[str, str]:
         if seen.onednn is not None:
             facts["oneDNN"] = "on" if seen.onednn else "off"
         facts["allocator"] = seen.allocator or MISSING
+        if config.runtime.hugepages and seen.huge_page_bytes is not None:
+            facts["huge pages, MB"] = number(seen.huge_page_bytes / 1e6)
         if seen.quota_cores:
             facts["quota, cores"] = number(seen.quota_cores)
     return facts

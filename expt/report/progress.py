@@ -80,11 +80,12 @@ class Ticker:
     def _seconds_left(self, records: Sequence[LaunchRecord]) -> float:
         times = [record.seconds / self._width for record in records]
         if self._total is None:
-            return self._sweep.trials[0].config.tune.budget - sum(times)
+            return max(self._sweep.trials[0].config.tune.budget - sum(times), 0)
         return (self._total - len(records)) * fmean(times)
 
     def _line(self, record: LaunchRecord, outlook: str) -> str:
-        position = f"{len(self._seen)}/{self._total}" if self._total else len(self._seen)
+        has_end = self._total and not self._sweep.trials[record.key.trial].config.measure.tolerance
+        position = f"{len(self._seen)}/{self._total}" if has_end else len(self._seen)
         cause = (record.error or "").partition("; its last lines")[0]
         found = (
             f"{number(record.throughput)} {record.unit}"

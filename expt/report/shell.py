@@ -12,6 +12,19 @@ from expt.placement.plan import RankPlan
 
 _STAND_IN = ("YOUR_COMMAND",)
 _FIRST_PORT = 23456
+_FOLDER = "LAUNCH_DIR"
+# Each task of an srun runs these, as only then are its rank and the nodes known.
+_PLACE = (
+    "export EXPT_RANK=$SLURM_PROCID EXPT_LOCAL_RANK=$SLURM_LOCALID EXPT_WORLD_SIZE=$SLURM_NTASKS "
+    'EXPT_HOSTS="$(scontrol show hostnames | paste -sd,)"; '
+)
+_TF_CONFIG = (
+    f"port={_FIRST_PORT} all=; for host in $(scontrol show hostnames); do "
+    "for _ in $(seq $((SLURM_NTASKS / SLURM_NNODES))); do "
+    r'all="$all${all:+,}\"$host:$port\"" port=$((port + 1)); done; done; '
+    r'export TF_CONFIG="{\"cluster\":{\"worker\":[$all]},'
+    r'\"task\":{\"type\":\"worker\",\"index\":$SLURM_PROCID}}"; '
+)
 
 
 def numactl(rank: RankPlan) -> str:
@@ -31,26 +44,48 @@ def assignments(variables: Mapping[str, str]) -> str:
     return " ".join(f"{shlex.quote(name)}={_word(value)}" for name, value in variables.items())
 
 
-def line(config: Config, ranks: Sequence[RankPlan], variables: Mapping[str, str]) -> str:
-    """One line that starts all the ranks."""
-    launch = {"id": "tuned", "dir": "."}
+def line(
+    config: Config,
+    ranks: Sequence[RankPlan],
+    variables: Mapping[str, str],
+    unset: Sequence[str] = (),
+) -> str:
+    """One line that starts all the ranks, without the shell's variables in `unset`."""
+    launch = {"id": "tuned", "dir": f"${{oc.env:{_FOLDER}}}"}
     argv = getattr(config.workload, "argv", _STAND_IN)
     argv, variables = deferred.filled((argv, dict(variables)), launch, None)
-    command, is_mpi = words(argv), config.workload.needs_mpi(len(ranks))
-    if config.launcher.name == "slurm":
-        return " ".join(
-            filter(None, [assignments(variables), _srun(config, ranks, is_mpi), command])
-        )
+    env = words(["env", *(f"--unset={name}" for name in unset if name not in variables)])
+    start = _on_slurm if config.launcher.name == "slurm" else _locally
+    text = start(config, ranks, env, variables, words(argv))
+    if f'"${_FOLDER}"' in text:
+        return f'{_FOLDER}=$(mktemp -d "$PWD/tuned.XXXXXX") && {{ {text}; }}'
+    return text
+
+
+def _locally(
+    config: Config, ranks: Sequence[RankPlan], env: str, variables: dict[str, str], command: str
+) -> str:
     starts, cluster = [], [f"localhost:{_FIRST_PORT + rank.rank}" for rank in ranks]
     for rank in ranks:
         own = environment.of_rank(rank, len(ranks), ["localhost"])
-        own = {k: v for k, v in own.items() if len(ranks) > 1 or not k.startswith("EXPT_")}
         own |= environment.of_rendezvous(config, rank, cluster)
-        parts = ["env", assignments(variables | own), numactl(rank), command]
+        parts = [env, assignments(variables | own), numactl(rank), command]
         starts.append(" ".join(filter(None, parts)))
-    if is_mpi:
+    if config.workload.needs_mpi(len(ranks)):
         return "mpiexec " + " : ".join(f"-n 1 {start}" for start in starts)
     return starts[0] if len(starts) == 1 else " & ".join([*starts, "wait"])
+
+
+def _on_slurm(
+    config: Config, ranks: Sequence[RankPlan], env: str, variables: dict[str, str], command: str
+) -> str:
+    if not config.placement.gpus_per_rank:
+        variables = variables | {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
+    has_tf_config = environment.of_rendezvous(config, ranks[0], [])
+    script = _PLACE + (_TF_CONFIG if has_tf_config else "") + 'exec "$@"'
+    srun = _srun(config, ranks, config.workload.needs_mpi(len(ranks)))
+    parts = [srun, env, assignments(variables), shlex.join(["sh", "-c", script, "sh"]), command]
+    return " ".join(filter(None, parts))
 
 
 def _srun(config: Config, ranks: Sequence[RankPlan], is_mpi: bool) -> str:

@@ -1,5 +1,7 @@
 """What a tuning sweep leaves behind: a study file and a shell line."""
 
+import os
+
 import yaml
 
 from expt.analysis.results import SweepResult, TrialResult
@@ -36,6 +38,20 @@ def shell_line(result: SweepResult, winner: TrialResult) -> str:
     held = lanes.split([config], topologies[0])[: lanes.needed(config, topologies[0])]
     name = config.runtime.allocator
     path = None if name == "system" else allocators.find(name) or f"lib{name}.so"
-    return shell.line(
-        config, lanes.plan_on(config, topologies, held), environment.of_trial(config, path)
-    )
+    ranks, variables = lanes.plan_on(config, topologies, held), environment.of_trial(config, path)
+    return shell.line(config, ranks, variables, environment.ignored(os.environ))
+
+
+def beyond_the_line(trial: Trial) -> list[str]:
+    """What the winner had, and no variable or binding can give another program."""
+    config, needs = trial.config, []
+    if config.launcher.setup:
+        needs.append("the lines of launcher.setup, run first")
+    if config.workload.name == "command":
+        return needs
+    if config.precision.xla:
+        needs.append("its step compiled with jit_compile=True")
+    if config.precision.name != "float32":
+        needs.append(f"precision={config.precision.name}")
+    own = ("workload.", "vars.")
+    return needs + [f"{key}={value}" for key, value in trial.varied.items() if key.startswith(own)]

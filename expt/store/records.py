@@ -75,6 +75,8 @@ class Observation:
     read_gb_per_s: float | None = None
     write_gb_per_s: float | None = None
     bandwidth_missing: str | None = None
+    asks_for_huge_pages: bool | None = None
+    """Whether glibc was told to. As `allocator`, it is of the process that worked most."""
 
     @property
     def cores_used(self) -> float:

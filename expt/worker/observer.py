@@ -3,7 +3,7 @@
 import os
 import resource
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from expt import cpulist
 from expt.config.schema import Bandwidth
 from expt.hardware import allocators, counters, load
+from expt.placement import environment
 from expt.store.records import Observation, ThreadRecord
 from expt.worker import pools, proc
 from expt.worker.messages import Order
@@ -29,6 +30,7 @@ class Observer:
         self._peak_cores, self._peak_bytes = 0.0, 0
         self._pages: Counter[int] = Counter()
         self._found: dict[str, Any] = {}
+        self._loaded: dict[int, dict[str, Any]] = {}
         self._earlier = {thread.totals.tid: thread.totals for thread in self._read_threads()}
         self._usage, self._cpus, self._quota = self._read_usage(), load.cpu_times(), load.quota()
         self._counters = self._open_counters(bandwidth)
@@ -56,12 +58,17 @@ class Observer:
         pids = self._pids()
         found = [proc.anonymous_pages(pid) for pid in pids]
         pages = sum((sizes for sizes, _ in found), Counter[int]())
-        if pages.total() >= self._pages.total() and (maps := "".join(map(proc.libraries, pids))):
+        living = {pid: maps for pid in pids if (maps := proc.libraries(pid))}
+        for pid, maps in living.items():
+            self._loaded[pid] = {
+                "allocator": allocators.named_in(maps),
+                "asks_for_huge_pages": proc.started_with(pid, environment.HUGE_PAGES),
+            }
+        if living and pages.total() >= self._pages.total():
             huge = [size for size in map(proc.huge_page_bytes, pids) if size is not None]
             self._pages = pages
             self._found["memory_policy"] = found[0][1]
             self._found["huge_page_bytes"] = sum(huge) if huge else None
-            self._found["allocator"] = allocators.named_in(maps)
 
     def stop(self) -> Observation:
         """End the window."""
@@ -118,7 +125,15 @@ class Observer:
             inter_op=inter_op,
             xla=has_xla or (False if inter_op and not self._order.plan.gpus else None),
             **self._found,
+            **self._loaded.get(self._busiest_process(), {}),
         )
+
+    def _busiest_process(self) -> int:
+        """A wrapper may have settings that it does not pass on to the process that works."""
+        used: defaultdict[int, float] = defaultdict(float)
+        for thread in map(self._since, self._threads.values()):
+            used[thread.pid] += thread.cpu_seconds
+        return max(used, key=used.__getitem__, default=0)
 
     def _pids(self) -> list[int]:
         return [os.getpid()] * self._itself + proc.descendants(os.getpid())

@@ -112,6 +112,15 @@ def libraries(pid: int) -> str:
     return text_of(Path(f"/proc/{pid}/maps"))
 
 
+def started_with(pid: int, setting: str) -> bool | None:
+    """Whether its first environment held this text. None if that is hidden or was wiped."""
+    try:
+        block = Path(f"/proc/{pid}/environ").read_bytes()
+    except OSError:
+        return None
+    return setting.encode() in block if b"=" in block or not block else None
+
+
 def oom_kills() -> int:
     found = re.search(r"^oom_kill (\d+)", text_of(Path("/proc/vmstat")), re.MULTILINE)
     return int(found[1]) if found else 0

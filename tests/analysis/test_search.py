@@ -7,7 +7,7 @@ import pytest
 from expt.analysis import results, schedule
 from expt.cli import invocation
 from expt.config import space
-from expt.report import outline
+from expt.report import outline, winner
 from expt.store.records import Sweep
 from tests.support import config_of, launch_of, machine_of, need_programs, trials_of
 
@@ -20,7 +20,7 @@ def landscape(a, b, c, d, e):
     return 100 * (1.6 if c else (2.6 + 0.2 * e if a else 1 + 0.45 * e)) * 1.1**b
 
 
-def simulate(mean_of, seed, trials=SPACE, latency=lambda **_: 1):
+def simulated_sweep(mean_of, seed, trials=SPACE, latency=lambda **_: 1):
     sweep, records, chance = Sweep("s", 0, (), ".", trials, stock=0), [], random.Random(seed)
     while keys := schedule.next_launches(sweep, schedule.by_trial(records)):
         for key in keys:
@@ -28,7 +28,12 @@ def simulate(mean_of, seed, trials=SPACE, latency=lambda **_: 1):
             rate = mean_of(**values) * chance.lognormvariate(0, 0.06)
             metrics = {"step_ms_p99": latency(**values)}
             records.append(launch_of(key.trial, key.repeat, rate, phase=key.phase, metrics=metrics))
-    return results.summarize(sweep, records, {}, {}).tuning, records
+    return results.summarize(sweep, records, {}, {}), records
+
+
+def simulate(*arguments):
+    result, records = simulated_sweep(*arguments)
+    return result.tuning, records
 
 
 def test_the_search_nears_the_best_in_a_third_of_the_grids_launches_and_reports_honestly():
@@ -60,6 +65,24 @@ def test_a_latency_limit_rules_out_the_fastest_and_failures_do_not_stop_the_sear
         lambda **v: 0 if v["d"] else landscape(**v), 0, limited, lambda a, **_: 5 + 20 * a
     )
     assert (tuning.winner.trial.config.vars["a"], tuning.winner.trial.config.vars["d"]) == (0, 0)
+
+
+def test_a_setting_over_the_latency_limit_is_never_ranked_best():
+    limited = trials_of("+vars.a=0,1", "tune.max_latency_ms=10")
+    result, _ = simulated_sweep(lambda a: 200 - 100 * a, 0, limited, lambda a: 20 - 15 * a)
+    (ranking,) = result.rankings()
+    assert [outline.standing(one) for one in ranking] == ["best", "over limit"]
+    assert ranking[0] is result.tuning.chosen
+    assert ranking[1].ratio_to_best == pytest.approx(2, rel=0.15)
+
+
+def test_a_search_with_no_winner_says_why():
+    limited = trials_of("+vars.a=0,1", "tune.max_latency_ms=10")
+    late, records = simulated_sweep(lambda a: 100, 0, limited, lambda a: 20 - 5 * a)
+    assert "max_latency_ms=10; the lowest p99 was 15 ms" in outline.tuning_sentence(late.tuning)
+    assert "every setting failed" in outline.tuning_sentence(simulate(lambda a: 0, 0, limited)[0])
+    begun = results.summarize(late.sweep, records[:1], {}, {})
+    assert "unfinished" in outline.tuning_sentence(begun.tuning)
 
 
 def test_the_search_ends_with_a_choice_even_if_the_stock_settings_always_crash():
@@ -107,6 +130,27 @@ def test_tuning_a_command_leaves_a_study_and_a_shell_line_that_both_work(shell):
         folder / max(folder.glob("launches/*.json"), key=lambda path: path.stat().st_mtime_ns)
     ).unlink()
     assert shell.json("resume", folder)["tuning"] == report["tuning"]
+
+
+def test_the_shell_line_gets_a_fresh_folder_and_drops_what_the_trials_dropped(shell):
+    script = 'touch "$0/made" && echo "$0 $EXPT_WORLD_SIZE [$OMP_NUM_THREADS]"'
+    stray = {"OMP_NUM_THREADS": "7"}
+    command = ("--", "sh", "-c", script, "${launch.dir}")
+    done = shell.run("tune", "tune.budget=0.001", "placement=inherit", *command, env=stray)
+    assert "hold the stock settings" in done.stdout
+    said = subprocess.check_output(
+        ["sh", shell.folder().path / "tuned.sh"], cwd=shell.path, env=shell.env | stray, text=True
+    )
+    (made,) = shell.path.glob("tuned.*/made")
+    assert said == f"{made.parent} 1 []\n"
+
+
+def test_what_a_shell_line_cannot_carry_is_named():
+    plain, *_, rich = trials_of("precision=float32,bfloat16", "precision.xla=false,true")
+    assert winner.beyond_the_line(plain) == []
+    assert "jit_compile=True; precision=bfloat16" in "; ".join(winner.beyond_the_line(rich))
+    assert winner.beyond_the_line(trials_of("workload.batch=1,2")[1]) == ["workload.batch=2"]
+    assert winner.beyond_the_line(trials_of("precision.xla=true", "--", "true")[0]) == []
 
 
 def test_a_slow_import_is_not_taken_for_the_cost_of_every_launch():

@@ -21,6 +21,7 @@ from tests.support import config_of, trials_of
         ("threading.intra_op=true", r"must be a whole number"),
         ("measure.repeats=0", r"^measure.repeats: must be at least 1"),
         ("measure.seconds=nan", r"must be a number"),
+        ("runtime.onednn=default", r"For the default, write null"),
         ("runtime.allocator=tcmaloc", r"Did you mean tcmalloc"),
         ("placement.ranks=99999999", r"at most 16384"),
         ("launcher=local,slurm", r"cannot be swept"),

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from expt.hardware import allocators
 from tests.support import (
     BOTH,
     BRIEF,
@@ -14,6 +15,7 @@ from tests.support import (
     SECOND,
     by_name,
     codes,
+    need,
     need_programs,
 )
 
@@ -149,6 +151,25 @@ def test_tf_config_makes_the_ranks_one_job(shell):
     assert (
         shell.trial(*SUM, *options, "--", PYTHON, PROGRAMS / "mirrored_sum.py")["throughput"] == 3
     )
+
+
+@pytest.mark.parametrize(
+    ("setting", "variable", "field", "kept", "lost"),
+    [
+        ("runtime.allocator=tcmalloc", "LD_PRELOAD", "allocator", "tcmalloc", "system"),
+        ("runtime.hugepages=true", "GLIBC_TUNABLES", "asks_for_huge_pages", True, False),
+    ],
+)
+def test_a_setting_that_only_a_wrapper_has_is_not_taken_as_in_force(
+    shell, setting, variable, field, kept, lost
+):
+    need(allocators.find("tcmalloc"), "tcmalloc")
+    work = (PYTHON, "-c", "import time\nwhile time.process_time() < 1: pass")
+    wrapper = ("sh", "-c", 'env -u ${vars.drop} "$@"; true', "sh")
+    report = shell.json(setting, f"+vars.drop=NOTHING,{variable}", *BRIEF, "--", *wrapper, *work)
+    seen = [trial["launches"][0]["ranks"][0]["observed"][field] for trial in report["trials"]]
+    assert seen == [kept, lost]
+    assert any(variable in finding["message"] for finding in report["trials"][1]["findings"])
 
 
 def test_a_keras_script_is_read_and_its_pools_are_seen_from_outside(shell):

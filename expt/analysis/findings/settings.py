@@ -50,12 +50,18 @@ def runtime_ignored(evidence: Evidence) -> Iterator[Finding]:
     runtime = evidence.config.runtime
     for _, seen in evidence.workers:
         if None not in (runtime.onednn, seen.onednn) and runtime.onednn != seen.onednn:
-            why = f"this build of TensorFlow kept oneDNN {'on' if seen.onednn else 'off'}"
+            state = "on" if seen.onednn else "off"
+            why = f"oneDNN stayed {state}; the program or this build of TensorFlow decides it"
             yield _no_effect("runtime.onednn", why, "runtime.onednn=null", active=bool(seen.onednn))
         if runtime.allocator != "system" and seen.allocator not in (None, runtime.allocator):
-            why = f"{runtime.allocator} was not loaded; a container or a static program ignores it"
+            why = (
+                f"{runtime.allocator} was not loaded; a wrapper or static program drops LD_PRELOAD"
+            )
             yield _no_effect("runtime.allocator", why, "runtime.allocator=system", active=0)
-        if runtime.hugepages and (seen.huge_page_bytes == 0 or runtime.allocator != "system"):
+        if runtime.hugepages and seen.asks_for_huge_pages is False:
+            why = "GLIBC_TUNABLES did not reach the process that does the work"
+            yield _no_effect("runtime.hugepages", why, "runtime.hugepages=false", active=0)
+        elif runtime.hugepages and (seen.huge_page_bytes == 0 or runtime.allocator != "system"):
             why = (
                 "it needs glibc 2.35, its own malloc, large allocations and transparent huge pages"
             )

@@ -56,7 +56,7 @@ def idle_cores(evidence: Evidence) -> Iterator[Finding]:
             narrower = f"placement.cpus_per_rank={max(round(used / len(group)), 1)}"
             yield Finding(
                 "idle_cores",
-                f"{who(group)} used {used:.1f} of {cpus} CPUs",
+                f"{who(group)} used at most {used:.1f} of {cpus} CPUs",
                 wider if has_few_threads else narrower,
                 {"cores_used": used, "cpus": cpus},
             )

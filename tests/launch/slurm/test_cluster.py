@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -248,3 +249,18 @@ def test_tuning_runs_on_slurm_and_ends_in_an_srun_line(shell, cluster):
     line = (shell.folder().path / "tuned.sh").read_text().strip()
     assert line in done.stdout
     assert cluster.ask("sh", "-c", line) == "rate: 11"
+
+
+def test_the_srun_line_makes_one_job_of_the_ranks_as_the_sweep_did(shell, cluster):
+    show = 'echo "$EXPT_RANK $EXPT_WORLD_SIZE $EXPT_HOSTS $CUDA_VISIBLE_DEVICES- $TF_CONFIG"'
+    shape = ("placement.nodes=2", "placement.ranks=2", "workload.rendezvous=tf_config")
+    shell.run("tune", SLURM, *shape, "tune.budget=0.001", "--", "sh", "-uc", show)
+    said = sorted(cluster.ask("sh", str(shell.folder().path / "tuned.sh")).splitlines())
+    workers = ["n1:23456", "n1:23457", "n2:23458", "n2:23459"]
+    assert [(*row.split()[:4], json.loads(row.split()[4])) for row in said] == [
+        (
+            *(str(rank), "4", "n1,n2", "-"),
+            {"cluster": {"worker": workers}, "task": {"type": "worker", "index": rank}},
+        )
+        for rank in range(4)
+    ]

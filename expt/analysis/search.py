@@ -61,8 +61,9 @@ def next_launches(sweep: Sweep, history: History, width: int) -> list[LaunchKey]
     left = config.tune.budget - sum(record.seconds for record in done) / width
     times = [record.seconds - record.import_seconds for record in done]
     usual = statistics.median_low(times) / width if times else 0.0
-    # The confirmation's time is held back, but never more than half of the budget.
-    reserve = min(2 * repeats * usual, config.tune.budget / 2)
+    # The confirmation's time is held back once there is something to confirm: half at most.
+    has_candidate = any(is_within_latency(sweep, records) for records in searched.values())
+    reserve = min(2 * repeats * usual, config.tune.budget / 2) * has_candidate
     if not confirmed and left > reserve + usual and (picks := _picks(sweep, searched, width)):
         return [_after(history, n, "search") for n in picks]
     best = winner(sweep, history)

@@ -139,10 +139,10 @@ def _why_no_winner(tuning: Tuning) -> str:
         return "the search is unfinished"
     if tuning.lowest_latency_ms:
         limit, lowest = tuning.stock.trial.config.tune.max_latency_ms, tuning.lowest_latency_ms
-        return f"none met tune.max_latency_ms={limit:g}; the lowest p99 was {number(lowest)} ms"
+        return f"those missed tune.max_latency_ms={limit:g}; the lowest p99 was {number(lowest)} ms"
     if tuning.winner:
         return "in fresh launches, its best and stock both failed or missed the latency limit"
-    return "every setting failed"
+    return "those all failed"
 
 
 def _ranking(group: list[TrialResult], numbers: dict[int, int], sweep: SweepResult) -> Ranking:

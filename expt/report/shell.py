@@ -19,7 +19,8 @@ _PLACE = (
     'EXPT_HOSTS="$(scontrol show hostnames | paste -sd,)"; '
 )
 _TF_CONFIG = (
-    f"port={_FIRST_PORT} all=; for host in $(scontrol show hostnames); do "
+    f"port={_FIRST_PORT} all=; for node in $(scontrol show hostnames); do "
+    'host=$(sinfo -h -n "$node" -o %o | head -n 1); '
     "for _ in $(seq $((SLURM_NTASKS / SLURM_NNODES))); do "
     r'all="$all${all:+,}\"$host:$port\"" port=$((port + 1)); done; done; '
     r'export TF_CONFIG="{\"cluster\":{\"worker\":[$all]},'

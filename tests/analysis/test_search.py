@@ -80,9 +80,15 @@ def test_a_search_with_no_winner_says_why():
     limited = trials_of("+vars.a=0,1", "tune.max_latency_ms=10")
     late, records = simulated_sweep(lambda a: 100, 0, limited, lambda a: 20 - 5 * a)
     assert "max_latency_ms=10; the lowest p99 was 15 ms" in outline.tuning_sentence(late.tuning)
-    assert "every setting failed" in outline.tuning_sentence(simulate(lambda a: 0, 0, limited)[0])
+    assert "all failed" in outline.tuning_sentence(simulate(lambda a: 0, 0, limited)[0])
     begun = results.summarize(late.sweep, records[:1], {}, {})
     assert "unfinished" in outline.tuning_sentence(begun.tuning)
+
+
+def test_no_time_is_held_back_while_there_is_nothing_to_confirm():
+    short = trials_of("+vars.a=0,1,2,3", "tune.max_latency_ms=10", "tune.budget=12")
+    tuning, _ = simulate(lambda a: 100, 0, short, lambda a: 5 if a == 3 else 20)
+    assert tuning.chosen.trial.config.vars == {"a": 3}
 
 
 def test_the_search_ends_with_a_choice_even_if_the_stock_settings_always_crash():

@@ -256,7 +256,7 @@ def test_the_srun_line_makes_one_job_of_the_ranks_as_the_sweep_did(shell, cluste
     shape = ("placement.nodes=2", "placement.ranks=2", "workload.rendezvous=tf_config")
     shell.run("tune", SLURM, *shape, "tune.budget=0.001", "--", "sh", "-uc", show)
     said = sorted(cluster.ask("sh", str(shell.folder().path / "tuned.sh")).splitlines())
-    workers = ["n1:23456", "n1:23457", "n2:23458", "n2:23459"]
+    workers = [f"127.0.0.1:{23456 + rank}" for rank in range(4)]
     assert [(*row.split()[:4], json.loads(row.split()[4])) for row in said] == [
         (
             *(str(rank), "4", "n1,n2", "-"),

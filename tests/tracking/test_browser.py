@@ -13,6 +13,15 @@ QUIET = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --no-proxy-server --window-size=1500,1400"
 )
+LEVEL_WITH = """
+const [labels, cells] = [...arguments].map(xpath => {
+    const found = document.evaluate(xpath, document, null, XPathResult.ORDERED_NODE_SNAPSHOT_TYPE);
+    return Array.from({length: found.snapshotLength}, (_, n) => found.snapshotItem(n));
+});
+const y = element => element.getBoundingClientRect().y;
+const level = cells.filter(cell => labels.length && y(cell) === y(labels[0]));
+return level.map(cell => cell.textContent.trim());
+"""
 
 
 @pytest.fixture
@@ -39,6 +48,11 @@ def click(browser, xpath):
     )
 
 
+def level_with(browser, label, cells):
+    """The cells beside a label, read in one script because the page shifts as it loads."""
+    return sorted(until(lambda: browser.execute_script(LEVEL_WITH, label, cells)))
+
+
 def test_a_user_finds_two_trials_in_the_ui_and_compares_them(shell, browser):
     sweep = (r"workload.metric='rate: (\S+)'", "placement.cpus_per_rank=1,2", "measure.repeats=2")
     shell.run(*sweep, "--", "sh", "-c", "echo rate: $(nproc)234.5")
@@ -52,15 +66,11 @@ def test_a_user_finds_two_trials_in_the_ui_and_compares_them(shell, browser):
     click(browser, "//button[normalize-space()='Compare']")
     until(lambda: "affinity.observed" in text_of(browser) and "throughput" in text_of(browser))
 
-    def compared(label, cells):
-        """What stands level with the label."""
-        y = until(lambda: browser.find_elements(By.XPATH, label))[0].rect["y"]
-        level = (cell for cell in browser.find_elements(By.XPATH, cells) if cell.rect["y"] == y)
-        return sorted(cell.get_attribute("textContent").strip() for cell in level)
-
-    throughputs = compared("//div[a[text()='throughput']]", "//div[@role='rowgroup']/div")
+    throughputs = level_with(
+        browser, "//div[a[text()='throughput']]", "//div[@role='rowgroup']/div"
+    )
     assert throughputs == ["1234.5", "2234.5", "throughput"]
-    assert compared("//th[.='affinity.observed']", "//td") == sorted([FIRST, BOTH])
+    assert level_with(browser, "//th[.='affinity.observed']", "//td") == sorted([FIRST, BOTH])
 
     browser.get((shell.folder().path / "report.html").as_uri())
     assert "2,234" in text_of(browser)

@@ -61,9 +61,7 @@ def next_launches(sweep: Sweep, history: History, width: int) -> list[LaunchKey]
     left = config.tune.budget - sum(record.seconds for record in done) / width
     times = [record.seconds - record.import_seconds for record in done]
     usual = statistics.median_low(times) / width if times else 0.0
-    # The confirmation's time is held back once there is something to confirm: half at most.
-    has_candidate = any(is_within_latency(sweep, records) for records in searched.values())
-    reserve = min(2 * repeats * usual, config.tune.budget / 2) * has_candidate
+    reserve = min(2 * repeats * usual, config.tune.budget / 2) * _holds_time_back(sweep, searched)
     if not confirmed and left > reserve + usual and (picks := _picks(sweep, searched, width)):
         return [_after(history, n, "search") for n in picks]
     best = winner(sweep, history)
@@ -74,6 +72,11 @@ def next_launches(sweep: Sweep, history: History, width: int) -> list[LaunchKey]
     if fewest >= repeats or (fewest >= 2 and left < 2 * usual and fewest == max(counts.values())):
         return []
     return [_after(history, n, "confirm") for n, count in counts.items() if count == fewest]
+
+
+def _holds_time_back(sweep: Sweep, searched: History) -> bool:
+    """For the confirmation: once there is something to confirm, or under the first rules always."""
+    return sweep.search_rules == 1 or any(is_within_latency(sweep, r) for r in searched.values())
 
 
 def _after(history: History, trial: int, name: Any) -> LaunchKey:

@@ -16,7 +16,7 @@ from expt.launch.slurm import cluster, requests
 from expt.report.console import tell
 from expt.store import folder as folders
 from expt.store.folder import Folder
-from expt.store.records import Sweep
+from expt.store.records import SEARCH_RULES, Sweep
 
 
 def main(argv: Sequence[str]) -> int:
@@ -61,6 +61,7 @@ def start(
         tuple(notes),
         _commit(),
         stock,
+        search_rules=SEARCH_RULES,
     )
     folder = Folder.create(outputs, sweep)
     for note in (*notes, *plan.notes):

@@ -8,6 +8,7 @@ from expt.hardware.topology import Gpu
 from expt.workloads.support.base import Table
 
 FORMAT = 1
+SEARCH_RULES = 2
 
 Phase = Literal["measure", "search", "confirm"]
 
@@ -25,6 +26,8 @@ class Sweep:
     stock: int | None = None
     """In a tuning sweep, the trial with the stock settings."""
     format: int = FORMAT
+    search_rules: int = 1
+    """The rules decide when a search is over, so a sweep keeps those that it began with."""
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 import random
 import subprocess
+from dataclasses import replace
 from statistics import fmean
 
+import msgspec
 import pytest
 
 from expt.analysis import results, schedule
 from expt.cli import invocation
 from expt.config import space
 from expt.report import outline, winner
-from expt.store.records import Sweep
+from expt.store.records import SEARCH_RULES, Sweep
 from tests.support import config_of, launch_of, machine_of, need_programs, trials_of
 
 AXES = ("+vars.a=0,1", "+vars.b=0,1", "+vars.c=0,1", "+vars.d=0,1", "+vars.e=0,1,2,3")
@@ -21,7 +23,8 @@ def landscape(a, b, c, d, e):
 
 
 def simulated_sweep(mean_of, seed, trials=SPACE, latency=lambda **_: 1):
-    sweep, records, chance = Sweep("s", 0, (), ".", trials, stock=0), [], random.Random(seed)
+    sweep = Sweep("s", 0, (), ".", trials, stock=0, search_rules=SEARCH_RULES)
+    records, chance = [], random.Random(seed)
     while keys := schedule.next_launches(sweep, schedule.by_trial(records)):
         for key in keys:
             values = trials[key.trial].config.vars
@@ -91,6 +94,16 @@ def test_no_time_is_held_back_while_there_is_nothing_to_confirm():
     assert tuning.chosen.trial.config.vars == {"a": 3}
 
 
+def test_a_search_that_ended_under_the_first_rules_stays_ended():
+    short = trials_of("+vars.a=0,1,2,3", "tune.max_latency_ms=10", "tune.budget=12")
+    result, records = simulated_sweep(lambda a: 100, 0, short, lambda a: 20)
+    manifest = {"id": "s", "created": 0, "command": [], "directory": ".", "trials": [], "stock": 0}
+    stored = replace(msgspec.convert(manifest, Sweep), trials=short)
+    then, now = (results.summarize(sweep, records[:3], {}, {}) for sweep in (stored, result.sweep))
+    assert (then.tuning.is_over, len(then.trials)) == (True, 3)
+    assert (now.tuning.is_over, len(now.trials)) == (False, 4)
+
+
 def test_the_search_ends_with_a_choice_even_if_the_stock_settings_always_crash():
     tuning, _ = simulate(lambda **v: landscape(**v) * any(v.values()), 0)
     assert (tuning.stock_will_do, tuning.gain, tuning.chosen) == (False, None, tuning.winner)
@@ -126,6 +139,7 @@ def test_tuning_a_command_leaves_a_study_and_a_shell_line_that_both_work(shell):
     script = 'echo "rate: 1$TF_ENABLE_ONEDNN_OPTS$TF_NUM_INTEROP_THREADS" "it\'s ${vars.word}"'
     fixed = (r"workload.metric='rate: (\S+)'", "+vars.word='a b'", "runtime.allocator=system")
     report = shell.json("tune", *fixed, "--", "sh", "-c", script)
+    assert shell.folder().sweep.search_rules == SEARCH_RULES
     assert (report["tuning"]["gain"], report["tuning"]["beats_stock"]) == (pytest.approx(111), True)
     folder = shell.folder().path
     line = subprocess.run(["sh", folder / "tuned.sh"], capture_output=True, text=True)

@@ -44,12 +44,11 @@ def locked(folder: Folder) -> Iterator[None]:
 def drive(folder: Folder, plan: Preview, *, as_json: bool) -> int:
     """`plan` holds the trials that still need launches. The caller holds the sweep's lock."""
     sweep, config = folder.sweep, folder.sweep.trials[0].config
-    seconds = plan.seconds() if sweep.stock is None else config.tune.budget
-    length = (
-        f", {'about' if sweep.stock is None else 'with a budget of'} {duration(seconds)}"
-        if seconds
-        else ""
-    )
+    if sweep.stock is None:
+        seconds, words = plan.seconds(), "about"
+    else:
+        seconds, words = config.tune.budget, "with a budget of"
+    length = f", {words} {duration(seconds)}" if seconds else ""
     tell(f"Sweep {sweep.id}: {count(len(plan.trials), 'trial')}{length}", "bold")
     try:
         if config.launcher.name != "slurm":

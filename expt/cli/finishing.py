@@ -97,8 +97,6 @@ def _write_winner(folder: Folder, result: SweepResult, show: Callable[[str], Non
     if not result.tuning or not (best := result.tuning.chosen):
         return
     study, line = folder.path / "study/tuned.yaml", winner.shell_line(result, best)
-    if needs := winner.beyond_the_line(best.trial):
-        line += f"\n# Your program also needs: {' '.join('; '.join(needs).split())}."
     if best is result.tuning.stock:
         show("\nThe study and the line below hold the stock settings.")
     show(f"\nAs a study:   expt {shlex.quote(f'study={shown(study)}')}\nWithout expt: {line}")

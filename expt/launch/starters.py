@@ -137,7 +137,7 @@ class Parents:
         if key is None:
             return Parent(starter, "plain", self._log)
         variables = deferred.filled(msgspec.json.decode(key), {}, os.environ)
-        variables |= {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
+        variables |= environment.NO_GPUS
         variables |= environment.OF_OUR_RANKS
         imported_under = environment.applied(starter.environment, variables)
         parent = Parent(Starter(starter.argv, (), imported_under), "warm", self._log)

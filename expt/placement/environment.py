@@ -21,6 +21,7 @@ OF_OUR_RANKS = {"KERAS_BACKEND": "tensorflow", "MPLBACKEND": "agg"}
 may not be installed here."""
 
 HUGE_PAGES = "glibc.malloc.hugetlb=1"
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
 
 # Whatever would change threading, binding, compilation, kernels or allocation unseen.
 _CONTROLLED = re.compile(
@@ -71,7 +72,7 @@ def of_rank(plan: RankPlan, world_size: int, hosts: Sequence[str]) -> dict[str, 
     elif ids:
         variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     else:
-        variables["ROCR_VISIBLE_DEVICES"] = ""
+        variables = NO_GPUS
     return variables | {
         "EXPT_RANK": str(plan.rank),
         "EXPT_LOCAL_RANK": str(plan.local_rank),
@@ -80,8 +81,12 @@ def of_rank(plan: RankPlan, world_size: int, hosts: Sequence[str]) -> dict[str, 
     }
 
 
+def uses_tf_config(config: Config) -> bool:
+    return getattr(config.workload, "rendezvous", None) == "tf_config"
+
+
 def of_rendezvous(config: Config, plan: RankPlan, addresses: Sequence[str]) -> dict[str, str]:
-    if getattr(config.workload, "rendezvous", None) != "tf_config":
+    if not uses_tf_config(config):
         return {}
     task = {"type": "worker", "index": plan.rank}
     return {"TF_CONFIG": json.dumps({"cluster": {"worker": addresses}, "task": task})}

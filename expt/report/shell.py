@@ -81,9 +81,8 @@ def _on_slurm(
     config: Config, ranks: Sequence[RankPlan], env: str, variables: dict[str, str], command: str
 ) -> str:
     if not config.placement.gpus_per_rank:
-        variables = variables | {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
-    has_tf_config = environment.of_rendezvous(config, ranks[0], [])
-    script = _PLACE + (_TF_CONFIG if has_tf_config else "") + 'exec "$@"'
+        variables = variables | environment.NO_GPUS
+    script = _PLACE + (_TF_CONFIG if environment.uses_tf_config(config) else "") + 'exec "$@"'
     srun = _srun(config, ranks, config.workload.needs_mpi(len(ranks)))
     parts = [srun, env, assignments(variables), shlex.join(["sh", "-c", script, "sh"]), command]
     return " ".join(filter(None, parts))

@@ -39,7 +39,10 @@ def shell_line(result: SweepResult, winner: TrialResult) -> str:
     name = config.runtime.allocator
     path = None if name == "system" else allocators.find(name) or f"lib{name}.so"
     ranks, variables = lanes.plan_on(config, topologies, held), environment.of_trial(config, path)
-    return shell.line(config, ranks, variables, environment.ignored(os.environ))
+    line = shell.line(config, ranks, variables, environment.ignored(os.environ))
+    if needs := beyond_the_line(winner.trial):
+        line += f"\n# Your program also needs: {' '.join('; '.join(needs).split())}."
+    return line
 
 
 def beyond_the_line(trial: Trial) -> list[str]:

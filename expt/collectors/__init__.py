@@ -27,18 +27,38 @@ class Observer:
         for collector in self._collectors:
             collector.start()
         self._start, self._seconds = time.monotonic(), 0.0
+        self._paused_at: float | None = None
+        self._paused_seconds = 0.0
 
     def sample(self) -> None:
         for collector in self._sampled:
             collector.sample()
 
+    def pause(self) -> None:
+        """Leave the time until `resume` or `stop` out of the window. Does nothing if paused."""
+        if self._paused_at is None:
+            self._paused_at = time.monotonic()
+            for collector in self._collectors:
+                collector.pause()
+
+    def resume(self) -> None:
+        """Does nothing unless paused."""
+        if self._paused_at is not None:
+            for collector in reversed(self._collectors):
+                collector.resume()
+            self._paused_seconds += time.monotonic() - self._paused_at
+            self._paused_at = None
+
     def stop(self) -> None:
-        self._seconds = time.monotonic() - self._start
+        self.resume()
+        self._seconds = time.monotonic() - self._start - self._paused_seconds
         for collector in reversed(self._collectors):
             collector.stop(self._seconds)
 
     def observation(self) -> Observation:
         facts: Facts = {"seconds": self._seconds}
+        if self._paused_seconds:
+            facts["paused_seconds"] = self._paused_seconds
         for collector in self._collectors:
             facts |= collector.facts(facts)
         readings = {name: facts.pop(name) for name in facts.keys() - _FIELDS}

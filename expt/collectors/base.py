@@ -53,8 +53,21 @@ class Collector(Protocol):
         """Take a look while the processes live: up to twice a second for a program, whose end
         cannot be foreseen, and never within the window of steps that expt times itself."""
 
+    def pause(self) -> None:
+        """Leave what happens until `resume` out of the window: it is another launch's turn.
+
+        Both are called many times a second, so must take well under a millisecond. A sample may
+        come between them, but `stop` does not.
+        """
+        return
+
+    def resume(self) -> None:
+        """Go on with the window."""
+        return
+
     def stop(self, seconds: float) -> None:
-        """Close the window, which was `seconds` long. Be quick: the others are still counting."""
+        """Close the window, which was `seconds` long without its pauses. Be quick: the others are
+        still counting."""
 
     def facts(self, earlier: Facts) -> Facts:
         """What was observed, given the facts of the collectors that come earlier by name.

@@ -26,6 +26,14 @@ class PerfCollector(Collector):
     def sample(self) -> None:
         pass
 
+    def pause(self) -> None:
+        for counter in self._counters.values():
+            counter.set_counting(False)
+
+    def resume(self) -> None:
+        for counter in self._counters.values():
+            counter.set_counting(True)
+
     def stop(self, seconds: float) -> None:
         try:
             for direction, counter in self._counters.items():

@@ -1,7 +1,9 @@
 """Memory traffic, counted by the memory controllers through perf events."""
 
 import errno
+import fcntl
 import os
+import platform
 import re
 import struct
 from dataclasses import dataclass, replace
@@ -33,6 +35,8 @@ _UNITS = {"mib": 1 << 20, "kib": 1 << 10, "mb": 1e6, "bytes": 1, "b": 1}
 _CONFIGS = ("config", "config1", "config2")
 _READ_TIMES = 0b11  # PERF_FORMAT_TOTAL_TIME_ENABLED and _RUNNING
 _CLOSE_ON_EXEC = 8
+_ENABLE = 0x20002400 if platform.machine().startswith("ppc") else 0x2400  # PERF_EVENT_IOC_ENABLE
+_DISABLE = _ENABLE + 1
 
 
 class Unavailable(Exception):
@@ -131,6 +135,11 @@ class Counter:
             if size is None:
                 raise Unavailable("the event has no published size; set bandwidth.bytes_per_event")
             self._files += [(_open(event, cpu), size * channels) for cpu in event.cpus]
+
+    def set_counting(self, is_counting: bool) -> None:
+        """Stop or go on. A stopped event leaves its hardware counter to others."""
+        for file, _ in self._files:
+            fcntl.ioctl(file, _ENABLE if is_counting else _DISABLE)
 
     def finish(self) -> float:
         total = 0.0

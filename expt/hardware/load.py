@@ -1,16 +1,16 @@
 """Who else takes the CPUs: other processes, the hypervisor and cgroup quotas."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from expt.hardware.sysfs import text_of
 
 TICK = 1 / os.sysconf("SC_CLK_TCK")
 
 
-@dataclass(frozen=True)
-class CpuTimes:
+class CpuTimes(NamedTuple):
     """The seconds since boot that one CPU has spent in each state."""
 
     busy: float
@@ -22,16 +22,18 @@ class CpuTimes:
 class Quota:
     cores: float
     throttled_seconds: float
+    folder: Path = field(default=Path(), compare=False)
+    """The cgroup that has it."""
 
 
 def cpu_times() -> dict[int, CpuTimes]:
     times = {}
-    for line in text_of(Path("/proc/stat")).splitlines():
-        name, _, rest = line.partition(" ")
-        if name.startswith("cpu") and name[3:].isdigit():
-            user, nice, system, idle, wait, irq, soft, stolen = map(int, rest.split()[:8])
-            busy = user + nice + system + irq + soft
-            times[int(name[3:])] = CpuTimes(busy * TICK, (idle + wait) * TICK, stolen * TICK)
+    for line in text_of(Path("/proc/stat")).splitlines()[1:]:  # the first has the sums
+        if not line.startswith("cpu"):
+            break
+        cpu, user, nice, system, idle, wait, irq, soft, stolen = map(int, line[3:].split()[:9])
+        busy = user + nice + system + irq + soft
+        times[cpu] = CpuTimes(busy * TICK, (idle + wait) * TICK, stolen * TICK)
     return times
 
 
@@ -53,6 +55,10 @@ def _quota_at(folder: Path) -> Quota | None:
     ]
     if not words[0].isdigit():
         return None
-    stat = dict(line.split() for line in text_of(folder / "cpu.stat").splitlines())
-    seconds = int(stat.get("throttled_usec", 0)) / 1e6 + int(stat.get("throttled_time", 0)) / 1e9
-    return Quota(int(words[0]) / int(words[1]), seconds)
+    return Quota(int(words[0]) / int(words[1]), throttled_seconds(folder), folder)
+
+
+def throttled_seconds(cgroup: Path) -> float:
+    """For how long the cgroup's quota has held its threads back so far."""
+    stat = dict(line.split() for line in text_of(cgroup / "cpu.stat").splitlines())
+    return int(stat.get("throttled_usec", 0)) / 1e6 + int(stat.get("throttled_time", 0)) / 1e9

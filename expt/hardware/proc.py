@@ -128,6 +128,19 @@ def usage(pid: int, *, own: bool = True) -> Usage:
     return Usage(user * TICK, system * TICK, minor, major)
 
 
+def cpu_clock(pid: int) -> float | None:
+    """The CPU seconds of all of a process's threads, in one system call. None if it is gone."""
+    try:
+        return time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid(3) gives
+    except OSError:
+        return None
+
+
+def main_thread_children(pid: int) -> list[int]:
+    """Most of a process's children, at a cost that does not grow with its threads."""
+    return list(map(int, text_of(Path(f"/proc/{pid}/task/{pid}/children")).split()))
+
+
 def children(pid: int) -> list[int]:
     if _LISTS_CHILDREN:
         lists = (text_of(Path(f"/proc/{pid}/task/{tid}/children")) for tid in thread_ids(pid))

@@ -5,7 +5,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("launches", "fidelity", "scripts", "hook", "commands", "planning", "tuning", "growth")
+NAMES = (
+    *("launches", "turns", "turn_bias", "fidelity", "scripts", "hook", "commands", "planning"),
+    *("tuning", "growth"),
+)
 
 
 def main(names: list[str]) -> None:

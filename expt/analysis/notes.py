@@ -6,7 +6,7 @@ from expt.analysis import latency, schedule
 from expt.analysis.trial import TrialResult
 from expt.errors import FailureKind
 from expt.hardware.topology import grouped
-from expt.store.records import LaunchRecord, Sweep
+from expt.store.records import Interleaving, LaunchRecord, Sweep
 from expt.workloads.base import LONG_RUN_SECONDS
 
 ROUNDING_ADVICE = "Have the program print more digits, or time longer steps."
@@ -35,6 +35,7 @@ DOUBTS = (
     "neither trains nor runs a model",
     "may run too fast",
     "runs too fast",
+    "worked while waiting for",
 )
 """The phrases that mark a note as a reason to distrust a figure. Sweeps store notes as text."""
 
@@ -56,6 +57,7 @@ def sweep_notes(sweep: Sweep, groups: Sequence[Sequence[TrialResult]]) -> tuple[
                 notes.append(f"Compared trials ran on different nodes: {hosts}.")
     notes += [note for result in results for note in _caveats(result)]
     notes += _withheld_verdicts(results)
+    notes += _on_turns(results)
     return tuple(dict.fromkeys(notes))
 
 
@@ -73,6 +75,30 @@ def _withheld_verdicts(results: Sequence[TrialResult]) -> Iterator[str]:
             f"Rounding in the program's output could explain the gap between the best and "
             f"{_names(rounded)}, so it counts as a tie. {ROUNDING_ADVICE}"
         )
+
+
+def _on_turns(results: Sequence[TrialResult]) -> Iterator[str]:
+    """Yield the notes that say whether compared launches took turns, and why not."""
+    ways = [(one, x.interleaving) for one in results for x in one.counted if x.throughput]
+    ways = [(one, way) for one, way in ways if way.turns or way.left_out]
+    if len({one.trial.index for one, _ in ways}) < 2:
+        return
+    if in_turns := sum(bool(way.turns) for _, way in ways):
+        which = "The launches" if in_turns == len(ways) else f"{in_turns} of {len(ways)} launches"
+        yield f"{which} took turns with others of their round, which cancels the machine's drift."
+    for alike in grouped(ways, lambda pair: pair[1].left_out):
+        if reason := alike[0][1].left_out:
+            who = "Each launch" if len(alike) == len(ways) else f"A launch of {_trials_in(alike)}"
+            yield f"{who} ran by itself, without turns: {reason}."
+    if restless := [pair for pair in ways if pair[1].worked_while_waiting]:
+        yield (
+            f"Launches of {_trials_in(restless)} worked while waiting for their turns. They may "
+            "read too fast, and the others too slow. Use measure.interleave=auto."
+        )
+
+
+def _trials_in(ways: Sequence[tuple[TrialResult, Interleaving]]) -> str:
+    return _names(list({one.trial.index: one for one, _ in ways}.values()))
 
 
 def _names(results: Sequence[TrialResult]) -> str:

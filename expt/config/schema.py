@@ -97,6 +97,9 @@ class Measure:
         "auto", "Seconds a launch; auto is none for your own code, else generous.", above=0
     )
     start: Literal["warm", "cold"] = key("warm", "Fork ranks with their framework imported.")
+    interleave: bool | Literal["auto"] = key(
+        "auto", "A round's launches take turns of 50 ms; auto where that cannot bias them."
+    )
     seed: int = key(0, "Seeds the inputs and the order of launches.", low=0, high=2**31 - 1)
     tolerance: float | None = key(
         None, "Repeat until the interval is within this share; see `stop_on`.", above=0, high=1

@@ -23,8 +23,11 @@ from expt.execution.messages import (
     Hello,
     Measured,
     Message,
+    Offer,
     RankSpec,
+    Waiting,
 )
+from expt.execution.table import Seat
 from expt.store.records import Failure
 
 START_SECONDS = 300.0
@@ -35,6 +38,7 @@ _GRACE_SECONDS = 0.3
 # A killed rank with a large heap takes a while to go.
 _SHUTDOWN_SECONDS = 60.0
 _MOST_BYTES_BEFORE_HELLO = 1 << 20
+_BarrierMessage = messages.Ready | messages.Timed | messages.Parked | Offer | Waiting
 
 
 @dataclass
@@ -68,10 +72,12 @@ class Coordinator:
         size: int,
         pacing_ranks: int | None = None,
         ports: Sequence[int] = (),
+        seat: Seat | None = None,
     ) -> None:
         """Listen at `address` on one of `ports`, or with no address on a Unix socket.
 
         A window opens and closes once `pacing_ranks` say so, or all of them by default.
+        With a `seat`, the ranks wait there for their turns.
         """
         token = secrets.token_hex(16)
         if address:
@@ -89,6 +95,7 @@ class Coordinator:
         self._at_barrier = defaultdict[type, dict[int, Message]](dict)
         self._ended: set[int] = set()
         self._failed_at: float | None = None
+        self._seat = seat
 
     def run(
         self,
@@ -101,6 +108,9 @@ class Coordinator:
         self._wait_for_ranks(starter_failure, stop)
         if len(self.log.ranks) < self._size or self.log.failure:
             return
+        # Its port is free again, for the launches that this one may take turns with.
+        self._selector.unregister(self._server)
+        self._server.close()
         specs = rank_specs([self.log.ranks[rank].hello for rank in range(self._size)])
         for channel, state in self._states.items():
             _send(channel, specs[state.hello.rank])
@@ -128,13 +138,15 @@ class Coordinator:
                 self.log.failure = Failure(FailureKind.NOT_STARTED, cause)
 
     def _wait_for_ends(self, timeout: float | None, stop: threading.Event) -> None:
-        start = time.monotonic()
+        start, seat = time.monotonic(), self._seat
         while len(self._ended) < self._size and not stop.is_set():
             now = time.monotonic()
+            if seat and seat.is_dismissed:
+                return
             if self._failed_at:
                 if now > self._failed_at + _GRACE_SECONDS:
                     return
-            elif timeout and now > start + timeout:
+            elif timeout and now > start + timeout + (seat.waited_seconds if seat else 0):
                 cause = f"timed out after {timeout:g} s (measure.timeout, or the job's time limit)"
                 self.log.failure = Failure(FailureKind.TIMEOUT, cause)
                 return
@@ -171,7 +183,7 @@ class Coordinator:
         state = self._states.get(channel)
         if state is None:
             self._admit(channel, message)
-        elif isinstance(message, messages.Ready | messages.Timed | messages.Parked):
+        elif isinstance(message, _BarrierMessage):
             self._at_barrier[type(message)][state.hello.rank] = message
             self._release_barriers()
         elif isinstance(message, Measured):
@@ -193,10 +205,22 @@ class Coordinator:
             needed = self._size if kind is messages.Parked else self._pacing_ranks
             count = len(arrived) + sum(rank not in arrived for rank in self._ended)
             if arrived and count >= needed:
-                answer = _answer(list(arrived.values()))
+                answer = self._answer(list(arrived.values()))
                 arrived.clear()
-                for channel in self._states:
-                    _send(channel, answer)
+                if answer is not None:
+                    for channel in self._states:
+                        _send(channel, answer)
+
+    def _answer(self, arrivals: list[Message]) -> Message | None:
+        """Return what releases a barrier. For turns, that waits until the table has one to give."""
+        first = arrivals[0]
+        if isinstance(first, Offer | Waiting):
+            assert self._seat
+            return self._seat.wait([x for x in arrivals if isinstance(x, Offer | Waiting)])
+        if isinstance(first, messages.Ready):
+            paces = (x.step_seconds for x in arrivals if isinstance(x, messages.Ready))
+            return messages.Go(max(paces))
+        return messages.Stop() if isinstance(first, messages.Timed) else messages.Kill()
 
     def _admit(self, channel: Channel, hello: Message) -> None:
         token = self.endpoint.token.encode()
@@ -218,12 +242,6 @@ class Coordinator:
     def _note_failure(self, state: RankState) -> None:
         state.failed_at = state.failed_at or time.monotonic()
         self._failed_at = self._failed_at or state.failed_at
-
-
-def _answer(arrivals: list[Message]) -> Message:
-    if isinstance(arrivals[0], messages.Ready):
-        return messages.Go(max(a.step_seconds for a in arrivals if isinstance(a, messages.Ready)))
-    return messages.Stop() if isinstance(arrivals[0], messages.Timed) else messages.Kill()
 
 
 def _send(channel: Channel, message: Message) -> None:

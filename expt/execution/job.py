@@ -10,19 +10,23 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from expt import signals, verbose
 from expt.analysis import schedule
+from expt.config.schema import Config
 from expt.errors import BadInput, FailureKind, LaunchError
 from expt.execution.allocation import Allocation, SchedulerDown
+from expt.execution.interleaving import Interleaver
 from expt.execution.runner import LaunchRunner
 from expt.execution.screening import Screening
 from expt.execution.starting import ForkServers
+from expt.execution.table import Seat
 from expt.hardware import proc, syscalls
 from expt.placement import lanes
 from expt.placement.lanes import Lane
+from expt.placement.spec import LaunchSpec
 from expt.search.budget import Budget
 from expt.store.folder import SweepStore
 from expt.store.records import JobState, LaunchKey, LaunchRecord, Status
@@ -101,6 +105,7 @@ class _Job:
             has_node_to_itself=self.width == 1 and launcher.exclusive,
             shares_cores=self.width > 1 and len(self.free_lanes) > len(self.topology.cores),
         )
+        self.interleaver = Interleaver(self.sweep, self.topology, self.width, self._spec, stop)
         self.screenings: dict[LaunchKey, Screening] = {}
         """How a search's next launches are to be run."""
         self.history = schedule.by_trial(())
@@ -171,12 +176,15 @@ class _Job:
             is_due = schedule.missing(self.sweep.trials[index], self.history[index])
             if is_due and not config.workload.program():
                 with contextlib.suppress(LaunchError, BadInput):  # its launch will report it
-                    held = self.free_lanes[: lanes.needed(config, self.topology)]
-                    keys[self.runner.spec_for(config, held).fork_server] = None
+                    keys[self._spec(config).fork_server] = None
         for server in [self.fork_servers.get(key) for key in keys if key]:
             with contextlib.suppress(LaunchError):
                 if server:
                     server.wait_until_ready(self.stop)
+
+    def _spec(self, config: Config) -> LaunchSpec:
+        """A trial's launch, while no other is running."""
+        return self.runner.spec_for(config, self.free_lanes[: lanes.needed(config, self.topology)])
 
     def _dispatch(self, keys: deque[LaunchKey], pool: ThreadPoolExecutor) -> bool:
         """Start each launch the moment that its lanes are free. False if time ran out."""
@@ -184,26 +192,52 @@ class _Job:
         while keys and in_time and not self.stop.is_set():
             trial = keys[0].trial
             count = lanes.needed(self.configs[trial], self.topology)
-            if trial not in self.succeeded and schedule.is_hopeless(self.history[trial]):
+            if not self._is_due(trial):
                 keys.popleft()
             elif len(self.running) >= self.width or len(self.free_lanes) < count:
                 self._collect()
             elif in_time := self._fits_in_time(keys[0]):
+                if len(group := self.interleaver.group(keys, self._is_due)) > 1:
+                    self._interleave(group, keys)
+                    continue
                 held, self.free_lanes = self.free_lanes[:count], self.free_lanes[count:]
                 self.running[pool.submit(self._launch, keys.popleft(), held)] = held
         while self.running:
             self._collect()
         return in_time
 
-    def _fits_in_time(self, key: LaunchKey) -> bool:
-        """A job always tries one launch, so that a chain of jobs cannot go on for ever."""
-        expected = self.longest_by_trial.get(key.trial, self.longest)
-        return not self.longest or 1.2 * expected + 5 < self.allocation.seconds_left()
+    def _is_due(self, trial: int) -> bool:
+        return trial in self.succeeded or not schedule.is_hopeless(self.history[trial])
 
-    def _launch(self, key: LaunchKey, held: list[Lane]) -> LaunchRecord | None:
+    def _interleave(self, group: list[LaunchKey], keys: deque[LaunchKey]) -> None:
+        """Run a group of `keys` in turns, and leave in `keys` those that are still to run."""
+        for key in group:
+            keys.remove(key)
+        records, left = self.interleaver.run(
+            group, lambda key, seat: self._launch(key, self.free_lanes, seat), self._fits_in_time
+        )
+        keys.extendleft(reversed(left))
+        lost = [record for record in records if self._take_in(record)]
+        if lost:
+            proc.kill_children(sparing=self.fork_servers.pids())
+
+    def _fits_in_time(self, key: LaunchKey, others: float = 0.0, guess: float = 0.0) -> bool:
+        """Return whether a launch fits after `others` seconds. `guess` is a length to go by.
+
+        A job always tries one launch, so that a chain of jobs cannot go on for ever.
+        """
+        expected = self.longest_by_trial.get(key.trial, max(self.longest, guess))
+        is_first = not (self.longest or others)
+        return is_first or 1.2 * (others + expected) + 5 < self.allocation.seconds_left()
+
+    def _launch(
+        self, key: LaunchKey, held: list[Lane], seat: Seat | None = None
+    ) -> LaunchRecord | None:
         screening = self.screenings.get(key)
-        record = self.runner.run(key, held, screening.config if screening else None)
+        record = self.runner.run(key, held, screening.config if screening else None, seat)
         if record:
+            way = seat.outcome if seat else self.interleaver.without_turns(key)
+            record = replace(record, interleaving=way)
             record = screening.conclude(record) if screening else record
             try:
                 self.store.add_launch(record)
@@ -221,6 +255,12 @@ class _Job:
         if record.throughput:
             self.succeeded.add(trial)
 
+    def _take_in(self, record: LaunchRecord) -> bool:
+        """Remember a launch that has just ended. Return whether it lost a supervisor."""
+        self._remember(record)
+        self.longest = max(self.longest, record.seconds)
+        return bool(record.failure and record.failure.kind == FailureKind.LOST)
+
     def _collect(self) -> None:
         """Wait for a launch to end, and take its lanes back."""
         is_lost = False
@@ -228,9 +268,7 @@ class _Job:
             freed = self.free_lanes + self.running.pop(finished)
             self.free_lanes = sorted(freed, key=self.lane_order.__getitem__)
             if record := finished.result():
-                self._remember(record)
-                self.longest = max(self.longest, record.seconds)
-                is_lost |= bool(record.failure and record.failure.kind == FailureKind.LOST)
+                is_lost |= self._take_in(record)
         if is_lost:
             # A supervisor that was killed has left its rank's children to us, perhaps on a GPU.
             while self.running:

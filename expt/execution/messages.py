@@ -4,6 +4,8 @@ A rank's supervisor says Hello and gets a RankSpec. Ready and Go are a barrier, 
 end the window. Where expt runs the steps itself, the rank sends these on the same socket, and then
 Measured or Failed. For a program its supervisor does, and adds Parked and Kill. Exited is the
 supervisor's last message. The coordinator hangs up to make it kill the rank.
+
+A warm rank that may take turns sends an Offer, and Waiting after each Turn, until it gets Stop.
 """
 
 import select
@@ -66,6 +68,7 @@ class RankSpec(_Message, frozen=True):
     """What names the launch in MLflow runs that the rank starts itself."""
     trace: str | None = None
     """The folder for the rank's trace, if the launch is profiled."""
+    may_take_turns: bool = False
 
 
 class Ready(_Message, frozen=True):
@@ -82,6 +85,34 @@ class Timed(_Message, frozen=True):
 
 class Stop(_Message, frozen=True):
     pass
+
+
+class Offer(_Message, frozen=True):
+    """What the table must know of a warm rank, or of all of a launch's."""
+
+    window_seconds: float
+    shortest_turn: float
+    holds: dict[str, int]
+    free: dict[str, int]
+    """These two are by machine and resource: each NUMA node's memory, all memory, and threads."""
+    objection: str | None = None
+    """Why turns may bias its figure."""
+
+
+class Turn(_Message, frozen=True):
+    share: float
+    """How much of the window is to be done when the turn ends."""
+    is_one_of_several: bool = False
+    """If not, the window is timed in one piece and the rank ends without waiting."""
+
+
+class Waiting(_Message, frozen=True):
+    """A turn is over. The figures are of all of the rank's waits so far."""
+
+    waits: int = 0
+    restless_waits: int = 0
+    """Those in which a thread woke up, or any process of the rank used a CPU."""
+    cpu_seconds: float = 0.0
 
 
 class Parked(_Message, frozen=True):
@@ -130,7 +161,8 @@ class Exited(_Message, frozen=True):
     """These three are only a program's."""
 
 
-Message = Hello | RankSpec | Ready | Go | Timed | Stop | Parked | Kill | Measured | Failed | Exited
+_Pacing = Ready | Go | Timed | Stop | Offer | Turn | Waiting | Parked | Kill
+Message = Hello | RankSpec | _Pacing | Measured | Failed | Exited
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
@@ -183,7 +215,8 @@ class Channel:
             self._messages += self.read()
         return self._messages.pop(0)
 
-    def is_readable(self, milliseconds: float = 0) -> bool:
+    def is_readable(self, milliseconds: float | None = 0) -> bool:
+        """Wait that long for something to read, or with None until there is."""
         waiting = select.poll()
         waiting.register(self.socket, select.POLLIN)
         return bool(self._messages or waiting.poll(milliseconds))

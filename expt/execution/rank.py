@@ -17,10 +17,11 @@ from expt import collectors, frameworks, redaction
 from expt.config import schema
 from expt.errors import BadInput, FailureKind, LaunchError
 from expt.execution import profiling
-from expt.execution.messages import Channel, Failed, Measured, RankSpec
+from expt.execution.messages import Channel, Failed, Measured, RankSpec, Turn
 from expt.execution.program import subject_of
 from expt.execution.supervisor import SPEC_VARIABLE
 from expt.execution.timing import Timer, Window, wait_notes
+from expt.execution.turn_taking import TurnTaker, open_files
 from expt.frameworks.base import Framework
 from expt.hardware import proc
 from expt.step import Context
@@ -73,6 +74,7 @@ def _measure(
         older_threads=set(proc.thread_ids(os.getpid())),
         inherited_pages=inherited_pages,
     )
+    files = open_files() if spec.may_take_turns and config.workload.OWN_CODE else None
     step = _build_step(config, context, framework)
     if spec.trace:  # a profile needs a few seconds of a training run, not all of it
         step = replace(step, steps=None)
@@ -81,18 +83,15 @@ def _measure(
     pace = timer.warm_up()
     if step.begin:
         step.begin()
-    tally_before, pace = dict(step.tally), timer.barrier(pace)
+    pace = timer.barrier(pace)
+    taker = TurnTaker(timer, spec, pace)
+    turn = taker.offer(files, inherited_pages.total()) if spec.may_take_turns else Turn(1.0)
     observer = collectors.Observer(subject)
     timer.barrier(pace)  # again, so that no rank's clock runs while another is still reading /proc
-    tally: dict[str, float] = {}
-
-    def close_window() -> None:
-        observer.stop()
-        tally.update(
-            {name: now - tally_before.get(name, 0.0) for name, now in dict(step.tally).items()}
-        )
-
-    windows = timer.time(pace, close_window, spec.world_size > 1)
+    if turn.is_one_of_several:
+        windows, tally = taker.time(turn, observer)
+    else:
+        windows, tally = _time_in_one_piece(timer, pace, observer, spec.world_size > 1)
     observation = replace(observer.observation(), **framework.describe(context))
     if spec.trace:
         folder = Path(spec.trace)
@@ -106,6 +105,19 @@ def _measure(
     if context.gpus and not step.clock:
         return replace(measured, notes=measured.notes + wait_notes(framework.synchronize, windows))
     return measured
+
+
+def _time_in_one_piece(
+    timer: Timer, pace: float, observer: collectors.Observer, has_peers: bool
+) -> tuple[list[Window], dict[str, float]]:
+    """Return each caller's steps, and their share of the tally."""
+    before, tally = dict(timer.step.tally), dict[str, float]()
+
+    def close_window() -> None:
+        observer.stop()
+        tally.update(timer.tally_since(before))
+
+    return timer.time(pace, close_window, has_peers), tally
 
 
 def _connect_mpi(context: Context) -> Any:

@@ -18,6 +18,7 @@ from expt.execution.allocation import Allocation, SchedulerDown
 from expt.execution.coordinator import Coordinator, LaunchLog
 from expt.execution.messages import Hello, RankSpec
 from expt.execution.starting import ForkServers
+from expt.execution.table import Seat
 from expt.hardware import allocators
 from expt.placement import environment, lanes
 from expt.placement import spec as specs
@@ -67,16 +68,21 @@ class LaunchRunner:
         )
 
     def run(
-        self, key: LaunchKey, held: Sequence[Lane], config: Config | None = None
+        self,
+        key: LaunchKey,
+        held: Sequence[Lane],
+        config: Config | None = None,
+        seat: Seat | None = None,
     ) -> LaunchRecord | None:
-        """Run a launch. None if the job was stopped under it: it is then missing, not failed.
+        """Run a launch. None if the job was stopped under it, or it must leave its `seat` and run
+        again: it is then missing, not failed.
 
         Ranks that do not start are started again, until it is clear that the trial is at fault:
         it has failed twice in a row while the scheduler was well. `config` replaces the trial's.
         """
         is_suspect = False
         for _ in range(_MOST_RESTARTS):
-            record = self._attempt(key, held, config)
+            record = self._attempt(key, held, config, seat)
             if not (record and record.failure and self._may_be_the_schedulers(record.failure)):
                 return record
             cause = record.failure.cause
@@ -94,7 +100,7 @@ class LaunchRunner:
         return is_no_ranks and self.allocation.address is not None
 
     def _attempt(
-        self, key: LaunchKey, held: Sequence[Lane], config: Config | None
+        self, key: LaunchKey, held: Sequence[Lane], config: Config | None, seat: Seat | None
     ) -> LaunchRecord | None:
         config = config or self.store.sweep.trials[key.trial].config
         launch_id, start = self.store.open_launch(key, self.job), time.monotonic()
@@ -108,12 +114,14 @@ class LaunchRunner:
             shares_cores=self.shares_cores,
         )
         try:
-            record = self._launch(record, config, self.spec_for(config, held))
+            record = self._launch(record, config, self.spec_for(config, held), seat)
         except (LaunchError, BadInput) as error:
             _log.debug("%s could not be started", launch_id, exc_info=True)
             record = replace(record, failure=Failure(FailureKind.NOT_STARTED, str(error)))
         finally:
             self.store.close_launch(key, self.job, launch_id)
+        if seat and seat.must_run_again(record.failure):
+            return None
         # Whatever stops a job may reach its ranks a moment before it reaches the job.
         if record.failure and (not self.allocation.is_held() or self.stop.wait(0.05)):
             self.stop.set()
@@ -121,18 +129,22 @@ class LaunchRunner:
         if not (record.failure and record.failure.kind == FailureKind.NOT_STARTED):
             self._has_whole_job = False
         _log.debug("%s ended: %s", launch_id, record.failure or record.throughput)
-        return replace(_with_error(record), seconds=time.monotonic() - start)
+        seconds = time.monotonic() - start - (seat.waited_seconds if seat else 0)
+        return replace(_with_error(record), seconds=seconds)
 
-    def _launch(self, record: LaunchRecord, config: Config, spec: LaunchSpec) -> LaunchRecord:
+    def _launch(
+        self, record: LaunchRecord, config: Config, spec: LaunchSpec, seat: Seat | None
+    ) -> LaunchRecord:
         log_folder, size = self.store.logs(record.id), len(spec.ranks)
         warm_server = self.fork_servers.get(spec.fork_server) if spec.fork_server else None
         starter = None if warm_server else self.allocation.rank_starter(config, spec)
         _log.debug("%s: %s, started by %s", record.id, spec, starter.argv if starter else "a fork")
         timeout = estimate.timeout(config)
+        self._has_whole_job &= not (seat and seat.has_company)
         with contextlib.ExitStack() as stack:
             pacing_ranks = config.workload.pacing_ranks(size)
             coordinator = Coordinator(
-                self.allocation.address, size, pacing_ranks, self.allocation.ports
+                self.allocation.address, size, pacing_ranks, self.allocation.ports, seat
             )
             if starter:
                 process = starting.start_supervisors(starter, coordinator.endpoint, log_folder)
@@ -145,7 +157,7 @@ class LaunchRunner:
                 record = replace(record, import_seconds=time.monotonic() - asked)
                 server.fork_supervisors(coordinator.endpoint, size)
             coordinator.run(
-                lambda hellos: self._rank_specs(record, config, spec, hellos),
+                lambda hellos: self._rank_specs(record, config, spec, hellos, bool(seat)),
                 process.failure,
                 timeout and min(timeout, self._most_seconds()),
                 self.stop,
@@ -169,7 +181,12 @@ class LaunchRunner:
         return max(round(left - 3), 1) if self._has_whole_job and left < math.inf else math.inf
 
     def _rank_specs(
-        self, record: LaunchRecord, config: Config, spec: LaunchSpec, hellos: list[Hello]
+        self,
+        record: LaunchRecord,
+        config: Config,
+        spec: LaunchSpec,
+        hellos: list[Hello],
+        may_take_turns: bool,
     ) -> list[RankSpec]:
         launch_id = record.id
         tags = {
@@ -203,6 +220,7 @@ class LaunchRunner:
                 trace=str(profiles.trace_folder(self.store, launch_id, plan.rank))
                 if is_profiled
                 else None,
+                may_take_turns=may_take_turns,
             )
             for plan in spec.ranks
         ]

@@ -1,12 +1,13 @@
 """Warming up, waiting for the other ranks, and timing the window."""
 
+import contextlib
 import math
 import resource
 import statistics
 import threading
 import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
@@ -21,13 +22,19 @@ _IDLE_WAITS = 21
 _NOTABLE_WAIT_SHARE = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass
 class Window:
     """One caller's timed steps."""
 
     durations: "array[float]"
     seconds: float
     result: Any
+
+    def extend(self, later: "Window") -> None:
+        """Take over the steps and the result of a later turn."""
+        self.durations.extend(later.durations)
+        self.seconds += later.seconds
+        self.result, later.result = later.result, None
 
 
 def repeat(
@@ -81,18 +88,30 @@ class Timer:
         """Ranks with an `mpi` communicate, so they must all take the same number of steps."""
         self.step, self.measure, self.channel = step, measure, channel
         self.mpi, self.lockstep = mpi, mpi is not None
+        self.cores_used = 0.0
+        """By the warm-up's steps, and without the first if there were others."""
 
     def warm_up(self) -> float:
         """Run untimed steps, and return the length of one. The first also traces and compiles."""
-        pace = repeat(self.step.run, 1, 0).seconds
+        with self._reading_cores():
+            pace = repeat(self.step.run, 1, 0).seconds
         if not self.lockstep:
-            return settle(self.step.run, self.measure.warmup) if self.measure.warmup else pace
+            if not self.measure.warmup:
+                return pace
+            with self._reading_cores():
+                return settle(self.step.run, self.measure.warmup)
         # Without a second step, a short window would be sized by the time spent compiling.
         if self.measure.warmup or self.barrier(pace) < 10 * self.measure.seconds:
             pace = repeat(self.step.run, 1, 0).seconds
         if more := int(self.measure.warmup / self.barrier(pace)):
             pace = repeat(self.step.run, more, 0).seconds / more
         return pace
+
+    @contextlib.contextmanager
+    def _reading_cores(self) -> Iterator[None]:
+        start, used = time.perf_counter(), time.process_time()
+        yield
+        self.cores_used = (time.process_time() - used) / (time.perf_counter() - start)
 
     def barrier(self, pace: float) -> float:
         """Wait for all ranks. Returns the slowest rank's pace."""
@@ -101,11 +120,24 @@ class Timer:
         assert isinstance(answer, Go)
         return max(answer.slowest_step_seconds, 1e-7)
 
-    def time(self, pace: float, on_end: Callable[[], None], has_peers: bool) -> list[Window]:
-        """Time the window, then work on, untimed, until every rank has timed its own."""
+    def tally_since(self, before: dict[str, float]) -> dict[str, float]:
+        return {name: now - before.get(name, 0.0) for name, now in dict(self.step.tally).items()}
+
+    def window_size(self, pace: float) -> tuple[int, float]:
+        """Return the steps and the seconds that the window must both reach."""
         steps, seconds = self.measure.min_steps, self.measure.seconds
         if self.step.steps or self.lockstep:
-            steps, seconds = self.step.steps or max(steps, math.ceil(seconds / pace)), 0
+            return self.step.steps or max(steps, math.ceil(seconds / pace)), 0
+        return steps, seconds
+
+    def time(self, pace: float, on_end: Callable[[], None], has_peers: bool) -> list[Window]:
+        """Time the window in one piece."""
+        return self.stretch(*self.window_size(pace), on_end, has_peers)
+
+    def stretch(
+        self, steps: int, seconds: float, on_end: Callable[[], None], has_peers: bool
+    ) -> list[Window]:
+        """Time some steps, then work on, untimed, until every rank has timed its own."""
         if self.step.callers > 1:
             return self._time_callers(steps, seconds, on_end)
         window = repeat(self.step.run, steps, seconds, self.step.clock)

@@ -105,6 +105,7 @@ def _launch(launch: LaunchRecord) -> dict[str, Any]:
         "start": launch.start,
         "started": launch.started,
         "seconds": launch.seconds,
+        "interleaving": launch.interleaving,
         "job": launch.job,
         "metrics": launch.metrics,
         "ranks": [_rank(rank) for rank in launch.ranks],

@@ -40,12 +40,15 @@ class SweepSettings:
     """How often a search measures its winner and the default settings again."""
     uses_rounds: bool = False
     """Whether trials are compared within rounds. An older sweep keeps the figures that it had."""
+    may_interleave: bool = False
+    """False in a sweep that began before launches could take turns, which goes on as it began."""
 
     @classmethod
     def from_config(cls, config: Config) -> "SweepSettings":
         seed, repeats = config.measure.seed, config.measure.repeats
         places = config.outputs, config.tracking.uri
-        return cls(config.launcher, config.tune, *places, seed, repeats, uses_rounds=True)
+        rules = {"uses_rounds": True, "may_interleave": True}
+        return cls(config.launcher, config.tune, *places, seed, repeats, **rules)
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,8 @@ class Sweep:
         """The sweep-wide keys. An older sweep, stored without them, has them in every trial."""
         if self.stored_settings:
             return self.stored_settings
-        return replace(SweepSettings.from_config(self.trials[0].config), uses_rounds=False)
+        settings = SweepSettings.from_config(self.trials[0].config)
+        return replace(settings, uses_rounds=False, may_interleave=False)
 
     @property
     def is_search(self) -> bool:
@@ -204,6 +208,19 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Interleaving:
+    """Whether a launch took turns with others, and how that went."""
+
+    turns: int = 0
+    """0 if its window was timed in one piece."""
+    launches: int = 1
+    """How many launches took turns, with this one."""
+    left_out: str | None = None
+    """Why it took none."""
+    worked_while_waiting: bool = False
+
+
+@dataclass(frozen=True)
 class LaunchRecord:
     """One finished launch, which is one observation of its trial."""
 
@@ -215,6 +232,7 @@ class LaunchRecord:
     start: Literal["warm", "cold"] = "cold"
     started: float = 0.0
     seconds: float = 0.0
+    """Its own time, without that of the launches that it took turns with."""
     error: str | None = None
     """The text of `failure`. An older record has only this."""
     throughput: float | None = None
@@ -234,6 +252,7 @@ class LaunchRecord:
     failure: Failure | None = None
     versions: dict[str, str] = field(default_factory=dict)
     """The Python and libraries of a program that has its own."""
+    interleaving: Interleaving = Interleaving()
 
     @property
     def cause(self) -> str | None:

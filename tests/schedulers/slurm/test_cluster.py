@@ -7,7 +7,18 @@ import subprocess
 import pytest
 
 from expt import cpulist
-from tests.support import BRIEF, PROGRAMS, PYTHON, by_name, launch_of, need, seen_both_ways, until
+from tests.execution import test_turns
+from tests.support import (
+    BRIEF,
+    PROGRAMS,
+    PYTHON,
+    by_name,
+    free_port,
+    launch_of,
+    need,
+    seen_both_ways,
+    until,
+)
 
 SLURM = "launcher=slurm"
 AWAY = (SLURM, "launcher.wait=false")
@@ -44,6 +55,15 @@ def test_trials_share_one_exclusive_allocation_and_start_warm(shell, cluster):
     assert (start, ranks[0]["host"]) == ("warm", "n1")
     assert [len(cpulist.parse(rank["observed_cpus"])) for rank in ranks] == [1, 1, 2, 2]
     assert "OverSubscribe=NO" in cluster.ask("scontrol", "show", "job", job)
+
+
+@pytest.mark.sites
+def test_launches_across_two_nodes_take_turns_through_one_port(shell, cluster):
+    sweep = ("placement.nodes=2", "placement.ranks=1", "+vars.i=1,2", "measure.interleave=true")
+    port = f"launcher.ports={free_port()}"
+    report = shell.json(SLURM, *test_turns.LOGGED, *test_turns.SHORT, *sweep, port)
+    for launch in test_turns.check_turns(shell, report, 10):
+        assert [rank["host"] for rank in launch["ranks"]] == ["n1", "n2"]
 
 
 def test_inherit_records_what_srun_gave_and_gpus_are_those_granted(shell, cluster):

@@ -1,0 +1,165 @@
+"""Which launches of a round are alive together, and running them at one table.
+
+What can be told from a trial's keys is decided here. What only a warm rank shows, it tells itself:
+see `turn_taking`.
+"""
+
+import itertools
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from expt.config.schema import Config
+from expt.errors import BadInput, LaunchError
+from expt.execution.table import RESTLESS, Seat, Table
+from expt.hardware.topology import Topology
+from expt.placement.spec import LaunchSpec
+from expt.store.records import Interleaving, LaunchKey, LaunchRecord, Sweep
+
+MOST_SEATS = 16
+"""With more, a launch's turns would be too far apart for the drift between them to cancel."""
+
+_NO_COMPANY = "no other launch of its round could take turns with it on the same CPUs"
+_NO_ROOM = "there was not enough free memory, threads or time for another launch beside it"
+
+
+def objection(config: Config, topology: Topology, width: int) -> str | None:
+    """Return why a trial takes no turns, whatever its ranks turn out to do."""
+    if config.measure.interleave is False:
+        return "measure.interleave is false"
+    if config.workload.program():
+        return "a program runs its own loop, and its input would get ahead while it waited"
+    if width > 1:
+        return "launches run side by side"
+    if config.placement.gpus_per_rank:
+        return "the first launch on a GPU takes nearly all of its memory"
+    if config.measure.interleave is True:
+        return None
+    if topology.cpu_quota:
+        return "one launch would use up another's CPU quota"
+    if config.tune.max_latency_ms:
+        return "the first step of each turn would count in the p99"
+    return None
+
+
+def company(config: Config, spec: LaunchSpec) -> Hashable:
+    """Return what launches must share to take turns with each other.
+
+    Drift cancels only on the same CPUs. A launch on more of them would also run faster than alone,
+    on the power that a smaller one leaves unused.
+    """
+    if config.measure.interleave is True:
+        return True
+    return frozenset((rank.machine, cpu) for rank in spec.ranks for cpu in rank.cpus)
+
+
+class Interleaver:
+    """Runs those of a job's launches that take turns."""
+
+    def __init__(
+        self,
+        sweep: Sweep,
+        topology: Topology,
+        width: int,
+        spec_of: Callable[[Config], LaunchSpec],
+        stop: threading.Event,
+    ) -> None:
+        self._sweep, self._topology, self._width = sweep, topology, width
+        self._spec_of, self._stop = spec_of, stop
+        self._companies: dict[int, Hashable] = {}
+        self._barred: dict[int, str] = {}
+        """The trials that did badly at a table, with the reason."""
+        self._crowded_out: set[LaunchKey] = set()
+
+    def without_turns(self, key: LaunchKey) -> Interleaving:
+        """Return what to record of a launch that had no seat."""
+        if not self._sweep.settings.may_interleave or key.phase == "search":
+            return Interleaving()
+        return Interleaving(left_out=self._objection(key) or _NO_COMPANY)
+
+    def group(self, keys: deque[LaunchKey], is_due: Callable[[int], bool]) -> list[LaunchKey]:
+        """Return the first of `keys`, with those of its round that are to take turns with it."""
+        first = keys[0]
+        if not self._sweep.settings.may_interleave or first.phase == "search":
+            return [first]
+        if self._objection(first):
+            return [first]
+        found = [
+            key
+            for key in itertools.takewhile(lambda key: key.repeat == first.repeat, keys)
+            if is_due(key.trial)
+            and not self._objection(key)
+            and self._company(key.trial) == self._company(first.trial)
+        ]
+        return found[: math.ceil(len(found) / math.ceil(len(found) / MOST_SEATS))]
+
+    def run(
+        self,
+        group: list[LaunchKey],
+        launch: Callable[[LaunchKey, Seat], LaunchRecord | None],
+        fits_in_time: Callable[[LaunchKey, float, float], bool],
+    ) -> tuple[list[LaunchRecord], list[LaunchKey]]:
+        """Run as many of the launches as fit. Return their records, and the keys still to run.
+
+        `fits_in_time` gets the seconds that the seated launches need, and the most that one has.
+        """
+        table, waiting, longest = Table(self._stop), deque(group), 0.0
+        started: dict[LaunchKey, tuple[Seat, Future[LaunchRecord | None]]] = {}
+
+        def at_seat(key: LaunchKey, seat: Seat) -> LaunchRecord | None:
+            try:
+                return launch(key, seat)
+            finally:
+                seat.leave()
+
+        with ThreadPoolExecutor(len(group)) as pool:
+            try:
+                while waiting and not self._stop.is_set():
+                    in_time = fits_in_time(waiting[0], table.seconds_to_play(), longest)
+                    if started and not (in_time and table.has_room()):
+                        break
+                    key = waiting.popleft()
+                    is_forced = self._sweep.trials[key.trial].config.measure.interleave is True
+                    seat = Seat(is_forced, joins_others=not table.is_empty)
+                    started[key] = seat, pool.submit(at_seat, key, seat)
+                    start, before = time.monotonic(), table.seconds_to_play()
+                    table.admit(seat)
+                    its_own = time.monotonic() - start + table.seconds_to_play() - before
+                    longest = max(longest, its_own)
+                    if seat.is_dismissed:
+                        break
+                is_full = bool(waiting) or any(seat.is_dismissed for seat, _ in started.values())
+                spoilers = table.play(_NO_ROOM if is_full else _NO_COMPANY)
+            finally:
+                table.clear()
+        records, again = [], []
+        for key, (seat, future) in started.items():
+            if seat in spoilers:
+                self._barred[key.trial] = RESTLESS
+            if seat.lacked_memory:
+                self._barred[key.trial] = "it ran out of memory beside other launches"
+            if seat.is_dismissed and not (spoilers or seat.lacked_memory):
+                self._crowded_out.add(key)
+            if record := future.result():
+                records.append(record)
+            else:
+                again.append(key)
+        return records, [*again, *waiting]
+
+    def _objection(self, key: LaunchKey) -> str | None:
+        if key in self._crowded_out:
+            return _NO_ROOM
+        config = self._sweep.trials[key.trial].config
+        return self._barred.get(key.trial) or objection(config, self._topology, self._width)
+
+    def _company(self, trial: int) -> Hashable:
+        if trial not in self._companies:
+            config = self._sweep.trials[trial].config
+            try:
+                self._companies[trial] = company(config, self._spec_of(config))
+            except (LaunchError, BadInput):  # its launch will report it
+                self._companies[trial] = object()
+        return self._companies[trial]

@@ -1,0 +1,103 @@
+"""Real launches that take turns."""
+
+import itertools
+import signal
+
+import pytest
+
+from tests.support import PROGRAMS, by_name, codes, until
+
+LOGGED = ("workload=python", f"workload.target={PROGRAMS / 'turns.py'}:logged")
+SHORT = ("measure.repeats=1", "measure.seconds=0.5", "measure.warmup=0.02")
+FORCED = "measure.interleave=true"
+
+
+def ways(report):
+    launches = {t["varied"]["workload.args.kind"]: t["launches"] for t in report["trials"]}
+    return {kind: launch["interleaving"] for kind, (launch,) in launches.items()}
+
+
+def check_turns(shell, report, fewest_changes):
+    """No two launches' steps overlap, and they alternate. Returns the launches."""
+    launches = [launch for trial in report["trials"] for launch in trial["launches"]]
+    steps = sorted(
+        (*map(float, line.split()[1:]), launch["id"])
+        for launch in launches
+        for rank in launch["ranks"]
+        for line in shell.log(launch, rank["rank"]).splitlines()
+        if line.startswith("STEP")
+    )
+    ended, changes = 0, 0
+    for (_, end, owner), (start, _, following) in itertools.pairwise(steps):
+        ended = max(ended, end)
+        assert owner == following or start >= ended
+        changes += owner != following
+    assert changes >= fewest_changes
+    return launches
+
+
+@pytest.mark.alone
+def test_launches_of_one_and_two_ranks_take_turns_and_only_their_own_are_counted(shell):
+    sweep = ("placement.ranks=1,2", "+vars.i=1,2", "measure.timeout=2.5", "measure.seconds=1")
+    report = shell.json(*LOGGED, *SHORT[::2], *sweep)
+    for launch in check_turns(shell, report, 50):
+        assert (launch["interleaving"]["turns"], launch["interleaving"]["launches"]) == (20, 4)
+        assert launch["seconds"] < 2.5
+        for rank in launch["ranks"]:
+            assert 400 < rank["throughput"] <= 500  # it would be 125 if the waits counted
+            assert 0.8 < rank["observed"]["cores_used"] < 1.1
+            assert 1 <= rank["steps"] / rank["throughput"] <= rank["observed"]["seconds"] < 1.5
+    assert not any(
+        "busy_machine" in codes(t) for t in report["trials"] if t["launches"][0]["ranks"][1:]
+    )
+    assert any("The launches took turns" in note for note in report["notes"])
+
+
+@pytest.mark.alone
+def test_auto_leaves_out_what_turns_could_bias_and_says_why(shell):
+    kinds = "plain,other,thread,socket,sleeps,late_thread"
+    report = shell.json(*LOGGED, *SHORT, f"+workload.args.kind={kinds}")
+    found = ways(report)
+    assert [found[kind]["launches"] for kind in ("plain", "other")] == [2, 2]
+    for kind, words in {
+        "thread": "threads or processes",
+        "socket": "sockets",
+        "sleeps": "mostly wait",
+        "late_thread": "works while it waits",
+    }.items():
+        assert (found[kind]["turns"], words in found[kind]["left_out"]) == (0, True)
+        assert any(f"kind={kind} " in note and words in note for note in report["notes"])
+
+
+def test_a_prefetching_input_is_left_out_and_is_a_warning_if_forced(shell):
+    target = f"workload.target={PROGRAMS / 'turns.py'}:prefetching"
+    report = shell.json("workload=python", target, *SHORT, "+vars.i=1,2", f"{FORCED},auto")
+    for trial in report["trials"]:
+        way, is_forced = trial["launches"][0]["interleaving"], "=true" in trial["name"]
+        assert (bool(way["turns"]), way["worked_while_waiting"]) == (is_forced, is_forced)
+    assert any("worked while waiting" in text for text in report["conclusion"]["warnings"])
+
+
+def test_a_crash_in_a_turn_costs_only_that_launch_and_lack_of_memory_none(shell):
+    sweep = ("+workload.args.kind=plain,crashes,runs_out,other", "placement.ranks=2", FORCED)
+    trials = by_name(shell.json(*LOGGED, *SHORT, *sweep, status=1))
+    errors = {name.partition("=")[2]: trial["error"] for name, trial in trials.items()}
+    assert "rank 1" in errors["crashes"]
+    assert "SIGSEGV" in errors.pop("crashes")
+    assert set(errors.values()) == {None}
+    found = ways({"trials": trials.values()})
+    assert [found[kind]["turns"] for kind in ("plain", "other", "runs_out")] == [10, 10, 0]
+    assert not shell.processes()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_kill_during_the_turns_leaves_nothing_and_the_round_resumes_whole(shell, number):
+    hold = shell.write("hold", "")
+    process = shell.start(*LOGGED, *SHORT, "+workload.args.kind=plain,pauses,other", FORCED)
+    until((shell.path / "paused").exists)
+    process.send_signal(number)
+    shell.wait(process, status=None)
+    until(lambda: not shell.processes(), seconds=10)
+    assert not shell.launched()
+    hold.unlink()
+    assert [way["launches"] for way in ways(shell.json("resume")).values()] == [3, 3, 3]

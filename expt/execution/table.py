@@ -119,7 +119,7 @@ class Table:
 
         Return those that spoiled the turns by working while they waited. None has ended then.
         """
-        seats, spoilers = list(self._seats), []
+        seats, spoilers = list(self._seats), list[Seat]()
         offers = [seat.offer for seat in seats if seat.offer]
         counts = [turn_order.turn_count(x.window_seconds, x.shortest_turn) for x in offers]
         if max(counts, default=1) == 1 or len(seats) == 1:

@@ -47,8 +47,8 @@ class SweepSettings:
     def from_config(cls, config: Config) -> "SweepSettings":
         seed, repeats = config.measure.seed, config.measure.repeats
         places = config.outputs, config.tracking.uri
-        rules = {"uses_rounds": True, "may_interleave": True}
-        return cls(config.launcher, config.tune, *places, seed, repeats, **rules)
+        keys = config.launcher, config.tune, *places, seed, repeats
+        return cls(*keys, uses_rounds=True, may_interleave=True)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,12 @@ from array import array
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from expt.config.schema import Measure
 from expt.execution.messages import Channel, Go, Message, Ready, Timed
+from expt.hardware.sysfs import text_of
 from expt.workloads.base import BuiltinStep
 
 _CALM_STEPS = 2
@@ -55,14 +57,15 @@ def repeat(
 
 def settle(call: Callable[[], Any], seconds: float) -> float:
     """Call for `seconds`, and on while memory grows: a step that touches fresh pages can take
-    several times as long as those that follow. Returns the last call's length."""
-    start, peak, calm = time.perf_counter(), _peak_mib(), 0
+    several times as long as those that follow. Returns a typical call's length."""
+    start, peak, calm, paces = time.perf_counter(), _peak_mib(), 0, []
     while True:
-        pace, before = repeat(call, 1, 0).seconds, peak
+        paces.append(repeat(call, 1, 0).seconds)
+        before = peak
         peak, extra = _peak_mib(), time.perf_counter() - start - seconds
         calm = calm + 1 if peak - before < 1 else 0
         if extra >= (0 if calm >= _CALM_STEPS else _MOST_SETTLING_SECONDS):
-            return pace
+            return statistics.median_low(paces)
 
 
 def wait_notes(synchronize: Callable[[], None], windows: list[Window]) -> tuple[str, ...]:
@@ -77,6 +80,12 @@ def wait_notes(synchronize: Callable[[], None], windows: list[Window]) -> tuple[
     )
 
 
+def _cpu_seconds_wanted() -> float:
+    """The process's CPU time, and the time for which this thread has queued for a CPU."""
+    queued = text_of(Path("/proc/thread-self/schedstat")).split()[1:2]
+    return time.process_time() + sum(map(int, queued)) / 1e9
+
+
 def _peak_mib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -88,8 +97,8 @@ class Timer:
         """Ranks with an `mpi` communicate, so they must all take the same number of steps."""
         self.step, self.measure, self.channel = step, measure, channel
         self.mpi, self.lockstep = mpi, mpi is not None
-        self.cores_used = 0.0
-        """By the warm-up's steps, and without the first if there were others."""
+        self.cores_wanted = 0.0
+        """What the warm-up's steps used or queued for, without the first if there were others."""
 
     def warm_up(self) -> float:
         """Run untimed steps, and return the length of one. The first also traces and compiles."""
@@ -109,9 +118,9 @@ class Timer:
 
     @contextlib.contextmanager
     def _reading_cores(self) -> Iterator[None]:
-        start, used = time.perf_counter(), time.process_time()
+        start, used = time.perf_counter(), _cpu_seconds_wanted()
         yield
-        self.cores_used = (time.process_time() - used) / (time.perf_counter() - start)
+        self.cores_wanted = (_cpu_seconds_wanted() - used) / (time.perf_counter() - start)
 
     def barrier(self, pace: float) -> float:
         """Wait for all ranks. Returns the slowest rank's pace."""

@@ -146,7 +146,7 @@ class TurnTaker:
             return "it has threads or processes of its own, which may work while it waits"
         if files_before is not None and open_files() - files_before:
             return "it keeps files or sockets open, whose traffic may go on while it waits"
-        if files_before is not None and self.timer.cores_used < _FEWEST_BUSY_CORES:
+        if files_before is not None and self.timer.cores_wanted < _FEWEST_BUSY_CORES:
             return "its steps mostly wait for something, which may go on between turns"
         time.sleep(_GRACE_MS / 1e3)
         idleness.watch(lambda: time.sleep(_PROBE_SECONDS))

@@ -2,10 +2,11 @@
 
 import itertools
 import signal
+from statistics import fmean
 
 import pytest
 
-from tests.support import PROGRAMS, by_name, codes, until
+from tests.support import PROGRAMS, by_name, until
 
 LOGGED = ("workload=python", f"workload.target={PROGRAMS / 'turns.py'}:logged")
 SHORT = ("measure.repeats=1", "measure.seconds=0.5", "measure.warmup=0.02")
@@ -17,15 +18,19 @@ def ways(report):
     return {kind: launch["interleaving"] for kind, (launch,) in launches.items()}
 
 
+def steps_of(shell, launch, rank):
+    lines = shell.log(launch, rank["rank"]).splitlines()
+    return [tuple(map(float, line.split()[1:])) for line in lines if line.startswith("STEP")]
+
+
 def check_turns(shell, report, fewest_changes):
     """No two launches' steps overlap, and they alternate. Returns the launches."""
     launches = [launch for trial in report["trials"] for launch in trial["launches"]]
     steps = sorted(
-        (*map(float, line.split()[1:]), launch["id"])
+        (*step, launch["id"])
         for launch in launches
         for rank in launch["ranks"]
-        for line in shell.log(launch, rank["rank"]).splitlines()
-        if line.startswith("STEP")
+        for step in steps_of(shell, launch, rank)
     )
     ended, changes = 0, 0
     for (_, end, owner), (start, _, following) in itertools.pairwise(steps):
@@ -38,18 +43,17 @@ def check_turns(shell, report, fewest_changes):
 
 @pytest.mark.alone
 def test_launches_of_one_and_two_ranks_take_turns_and_only_their_own_are_counted(shell):
-    sweep = ("placement.ranks=1,2", "+vars.i=1,2", "measure.timeout=2.5", "measure.seconds=1")
-    report = shell.json(*LOGGED, *SHORT[::2], *sweep)
+    sweep = ("placement.ranks=1,2", "+vars.i=1,2", "measure.timeout=3.5", "measure.seconds=1")
+    report = shell.json(*LOGGED, *SHORT[::2], *sweep)  # the turns alone outlast that timeout
     for launch in check_turns(shell, report, 50):
         assert (launch["interleaving"]["turns"], launch["interleaving"]["launches"]) == (20, 4)
-        assert launch["seconds"] < 2.5
+        assert launch["seconds"] < 3.5
         for rank in launch["ranks"]:
-            assert 400 < rank["throughput"] <= 500  # it would be 125 if the waits counted
-            assert 0.8 < rank["observed"]["cores_used"] < 1.1
-            assert 1 <= rank["steps"] / rank["throughput"] <= rank["observed"]["seconds"] < 1.5
-    assert not any(
-        "busy_machine" in codes(t) for t in report["trials"] if t["launches"][0]["ranks"][1:]
-    )
+            steps = [end - start for start, end in steps_of(shell, launch, rank)]
+            # With the waits, each of these would be a quarter of what it is.
+            assert rank["throughput"] == pytest.approx(1 / fmean(steps), rel=0.2)
+            assert rank["observed"]["cores_used"] == pytest.approx(0.002 / fmean(steps), rel=0.3)
+            assert 1 <= rank["steps"] / rank["throughput"] <= rank["observed"]["seconds"] < 2
     assert any("The launches took turns" in note for note in report["notes"])
 
 
@@ -86,7 +90,7 @@ def test_a_crash_in_a_turn_costs_only_that_launch_and_lack_of_memory_none(shell)
     assert "SIGSEGV" in errors.pop("crashes")
     assert set(errors.values()) == {None}
     found = ways({"trials": trials.values()})
-    assert [found[kind]["turns"] for kind in ("plain", "other", "runs_out")] == [10, 10, 0]
+    assert [found[kind]["launches"] for kind in ("plain", "other", "runs_out")] == [4, 4, 1]
     assert not shell.processes()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from expt.analysis import ceilings, latency, schedule
+from expt.analysis import ceilings, extensions, latency, schedule
 from expt.analysis.results import Machines, SweepResult, TrialResult
 from expt.analysis.trial import missed_limits
 from expt.config.schema import Config, Trial, flattened, to_tree
@@ -78,7 +78,7 @@ def ranking_only(sweep: Sweep, records: Iterable[LaunchRecord], machines: Machin
     """
     history = schedule.by_trial(records)
     trials = tuple(_outline(sweep, trial, history[trial.index]) for trial in sweep.trials)
-    return SweepResult(sweep, trials, machines, notes=())
+    return SweepResult(sweep, tuple(extensions.with_anchors(sweep, trials)), machines, notes=())
 
 
 def _outline(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> TrialResult:

@@ -1,7 +1,7 @@
 """The ratio of any two trials' throughputs, with its interval."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from expt.analysis import rounds, schedule
 from expt.analysis.rounds import Sample
@@ -29,17 +29,19 @@ def paired_ratio(
     *,
     is_sequential: bool = False,
     is_paired: bool = True,
+    anchors: tuple[Sample | None, Sample | None] = (None, None),
 ) -> Ratio | None:
     """Return the ratio of one trial's launches to another's; None if either has no throughput.
 
     Launches with the same repeat number are compared with each other. The interval is for this
     pair alone: divide `alpha` by the number of pairs among which it was picked. `is_sequential`
-    says that either trial ran under `measure.tolerance`. `TrialResult.ratio_to` sets both flags.
+    says that either trial ran under `measure.tolerance`. `TrialResult.ratio_to` sets the rest.
     """
     first, second = (
         Sample.from_records(schedule.counted(x), is_sequential=is_sequential, is_paired=is_paired)
         for x in (launches, baseline)
     )
+    first, second = replace(first, anchor=anchors[0]), replace(second, anchor=anchors[1])
     if not (first.launches and second.launches):
         return None
     value = rounds.ratio(first, second)

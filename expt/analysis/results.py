@@ -7,6 +7,7 @@ from statistics import fmean
 
 from expt.analysis import (
     ceilings,
+    extensions,
     findings,
     latency,
     notes,
@@ -144,11 +145,13 @@ def summarize(
         job = states.get(trial.index, JobState(Status.PENDING)) if trial.index in wanted else None
         result = _trial(sweep, trial, history[trial.index], machines, job)
         results.append(_checked_for_limits(sweep, result))
+    results = extensions.with_anchors(sweep, results)
     ranked = {r.trial.index: r for group in _comparable(results) for r in _ranked(sweep, group)}
     trials = tuple(ranked[trial.index] for trial in shown)
     is_complete = not wanted and (search is None or search.is_over)
     tuning = _tuning(sweep, history, ranked, search, is_complete) if search else None
     all_notes = notes.sweep_notes(sweep, _comparable(trials))
+    all_notes += tuple(extensions.notes(sweep, trials))
     all_notes += tuple(tuning_notes.on_memory(sweep, trials))
     if search and is_complete:
         all_notes += tuple(tuning_notes.on_search(sweep, history, search))
@@ -253,7 +256,7 @@ def _scores(sweep: Sweep, group: Sequence[TrialResult]) -> dict[int, float]:
     A trial with a failed launch is not ranked: its surviving launches may be the lucky ones.
     """
     rated = [result for result in group if result.values and result.status != Status.FAILED]
-    if sweep.settings.uses_rounds and not sweep.is_search:
+    if sweep.settings.uses_rounds and (sweep.extensions or not sweep.is_search):
         scores = rounds.scores([result.sample for result in rated])
     else:
         scores = [fmean(result.values) for result in rated]
@@ -297,6 +300,13 @@ def _ranked(sweep: Sweep, group: list[TrialResult]) -> list[TrialResult]:
     return [changed.get(result.trial.index, result) for result in group]
 
 
+def _candidates(sweep: Sweep, results: dict[int, TrialResult], winner: int) -> list[TrialResult]:
+    """Return those of an extended search's winner and added trials that could be chosen."""
+    added = {index for extension in sweep.extensions for index in extension.anchors}
+    found = (results[n] for n in sorted({winner, *added} - {sweep.stock}) if added)
+    return [x for x in found if x.estimate and ceilings.is_eligible(sweep, x.counted)]
+
+
 def _tuning(
     sweep: Sweep,
     history: schedule.History,
@@ -310,7 +320,7 @@ def _tuning(
     tuning = Tuning(
         stock,
         tried=len(schedule.phase(history, "search")),
-        space=len(sweep.trials),
+        space=sum(not sweep.is_added_trial(x.index) for x in sweep.trials),
         is_over=is_over,
         max_latency_ms=sweep.settings.tune.max_latency_ms,
         budget=search.budget,
@@ -322,21 +332,24 @@ def _tuning(
         tuning = replace(tuning, lowest_latency_ms=lowest, none_met_latency=True)
     if best is None or not is_over:
         return tuning
-    winner = results[best]
+    candidates = _candidates(sweep, results, best)
+    scores = _scores(sweep, [stock, *candidates])
+    winner = max(candidates, key=lambda one: scores[one.trial.index], default=results[best])
+    best, alpha = winner.trial.index, statistics.ALPHA / max(len(candidates), 1)
     stock_will_do, winner_will_do = (
         one.status == Status.OK and ceilings.is_eligible(sweep, one.counted)
         for one in (stock, winner)
     )
     if best != sweep.stock and winner.estimate and stock.estimate:
         change = rounds.difference(winner.sample, stock.sample)
-        gain, bounds = change.ratio()
+        gain, bounds = change.ratio(alpha)
         is_ahead = change.value > 0 and winner_will_do
         tuning = replace(
             tuning,
             gain=gain,
             interval=bounds,
-            beats_stock=is_ahead and change.is_nonzero(statistics.ALPHA),
-            gain_within_rounding=is_ahead and change.is_hidden_by_rounding(statistics.ALPHA),
+            beats_stock=is_ahead and change.is_nonzero(alpha),
+            gain_within_rounding=is_ahead and change.is_hidden_by_rounding(alpha),
         )
     chosen = None
     if tuning.beats_stock or (winner_will_do and not stock_will_do):

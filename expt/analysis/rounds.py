@@ -27,6 +27,8 @@ class Sample:
     """Whether the number of launches depended on their results."""
     is_paired: bool = True
     """False in a sweep that was stored before trials were compared within rounds."""
+    anchor: "Sample | None" = None
+    """If the trial was added later, an older one that has both its rounds and earlier ones."""
 
     @classmethod
     def from_records(
@@ -70,12 +72,32 @@ def contrast(terms: Terms) -> Estimate:
     """Return the sum's estimate, from the rounds that all of its trials took part in.
 
     Other launches are left out: the machine may have been faster or slower in their rounds. With
-    fewer than two common rounds, the trials are taken as independent.
+    fewer than two common rounds, added trials go through their anchors. Any others are taken as
+    independent.
     """
     common = _common_rounds([sample for _, sample in terms])
-    if len(common) < 2:
-        return statistics.weighted([(weight, sample.estimate) for weight, sample in terms])
-    return _paired([(weight, sample.within(common)) for weight, sample in terms])
+    if len(common) >= 2:
+        return _paired([(weight, sample.within(common)) for weight, sample in terms])
+    if parts := _split_at_anchor(terms):
+        return statistics.weighted([(1, contrast(part)) for part in parts])
+    return statistics.weighted([(weight, sample.estimate) for weight, sample in terms])
+
+
+def _split_at_anchor(terms: Terms) -> list[Terms]:
+    """Return two sums that add up to this one: the latest trials less their anchor, and the earlier
+    ones with it. Empty if there is no anchor to go through."""
+    latest = max((sample for _, sample in terms), key=_first_round)
+    if not (anchor := latest.anchor):
+        return []
+    late, early = list[tuple[float, Sample]](), list[tuple[float, Sample]]()
+    for weight, sample in terms:
+        is_late = sample.anchor is anchor and len(_common_rounds([sample, latest])) >= 2
+        (late if is_late else early).append((weight, sample))
+    if abs(total := sum(weight for weight, _ in late)) > 1e-9:
+        late.append((-total, anchor))
+        early.append((total, anchor))
+    is_usable = early and late and len(_common_rounds([sample for _, sample in late])) >= 2
+    return [late, early] if is_usable else []
 
 
 def difference(first: Sample, second: Sample) -> Estimate:
@@ -112,6 +134,10 @@ def mean_difference(pairs: Sequence[tuple[Sample, Sample]]) -> Estimate:
     return replace(estimate, noise=(noise,))
 
 
+def _first_round(sample: Sample) -> float:
+    return min(sample.launches, default=math.inf)
+
+
 def _common_rounds(samples: Sequence[Sample]) -> set[int]:
     if not all(sample.is_paired for sample in samples):
         return set()
@@ -133,9 +159,13 @@ def _paired(terms: Terms) -> Estimate:
 def ratio(first: Sample, second: Sample) -> float:
     """Return the ratio that `difference` estimates. One launch of each is enough."""
     common = _common_rounds([first, second])
-    if len(common) < min(2, len(first.launches), len(second.launches)):
-        return first.mean / second.mean
-    return first.within(common).mean / second.within(common).mean
+    if len(common) >= min(2, len(first.launches), len(second.launches)):
+        return first.within(common).mean / second.within(common).mean
+    later = max(first, second, key=_first_round)
+    anchor = later.anchor
+    if anchor and anchor not in (first, second) and _first_round(anchor) < _first_round(later):
+        return ratio(first, anchor) * ratio(anchor, second)
+    return first.mean / second.mean
 
 
 def scores(samples: Sequence[Sample]) -> list[float]:
@@ -176,6 +206,9 @@ def standings(samples: Sequence[Sample], best: int) -> list[Standing]:
     cut_short = {n: count for n in gaps if (count := _rounds_if_cut(samples[n], samples[best]))}
     for n, margin in statistics.margins_from_all_launches(estimates, best, cut_short).items():
         margins[n] = min(margins[n], margin)
+    for n, gap in gaps.items():
+        if len(gap.noise) > 1 and (samples[n].anchor or samples[best].anchor):
+            margins[n] = gap.margin(statistics.ALPHA / math.comb(len(samples), 2))
     found = {best: Standing((1.0, 1.0), 0.0, is_slower=False, is_slower_if_exact=False)}
     for n, gap in gaps.items():
         found[n] = Standing(

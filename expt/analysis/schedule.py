@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from expt.analysis import statistics, stopping
 from expt.config.schema import Trial
@@ -83,6 +84,8 @@ def due_launches(
     trials: Collection[int] | None = None,
 ) -> list[LaunchKey]:
     """Return the launches to run next, in order: a `search`'s, or else those of `trials`."""
+    if sweep.extensions:
+        return _due_in_extended(sweep, history, search, trials)
     if search:
         return unfinished(search, history)
     chosen = sweep.trials if trials is None else [sweep.trials[index] for index in trials]
@@ -96,6 +99,25 @@ def due_launches(
     if stopping.applies_to(sweep):
         keys += stopping.companions(going, history, keys)
     return in_rounds(keys, sweep.settings.seed)
+
+
+def _due_in_extended(
+    sweep: Sweep, history: History, search: SearchState | None, trials: Collection[int] | None
+) -> list[LaunchKey]:
+    """Return what the sweep would lack if it had not been extended, and then the added rounds."""
+    old = tuple(trial for trial in sweep.trials if not sweep.is_added_trial(trial.index))
+    chosen = set(range(len(sweep.trials)) if trials is None else trials)
+    every = (record for records in history.values() for record in records)
+    earlier = by_trial(x for x in every if not sweep.is_added_round(x.key.repeat))
+    old_chosen = [trial.index for trial in old if trial.index in chosen]
+    keys = due_launches(replace(sweep, trials=old, extensions=()), earlier, search, old_chosen)
+    added = []
+    for index in sorted(chosen):
+        records = history.get(index, ())
+        lacking = set(sweep.added_rounds(index)) - {record.key.repeat for record in records}
+        added += [LaunchKey(index, n) for n in lacking if not is_hopeless(counted(records))]
+    added = in_rounds(added, sweep.settings.seed)
+    return keys + [replace(key, phase="confirm") if sweep.is_search else key for key in added]
 
 
 def without_later_rounds(sweep: Sweep, keys: Sequence[LaunchKey]) -> list[LaunchKey]:

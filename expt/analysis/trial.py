@@ -1,7 +1,7 @@
 """One trial's launches, summed up."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 
@@ -44,6 +44,8 @@ class TrialResult:
     """Whether its sweep compares trials within rounds."""
     over_memory_limit: bool = False
     """Whether it ran and did not meet `tune.max_memory`, even if only for lack of a reading."""
+    anchor: Sample | None = None
+    """If it was added later, the older trial that it is compared with the others through."""
 
     @property
     def is_over_limit(self) -> bool:
@@ -70,17 +72,19 @@ class TrialResult:
             alpha,
             is_sequential=self.sample.is_sequential or baseline.sample.is_sequential,
             is_paired=self.uses_rounds,
+            anchors=(self.anchor, baseline.anchor),
         )
 
     @cached_property
     def sample(self) -> Sample:
         """The launches that count, by round. A search's own launches are in no round."""
         counted = self.counted
-        return Sample.from_records(
+        sample = Sample.from_records(
             counted,
             is_sequential=bool(self.trial.config.measure.tolerance),
             is_paired=self.uses_rounds and all(x.key.phase != "search" for x in counted),
         )
+        return replace(sample, anchor=self.anchor)
 
     @property
     def counted(self) -> list[LaunchRecord]:

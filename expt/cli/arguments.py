@@ -1,7 +1,7 @@
 """Reading the command line of the verbs that look after a sweep."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -38,14 +38,15 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("sweep", nargs="?", help="an id or a folder; the latest by default")
         return self
 
-    def read(self, argv: Sequence[str]) -> argparse.Namespace:
+    def read(self, argv: Sequence[str], keys: Collection[str] = _SPELLINGS) -> argparse.Namespace:
+        """`keys` are the config keys that stand for flags. Other words stay as they are."""
         words: list[str] = []
         for text in argv:
             name, equals, value = text.partition("=")
             is_trials_name = words[-1:] in (["--trial"], ["--against"])
-            is_key = equals and name in _SPELLINGS and not is_trials_name
+            is_key = equals and name in keys and not is_trials_name
             words.append(f"{_SPELLINGS[name]}={value}" if is_key else text)
-        options = self.parse_args(words)
+        options = self.parse_intermixed_args(words)
         options.outputs = Path(options.outputs).expanduser()
         return options
 

@@ -24,6 +24,8 @@ VERBS = {
     "compare": ("A B [--threshold 0.05] [--json]", "two sweeps, trial by trial"),
     "status": ("[SWEEP] [--json]", "what is queued, running and finished"),
     "resume": ("[SWEEP] [--retry]", "run what is missing"),
+    "extend": ("[SWEEP] OVERRIDES [--json]", "add values or repeats, and run only what is new"),
+    "list": ("[TEXT ...] [--json]", "the sweeps, newest first, with their best results"),
     "cancel": ("[SWEEP]", "stop a sweep"),
     "sync": ("[SWEEP] [--uri URI]", "write a sweep to MLflow"),
     "topology": ("[FILE] [--json]", "this machine as expt sees it"),

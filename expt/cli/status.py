@@ -46,7 +46,7 @@ def _print_table(result: SweepResult) -> None:
     for one in result.trials:
         launches = str(len(one.launches))
         if not result.tuning:  # a search decides on its repeats as it goes
-            launches += f"/{one.trial.config.measure.repeats}"
+            launches += f"/{result.sweep.planned_launches(one.trial.index)}"
         rows.append([one.trial.name, one.status, launches, one.cause or ""])
     show(TextTable("", ["trial", "status", "launches", ""], rows, labels=4))
     counts = Counter(one.status for one in result.trials)

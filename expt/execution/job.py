@@ -144,8 +144,9 @@ class _Job:
 
     def _next_launches(self) -> list[LaunchKey]:
         """In a search this is a decision, which is stored before it is acted on."""
-        if not self.sweep.is_search:
-            due = schedule.due_launches(self.sweep, self.history, trials=self.configs)
+        if not self.sweep.is_search or self.sweep.extensions:  # an extended search is over
+            search = self.store.search_state()
+            due = schedule.due_launches(self.sweep, self.history, search, self.configs)
             return schedule.without_later_rounds(self.sweep, due)
         import threadpoolctl  # only now, as the KMP_ variable that it sets is not the shell's
 
@@ -172,9 +173,10 @@ class _Job:
         if self.sweep.is_search and self.width == 1:
             return
         keys: dict[str | None, None] = {}
+        lacking = schedule.due_launches(self.sweep, self.history, trials=self.configs)
+        due = {key.trial for key in lacking}
         for index, config in self.configs.items():
-            is_due = schedule.missing(self.sweep.trials[index], self.history[index])
-            if is_due and not config.workload.program():
+            if index in due and not config.workload.program():
                 with contextlib.suppress(LaunchError, BadInput):  # its launch will report it
                     keys[self._spec(config).fork_server] = None
         for server in [self.fork_servers.get(key) for key in keys if key]:

@@ -44,6 +44,8 @@ class TrialPlan:
     measured_seconds: float | None = None
     """What a launch of it has taken before."""
     launches_done: int = 0
+    launches_due: int | None = None
+    """In an extended sweep, how many launches it lacks."""
 
     @functools.cached_property
     def seconds(self) -> float | None:
@@ -57,7 +59,9 @@ class TrialPlan:
     @property
     def launches_left(self) -> int:
         """The most launches that it may still take."""
-        return max(estimate.launches(self.trial.config) - self.launches_done, 1)
+        return self.launches_due or max(
+            estimate.launches(self.trial.config) - self.launches_done, 1
+        )
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from expt.store.records import RankRecord, Status
 _LONGEST_NAME = 40
 _UNDECIDED = (
     f"An undecided trial may be as fast as the best, or over {DECIDED_LOSS:.0%} slower. "
-    "More measure.repeats would tell."
+    "More measure.repeats would tell, which `expt extend` adds."
 )
 
 

@@ -34,7 +34,7 @@ class ProgressDisplay:
         self._running_since = time.monotonic()
         self._total = None
         if not sweep.is_search:
-            self._total = sum(trial.config.measure.repeats for trial in sweep.trials)
+            self._total = sum(sweep.planned_launches(trial.index) for trial in sweep.trials)
         for record in done:
             self._add(record)
         self._budget = budget.LEAST_AUTO_SECONDS
@@ -114,7 +114,7 @@ class ProgressDisplay:
         done = self._history[trial]
         if trial not in self._succeeded and schedule.is_hopeless(done):
             return len(done)
-        return max(self._sweep.trials[trial].config.measure.repeats, len(done))
+        return max(self._sweep.planned_launches(trial), len(done))
 
     def _seconds_left(self) -> float:
         if self._total is None:

@@ -1,6 +1,7 @@
 """A sweep's folder, from which its reports, its MLflow runs and `resume` all derive.
 
-sweep.json                  the frozen trials
+sweep.json                  the frozen trials, and what `expt extend` has added
+summary.json                its line in `expt list`
 launches/t0003-r01.json     one for each finished launch
 search.json                 what a tuning search has decided
 specs/t0003.json            the LaunchSpec that a trial ran with
@@ -32,7 +33,9 @@ from expt.config import schema
 from expt.errors import BadInput, BadKey, suggest
 from expt.hardware.machine import Machine
 from expt.placement.spec import LaunchSpec
-from expt.store import journal
+from expt.store import files, journal
+from expt.store.files import MANIFEST
+from expt.store.files import write_atomically as write_atomically
 from expt.store.records import (
     FORMAT,
     JobRecord,
@@ -45,7 +48,7 @@ from expt.store.records import (
 
 T = TypeVar("T")
 
-_MANIFEST = "sweep.json"
+_MOST_NAMED = 5
 _JOURNAL = "jobs/finished.txt"
 _LAUNCH_NAME = re.compile(r"t\d+-r\d+\.json")
 _PARTS = ("launches", "specs", "logs", "work", "machines", "running", "jobs")
@@ -54,20 +57,6 @@ _PARTS = ("launches", "specs", "logs", "work", "machines", "running", "jobs")
 def new_id() -> str:
     """Return an id for a new sweep: the local time and four random digits."""
     return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}-{secrets.token_hex(2)}"
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Write a file so that a reader sees all of it or none, even after a power cut."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError:
-        partial.unlink(missing_ok=True)
-        raise
 
 
 class SweepStore:
@@ -86,7 +75,7 @@ class SweepStore:
         try:
             store.path.mkdir(parents=True)
             store.make_parts()
-            store._write(_MANIFEST, sweep)
+            store._write(MANIFEST, sweep)
         except OSError as error:
             raise BadKey(
                 "outputs",
@@ -98,24 +87,27 @@ class SweepStore:
     @classmethod
     def all_in(cls, outputs: Path) -> list["SweepStore"]:
         """Return the sweeps in a folder, oldest first."""
-
-        def age(manifest: Path) -> tuple[str, int]:
-            second_in_id = manifest.parent.name[: len("2030-01-01_00-00-00")]
-            return second_in_id, manifest.stat().st_mtime_ns
-
-        manifests = sorted(outputs.glob(f"*/{_MANIFEST}"), key=age)
-        return [cls(manifest.parent) for manifest in manifests]
+        return [cls(folder) for folder in files.sweep_folders(outputs)]
 
     @classmethod
     def find(cls, name: str | None, outputs: Path) -> "SweepStore":
-        """Return the sweep with this id or folder; with none, or a folder of sweeps, the latest."""
+        """Return the sweep with this id or folder; with none, or a folder of sweeps, the latest.
+
+        The start or the end of an id will do, if only one has it.
+        """
         candidates = [Path(name).expanduser(), outputs / name] if name else []
         for path in candidates:
-            if (path / _MANIFEST).is_file():
+            if (path / MANIFEST).is_file():
                 return cls(path)
         if found := cls.all_in(Path(name).expanduser() if name else outputs):
             return found[-1]
         if name and (known := [store.path.name for store in cls.all_in(outputs)]):
+            fitting = [one for one in known if one.startswith(name) or one.endswith(name)]
+            if len(fitting) == 1:
+                return cls(outputs / fitting[0])
+            if fitting:
+                latest = ", ".join(reversed(fitting[-_MOST_NAMED:]))
+                raise BadInput(f"{name} fits {len(fitting)} sweeps. Give more of its id: {latest}")
             raise BadInput(f"There is no sweep {name}. {suggest(name, known[-20:])}")
         raise BadInput(
             f"There is no sweep in {name or outputs}. Give a sweep's folder, or run one."
@@ -134,7 +126,7 @@ class SweepStore:
     @functools.cached_property
     def sweep(self) -> Sweep:
         """The sweep's frozen trials and settings. Raises BadInput if they cannot be read."""
-        path = self.path / _MANIFEST
+        path = self.path / MANIFEST
         try:
             raw = msgspec.json.decode(path.read_bytes())
             if raw["format"] > FORMAT:
@@ -145,6 +137,13 @@ class SweepStore:
             raise BadInput(f"{path}: cannot be read ({error}). Restore it from a copy.") from None
         trials = (replace(t, config=c) for t, c in zip(sweep.trials, configs, strict=True))
         return replace(sweep, trials=tuple(trials))
+
+    def set_sweep(self, sweep: Sweep) -> None:
+        """Replace the sweep with an extension of it. Its place among the others by age stays."""
+        before = (self.path / MANIFEST).stat()
+        self._write(MANIFEST, sweep)
+        os.utime(self.path / MANIFEST, ns=(before.st_atime_ns, before.st_mtime_ns))
+        self.sweep = sweep
 
     def launches(self) -> list[LaunchRecord]:
         """Every finished launch. This lists them all, so poll with `follow_launches` instead."""

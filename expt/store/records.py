@@ -52,8 +52,25 @@ class SweepSettings:
 
 
 @dataclass(frozen=True)
+class Extension:
+    """What one `expt extend` added: rounds with numbers of their own, and perhaps trials."""
+
+    created: float
+    overrides: tuple[str, ...]
+    first_round: int
+    rounds: dict[int, int]
+    """How many of those rounds each trial takes part in, by its index."""
+    repeats: int
+    """`measure.repeats` from now on."""
+    anchors: dict[int, int | None]
+    """For each added trial, the old one that is measured again beside it, if there is one."""
+    changes: tuple[str, ...] = ()
+    """What had changed since the earlier launches."""
+
+
+@dataclass(frozen=True)
 class Sweep:
-    """All that is fixed before a sweep's first launch. It is stored as `sweep.json`."""
+    """All that is fixed before launches start. It is stored as `sweep.json`."""
 
     id: str
     created: float
@@ -69,6 +86,9 @@ class Sweep:
     search_rules: int | None = 1
     """For a search that began without storing its decisions, the rules that replay them."""
     stored_settings: SweepSettings | None = None
+    extensions: tuple[Extension, ...] = ()
+    files: dict[str, str] = field(default_factory=dict)
+    """A digest of each file that the trials name, as it was before their first launch."""
 
     @property
     def settings(self) -> SweepSettings:
@@ -81,6 +101,26 @@ class Sweep:
     @property
     def is_search(self) -> bool:
         return self.stock is not None
+
+    @property
+    def repeats(self) -> int:
+        """How many rounds its trials are to be compared over."""
+        return self.extensions[-1].repeats if self.extensions else self.settings.repeats
+
+    def is_added_round(self, number: int) -> bool:
+        return bool(self.extensions) and number >= self.extensions[0].first_round
+
+    def is_added_trial(self, index: int) -> bool:
+        return any(index in extension.anchors for extension in self.extensions)
+
+    def added_rounds(self, trial: int) -> list[int]:
+        """Return the numbers of the rounds that extensions have given a trial."""
+        return [x.first_round + n for x in self.extensions for n in range(x.rounds.get(trial, 0))]
+
+    def planned_launches(self, trial: int) -> int:
+        """Return the fewest launches that a trial is to have, unless the sweep is a search."""
+        own = 0 if self.is_added_trial(trial) else self.trials[trial].config.measure.repeats
+        return own + len(self.added_rounds(trial))
 
 
 @dataclass(frozen=True)

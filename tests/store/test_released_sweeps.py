@@ -22,11 +22,17 @@ def launches(report):
     return [launch for trial in report["trials"] for launch in trial["launches"]]
 
 
-def resumed(shell, name):
-    """The report after `resume`, which must leave the stored records as they were."""
+def movable_copy(shell, name):
+    """A copy that runs its launches in the shell's folder."""
     sweep = copy_of(shell, name)
     manifest = json.loads((sweep / "sweep.json").read_text())
     (sweep / "sweep.json").write_text(json.dumps(manifest | {"directory": str(shell.path)}))
+    return sweep
+
+
+def resumed(shell, name):
+    """The report after `resume`, which must leave the stored records as they were."""
+    sweep = movable_copy(shell, name)
     stored = {path: path.read_bytes() for path in sweep.glob("launches/*")}
     report = shell.json("resume", sweep)
     assert len(stored) == LAUNCHES[name]

@@ -74,13 +74,13 @@ class Composed:
 def sweep(arguments: Arguments) -> Composed:
     """One trial for each combination of the swept values."""
     asked = arguments.request()
-    return Composed(_frozen(asked, asked.points(), arguments.vault), asked.notes)
+    return Composed(frozen(asked, asked.points(), arguments.vault), asked.notes)
 
 
 def search(arguments: Arguments) -> Composed:
     """The default settings, then every other setting that `tune` may try."""
     asked = arguments.request()
-    config = _frozen(asked, [space.stock(asked)], arguments.vault)[0].config
+    config = frozen(asked, [space.stock(asked)], arguments.vault)[0].config
     _require_tunable(config)
     target = planning.target_of(config, config.placement.nodes)
     installed = [name for name in allocators.PACKAGES if allocators.find(name)]
@@ -88,12 +88,12 @@ def search(arguments: Arguments) -> Composed:
     points = wide.points()
     if len(points) >= _MANY_SETTINGS and arguments.typed is not None:
         print_status(f"Checking the {len(points):,} settings of the search.")
-    stock, *others = _frozen(wide, [space.stock(asked), *points], arguments.vault)
+    stock, *others = frozen(wide, [space.stock(asked), *points], arguments.vault)
     trials = _distinct(space.named_stock(stock, others), others, asked.swept())
     return Composed(trials, asked.notes, is_search=True)
 
 
-def _frozen(asked: Request, points: list[Point], vault: Vault) -> tuple[Trial, ...]:
+def frozen(asked: Request, points: list[Point], vault: Vault) -> tuple[Trial, ...]:
     trials = freeze.freeze(asked, points, vault)
     launcher = trials[0].config.launcher
     with freeze.pointing_at(asked.where):

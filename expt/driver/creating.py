@@ -12,7 +12,7 @@ from expt.driver.composing import Arguments, Composed
 from expt.errors import BadKey
 from expt.execution.plans import SweepPlan
 from expt.report.console import print_status
-from expt.store import folder
+from expt.store import folder, named_files
 from expt.store.folder import SweepStore
 from expt.store.records import LaunchKey, SearchState, Sweep, SweepSettings
 
@@ -53,6 +53,7 @@ def create(arguments: Arguments, composed: Composed) -> tuple[SweepStore, SweepP
         stock=0 if composed.is_search else None,
         search_rules=None,
         stored_settings=settings,
+        files=named_files.digests(trial.config for trial in trials),
     )
     store = SweepStore.create(outputs, sweep)
     if composed.is_search:

@@ -88,14 +88,10 @@ def _changed(stored: Any, old: Any, new: Any, given: set[str], path: str = "") -
         return new
     if not all(isinstance(tree, dict) for tree in (stored, old, new)):
         return stored if old == new else new
-    merged = {
-        name: _changed(
-            *(tree.get(name, REMOVED) for tree in (stored, old, new)),
-            given,
-            f"{path}.{name}".lstrip("."),
-        )
-        for name in stored | new
-    }
+    merged = {}
+    for name in stored | new:
+        then, before, after = (tree.get(name, REMOVED) for tree in (stored, old, new))
+        merged[name] = _changed(then, before, after, given, f"{path}.{name}".lstrip("."))
     return {name: value for name, value in merged.items() if value is not REMOVED}
 
 

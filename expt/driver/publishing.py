@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from expt.analysis.results import SweepResult
-from expt.driver import state
+from expt.driver import state, summarizing
 from expt.errors import BadInput
 from expt.report import document, pictures, terminal, webpage, winner
 from expt.report.console import print_line, print_status
 from expt.report.pictures.canvas import Picture
+from expt.store import summaries
 from expt.store.folder import SweepStore, write_atomically
 from expt.tracking import address, client, pages, sync
 from expt.tracking.client import TrackingError
@@ -59,7 +60,9 @@ def preload() -> None:
 
 def publish(store: SweepStore, output: Output) -> SweepResult:
     """Print a sweep's report, write its files and its MLflow runs, and return its result."""
+    stamp = summaries.stamp(store.path)
     result = state.result_of(store)
+    summarizing.keep(store, stamp, result)
     warn_of_damage(store)
     draw = present(store, result, output)
     track(store, result, draw)

@@ -5,7 +5,9 @@ import functools
 import os
 import shlex
 import shutil
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from expt import schedulers
@@ -13,11 +15,10 @@ from expt.analysis import schedule
 from expt.analysis.results import SweepResult
 from expt.config import deferred
 from expt.config.schema import Trial, to_tree
-from expt.driver import planning, publishing, state
+from expt.driver import changes, planning, publishing, state
 from expt.driver.publishing import Output
 from expt.errors import BadInput, StoppedEarly
 from expt.execution.plans import SweepPlan
-from expt.hardware import machine, system_settings
 from expt.report.console import print_status
 from expt.report.progress import ProgressDisplay
 from expt.report.words import count, duration
@@ -35,16 +36,16 @@ def start(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
     """Run a new sweep. This process takes over its signals and its children while it does."""
     for note in dict.fromkeys((*store.sweep.notes, *plan.notes)):
         print_status(note, "yellow")
-    with _locked(store):
+    with locked(store):
         return _run(store, plan, output)
 
 
 def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepResult:
     """Run what is missing, from the frozen configs; with `retry`, the failed launches too."""
-    sweep, scheduler = store.sweep, schedulers.find(store.sweep.settings.launcher)
+    sweep = store.sweep
     require_runnable(sweep)
-    with _locked(store):
-        busy = _busy_trials(store)
+    with locked(store):
+        busy = busy_trials(store)
         failed = [record for record in store.launches() if record.error]
         again = {r.key: r for r in failed if retry and r.key.trial not in busy}
         history = schedule.by_trial(r for r in store.launches() if r.key not in again)
@@ -57,8 +58,8 @@ def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepRe
         trials = [trial for trial in sweep.trials if trial.index in wanted]
         for trial in trials:  # asks for any secret that is no longer set
             deferred.filled(to_tree(trial.config) | {"tracking": None}, {}, os.environ)
-        _warn_of_changes(store, scheduler.is_remote)
-        plan = _plan(sweep, trials)
+        _warn_of_changes(store)
+        plan = _plan(sweep, trials, history)
         for record in again.values():
             store.set_aside(record)
         return _run(store, plan, output)
@@ -67,12 +68,12 @@ def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepRe
 def complete(store: SweepStore) -> None:
     """Run what is missing and wait for it, but publish nothing."""
     sweep, scheduler = store.sweep, schedulers.find(store.sweep.settings.launcher)
-    with _locked(store):
-        busy = _busy_trials(store)
-        wanted = _unfinished_trials(store, schedule.by_trial(store.launches())) - busy
+    with locked(store):
+        busy, history = busy_trials(store), schedule.by_trial(store.launches())
+        wanted = _unfinished_trials(store, history) - busy
         if not wanted and not busy:
             return
-        plan = _plan(sweep, [trial for trial in sweep.trials if trial.index in wanted])
+        plan = _plan(sweep, [trial for trial in sweep.trials if trial.index in wanted], history)
         callbacks = Callbacks(functools.cache(print_status), publishing.preload)
         with scheduler.submit(store, plan, callbacks) as waiting:
             _show_progress(store, plan, waiting)
@@ -85,7 +86,7 @@ def require_runnable(sweep: Sweep) -> None:
     schedulers.find(sweep.settings.launcher).require_available()
 
 
-def _busy_trials(store: SweepStore) -> set[int]:
+def busy_trials(store: SweepStore) -> set[int]:
     """Return the trials that a job still has, which are left to it."""
     scheduler = schedulers.find(store.sweep.settings.launcher)
     states = jobs.record_ends(store, scheduler.poll) if scheduler.is_remote else {}
@@ -93,24 +94,28 @@ def _busy_trials(store: SweepStore) -> set[int]:
     return {trial for job in live for trial in job.trials}
 
 
-def _plan(sweep: Sweep, trials: list[Trial]) -> SweepPlan:
+def _plan(sweep: Sweep, trials: list[Trial], history: schedule.History) -> SweepPlan:
     if not trials:
         return SweepPlan([], 1, [])
     with contextlib.chdir(sweep.directory):
-        return planning.plan_sweep(trials, searching=sweep.is_search)
+        plan = planning.plan_sweep(trials, searching=sweep.is_search and not sweep.extensions)
+    if not sweep.extensions:
+        return plan
+    due = Counter(key.trial for key in schedule.due_launches(sweep, history))
+    return replace(plan, trials=[replace(x, launches_due=due[x.trial.index]) for x in plan.trials])
 
 
 def _unfinished_trials(store: SweepStore, history: schedule.History) -> set[int]:
     """Return the trials that may need another launch: while a search goes on, all of them."""
     search = state.search_state(store, history)
     due = schedule.due_launches(store.sweep, history, search)
-    if search and (due or not search.is_over):
+    if search and not store.sweep.extensions and (due or not search.is_over):
         return {trial.index for trial in store.sweep.trials}
     return {key.trial for key in due}
 
 
 @contextlib.contextmanager
-def _locked(store: SweepStore) -> Iterator[None]:
+def locked(store: SweepStore) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(locks.held(store.lock, patience=2))
@@ -132,8 +137,8 @@ def _run(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
     sweep, scheduler = store.sweep, schedulers.find(store.sweep.settings.launcher)
     length = ""
     if seconds := plan.seconds():
-        length = f", {'with a budget of' if sweep.is_search else 'about'} {duration(seconds)}"
-        if sweep.is_search and sweep.settings.tune.budget == "auto":
+        length = f", {'with a budget of' if plan.budget else 'about'} {duration(seconds)}"
+        if plan.budget and sweep.settings.tune.budget == "auto":
             length += ", or more if its launches are slow"
     print_status(f"Sweep {sweep.id}: {count(len(plan.trials), 'trial')}{length}", "bold")
     try:
@@ -193,28 +198,7 @@ def _commands(store: SweepStore, *verbs: str) -> str:
     return "\n".join(f"  expt {verb} {path}" for verb in verbs)
 
 
-def _warn_of_changes(store: SweepStore, is_remote: bool) -> None:
-    machines = list(store.machines().values())
-    if not machines:
-        return
-    launcher, now = store.sweep.settings.launcher, machine.this_machine()
-    before, after = (
-        {"host": one.host, "CPUs": str(len(one.topology.cpus)), **one.environment}
-        for one in (machines[-1], now)
-    )
-    # A login node says nothing of the compute nodes, but its libraries are theirs.
-    unknown = system_settings.unrecorded(before, after)
-    if is_remote:
-        unknown |= {"host", "CPUs", "cpu", "kernel", *system_settings.NAMES}
-    changed = [
-        name
-        for name in before | after
-        if before.get(name) != after.get(name) and name not in unknown
-    ]
-    if changed and not launcher.python:
-        changes = "; ".join(
-            f"{name} was {before.get(name)}, is {after.get(name)}" for name in changed
-        )
-        print_status(
-            f"warning: new launches may not compare with the earlier ones: {changes}.", "yellow"
-        )
+def _warn_of_changes(store: SweepStore) -> None:
+    if found := changes.since_last_launches(store):
+        warning = f"new launches may not compare with the earlier ones: {'; '.join(found)}."
+        print_status(f"warning: {warning}", "yellow")

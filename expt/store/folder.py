@@ -131,7 +131,7 @@ class SweepStore:
             raw = msgspec.json.decode(path.read_bytes())
             if raw["format"] > FORMAT:
                 raise BadInput(f"{path}: has format {raw['format']}, from a later expt. Upgrade.")
-            sweep = msgspec.convert(raw, Sweep)
+            sweep = msgspec.convert(raw, Sweep, str_keys=True)
             configs = [schema.from_tree(trial["config"]) for trial in raw["trials"]]
         except (OSError, msgspec.MsgspecError, KeyError, TypeError, ImportError) as error:
             raise BadInput(f"{path}: cannot be read ({error}). Restore it from a copy.") from None

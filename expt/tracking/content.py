@@ -21,6 +21,8 @@ from expt.store.records import Status
 SWEEP_KEY = "sweep"
 RANKING = "expt.ranking"
 """The tag with the number of a trial's ranking, from 1."""
+EXTENDED = "extended"
+"""The tag with what `expt extend` has added."""
 
 # MLflow has no word for cancelled, and a run left RUNNING would stay so if nobody synced again.
 _STATUS = {Status.OK: "FINISHED", Status.FAILED: "FAILED", Status.CANCELLED: "KILLED"}
@@ -210,6 +212,7 @@ def _environment(result: SweepResult) -> dict[str, str]:
     known = result.environment()
     plain = {name: known.pop(name) for name in _MACHINE_TAGS if name in known}
     commit = dict.fromkeys(("git.commit", "mlflow.source.git.commit"), known.pop("commit", ""))
+    plain[EXTENDED] = "; ".join(shlex.join(x.overrides) for x in result.sweep.extensions)
     return plain | commit | {f"version.{name}": value for name, value in known.items()}
 
 

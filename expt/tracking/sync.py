@@ -176,6 +176,8 @@ class _RunWriter:
         params = [Param(k, v) for k, v in run.params.items() if k not in stored.data.params]
         metrics = [Metric(name, v, ended, step) for name, v, step in self._new_metrics(stored, run)]
         tags = [RunTag(name, value) for name, value in run.tags.items()]
+        if content.EXTENDED in run.tags:  # a further key may vary now, and so be in its name
+            tags.append(RunTag("mlflow.runName", run.name))
         written = stored.data.tags.get(descriptions.TAG, "")
         tags.append(RunTag(descriptions.TAG, descriptions.merged(run.description, written)))
         retries.call(mlflow.log_batch, run_id, metrics, params, tags)

@@ -34,6 +34,9 @@ class Python(Workload):
     def throughput_unit(self) -> str:
         return self.unit or self.UNIT
 
+    def subject(self) -> str:
+        return self.target
+
     def validate(self, precision: str) -> None:
         source, _, function = self.target.rpartition(":")
         if not source or not function.isidentifier():

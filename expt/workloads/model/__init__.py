@@ -25,6 +25,9 @@ class Model(ModelKeys):
             sent = "one made-up batch" if self.revision == 1 else "made-up inputs with fresh ids"
         return f"timed steps on {sent}"
 
+    def subject(self) -> str:
+        return self.path
+
     def notes(self) -> tuple[str, ...]:
         notes = []
         if not self.inputs:

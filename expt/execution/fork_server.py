@@ -1,10 +1,11 @@
 """A process that forks a supervisor for each line on its standard input, and ends with that input.
 
-`python -m expt.execution.fork_server [FRAMEWORK]`. Given a framework it is warm: it has imported
-that and run no operation, so no pool exists yet, and each fork starts the runtime afresh under its
-own mask and variables.
+`python -m expt.execution.fork_server [FRAMEWORK | --script]`. With either it is warm: it has
+imported a framework and run no operation, so no pool exists yet, and each fork starts the runtime
+afresh under its own mask and variables.
 """
 
+import contextlib
 import functools
 import gc
 import os
@@ -13,22 +14,38 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from expt import frameworks
-from expt.execution import supervisor
+from expt import cpulist, frameworks
+from expt.execution import program, supervisor, warm_script
 from expt.execution.messages import Endpoint
 from expt.hardware import proc
 
 READY = b"expt: ready\n"
+SCRIPT = "--script"
+IMPORT_CPUS_VARIABLE = "EXPT_IMPORT_CPUS"
 
 
-def _warm_up(framework: str) -> supervisor.RunWarmRank:
-    """Import the framework, and return the function that runs a rank in a fork of this process.
+def _warm_up(preload: str) -> supervisor.RunWarmRank:
+    """Do the imports, and return the function that runs a rank in a fork of this process."""
+    if preload == SCRIPT:
+        with _ending_if_abandoned(), _on_cpus(cpulist.parse(os.environ.pop(IMPORT_CPUS_VARIABLE))):
+            preloaded = warm_script.Preloaded()
+        program.server_pages.update(proc.anonymous_pages(os.getpid())[0])
+        return preloaded.run
+    with _ending_if_abandoned():
+        from expt.execution import rank
 
-    The import takes seconds, so a thread watches meanwhile for the job's end.
-    """
+        frameworks.find(preload).preload()
+    pages, _ = proc.anonymous_pages(os.getpid())
+    return functools.partial(rank.run, inherited_pages=pages)
+
+
+@contextlib.contextmanager
+def _ending_if_abandoned() -> Iterator[None]:
+    """An import takes seconds, so a thread watches meanwhile for the job's end."""
     imported = threading.Event()
 
     def leave_if_abandoned() -> None:
@@ -40,19 +57,23 @@ def _warm_up(framework: str) -> supervisor.RunWarmRank:
 
     watcher = threading.Thread(target=leave_if_abandoned, daemon=True)
     watcher.start()
-    from expt.execution import rank
-
-    frameworks.find(framework).preload()
+    yield
     imported.set()
     watcher.join()
-    pages, _ = proc.anonymous_pages(os.getpid())
-    return functools.partial(rank.run, inherited_pages=pages)
+
+
+@contextlib.contextmanager
+def _on_cpus(cpus: Iterable[int]) -> Iterator[None]:
+    own = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, own.intersection(cpus) or own)
+    yield
+    os.sched_setaffinity(0, own)
 
 
 def main() -> None:
     """Say READY, then fork a supervisor for each Endpoint that arrives on standard input."""
-    warm_rank = _warm_up(sys.argv[1]) if sys.argv[1:] else None
     supervisor.preload()
+    warm_rank = _warm_up(sys.argv[1]) if sys.argv[1:] else None
     gc.freeze()  # or garbage collection in each fork would copy all of the server's pages
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps the supervisors
     os.write(1, READY)

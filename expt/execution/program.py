@@ -3,6 +3,7 @@
 import enum
 import os
 import time
+from collections import Counter
 
 from expt import collectors
 from expt.collectors.base import Subject
@@ -17,6 +18,9 @@ _FIRST_SAMPLE_SECONDS, _LONGEST_GAP_SECONDS = 0.02, 0.5
 _UPDATE_SECONDS = 0.1
 _SAMPLING_SHARE = 0.001
 """Of one core, at most, in a timed window. A sample's cost grows with the program's threads."""
+
+server_pages: Counter[int] = Counter()
+"""By NUMA node, the bytes that a warm script shares with its fork server, which fills this in."""
 
 
 class _Stage(enum.Enum):
@@ -35,6 +39,7 @@ def subject_of(spec: RankSpec, config: Config) -> Subject:
         is_first_on_node=spec.plan.local_rank == 0,
         has_node_to_itself=spec.has_node_to_itself,
         spare_cpus=spec.spare_cpus,
+        inherited_pages=server_pages,
     )
 
 

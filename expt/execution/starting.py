@@ -7,19 +7,20 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from expt import frameworks
+from expt import cpulist, frameworks
 from expt.config import deferred
 from expt.errors import LaunchError
 from expt.execution.allocation import Allocation, Starter
 from expt.execution.coordinator import START_SECONDS
-from expt.execution.fork_server import READY
+from expt.execution.fork_server import IMPORT_CPUS_VARIABLE, READY, SCRIPT
 from expt.execution.messages import ENDPOINT_VARIABLE, Endpoint
+from expt.execution.warm_script import RECIPE_VARIABLE
 from expt.lines import last_lines
 from expt.placement import environment
 
@@ -75,17 +76,22 @@ def start_supervisors(starter: Starter, endpoint: Endpoint, log_folder: Path) ->
 class ForkServer(Process):
     """The job's handle on an `expt.execution.fork_server` process."""
 
-    def __init__(self, starter: Starter, framework: str | None, log: Path) -> None:
-        module = ["expt.execution.fork_server", *filter(None, [framework])]
+    def __init__(self, starter: Starter, preload: str | None, log: Path) -> None:
+        module = ["expt.execution.fork_server", *filter(None, [preload])]
         super().__init__(starter, module, log, piped=True)
         self._output, self._lock = b"", threading.Lock()
+
+    @property
+    def has_imported(self) -> bool:
+        """Whether `wait_until_ready` has seen it get ready."""
+        return READY in self._output
 
     def wait_until_ready(self, stop: threading.Event) -> None:
         """Wait until the server has done its imports. Raises LaunchError if it ends first."""
         assert self.popen.stdout
         deadline = time.monotonic() + 2 * START_SECONDS
         with self._lock:
-            while READY not in self._output and not stop.is_set():
+            while not self.has_imported and not stop.is_set():
                 if time.monotonic() > deadline:
                     self.popen.kill()
                 if select.select([self.popen.stdout], [], [], 0.1)[0]:
@@ -113,13 +119,16 @@ class ForkServers:
         self._lock = threading.RLock()
 
     def plain(self) -> ForkServer:
-        return self._running(None)
+        return self._running(None, self._start_plain)
 
     def get(self, key: str) -> ForkServer | None:
         """The warm server for a `LaunchSpec.fork_server`. None if there is no room for another."""
-        with self._lock:
-            is_full = len(self._servers.keys() - {None}) >= _MOST_WARM_SERVERS
-            return None if is_full and key not in self._servers else self._running(key)
+        return self._warm(key, lambda: self._start_for_steps(key))
+
+    def for_script(self, key: str, recipe: str, cpus: Collection[int]) -> ForkServer | None:
+        """Likewise for a script that imports by this recipe. A new server imports on `cpus`, the
+        launch's own, as other launches may be running."""
+        return self._warm(key + recipe, lambda: self._start_for_script(key, recipe, cpus))
 
     def pids(self) -> set[int]:
         return {server.popen.pid for server in self._servers.values()}
@@ -131,20 +140,33 @@ class ForkServers:
         for server in self._servers.values():
             server.close(1)
 
-    def _running(self, key: str | None) -> ForkServer:
+    def _warm(self, key: str, start: Callable[[], ForkServer]) -> ForkServer | None:
+        with self._lock:
+            is_full = len(self._servers.keys() - {None}) >= _MOST_WARM_SERVERS
+            return None if is_full and key not in self._servers else self._running(key, start)
+
+    def _running(self, key: str | None, start: Callable[[], ForkServer]) -> ForkServer:
         with self._lock:
             if key not in self._servers or self._servers[key].failure():
-                self._servers[key] = self._start(key)
+                self._servers[key] = start()
             return self._servers[key]
 
-    def _start(self, key: str | None) -> ForkServer:
-        starter = self._allocation.fork_server_starter()
-        if key is None:
-            return ForkServer(starter, None, self._log)
+    def _start_plain(self) -> ForkServer:
+        return ForkServer(self._allocation.fork_server_starter(), None, self._log)
+
+    def _start_for_steps(self, key: str) -> ForkServer:
         framework, fixed = deferred.filled(msgspec.json.decode(key), {}, os.environ)
-        variables = {**frameworks.find(framework).rank_defaults, **fixed, **environment.NO_GPUS}
-        starter = replace(starter, environment=environment.applied(starter.environment, variables))
-        server = ForkServer(starter, framework, self._log)
+        return self._start_warm(framework, {**frameworks.find(framework).rank_defaults, **fixed})
+
+    def _start_for_script(self, key: str, recipe: str, cpus: Collection[int]) -> ForkServer:
+        _, fixed = deferred.filled(msgspec.json.decode(key), {}, os.environ)
+        own = {RECIPE_VARIABLE: recipe, IMPORT_CPUS_VARIABLE: cpulist.render(cpus)}
+        return self._start_warm(SCRIPT, fixed | own | {"PYTHONUNBUFFERED": "1"})
+
+    def _start_warm(self, preload: str, variables: dict[str, str]) -> ForkServer:
+        starter = self._allocation.fork_server_starter()
+        variables = environment.applied(starter.environment, variables | environment.NO_GPUS)
+        server = ForkServer(replace(starter, environment=variables), preload, self._log)
         with contextlib.suppress(OSError):
             os.sched_setaffinity(server.popen.pid, self._cpus or os.sched_getaffinity(0))
         return server

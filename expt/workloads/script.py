@@ -53,9 +53,6 @@ class Script(Workload):
                     "use workload=command with workload.metric and workload.stop_after.",
                 )
 
-    def unused_keys(self) -> tuple[str, ...]:
-        return ("measure.start",)
-
     def rendezvous_for(self, world_size: int) -> Rendezvous:
         return self.rendezvous
 

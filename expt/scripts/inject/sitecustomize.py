@@ -29,4 +29,8 @@ if os.environ.get("EXPT_HOOK") and sys.version_info >= (3, 9):
     import _expt_hook
 
     _expt_hook.install(os.environ["EXPT_HOOK"])
+    if "EXPT_FIRST_IMPORT" in os.environ:
+        from _expt_hook import first_import
+
+        first_import.probe(os.environ.pop(first_import.VARIABLE))
 _run_hidden_sitecustomize()

@@ -21,12 +21,12 @@ def _stock_job(folder: Path, threads: int) -> float:
     ).seconds
 
 
-def run(folder: Path) -> Iterator[Row]:
+def run(folder: Path, rounds: int = 2) -> Iterator[Row]:
     # Neither side is timed while it creates its database.
     _stock_job(folder, 1)
     expt(folder, "measure.repeats=1", "measure.seconds=0.1")
     stock, whole, short = [], [], []
-    for _ in range(2):
+    for _ in range(rounds):
         stock += [_stock_job(folder, 1 + n % 2) for n in range(5)]
         whole.append(expt(folder, *_SWEEP, "measure.repeats=5").seconds)
         stock += [_stock_job(folder, 1 + n % 2) for n in range(5)]
@@ -36,8 +36,8 @@ def run(folder: Path) -> Iterator[Row]:
         "time lost per extra warm launch",
         *(f"{ours:.2f} s", f"{theirs:.1f} s", f"{theirs / ours:.1f} × less"),
     )
-    ratio = sum(stock) / fmean(whole)
+    twenty = 20 * fmean(stock)
     yield Row(
         "4 trials × 5 launches × 2 s",
-        *(f"{fmean(whole):.0f} s", f"{sum(stock):.0f} s", f"{ratio:.1f} × less"),
+        *(f"{fmean(whole):.0f} s", f"{twenty:.0f} s", f"{twenty / fmean(whole):.1f} × less"),
     )

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from expt import importing
 from expt.analysis.results import SweepResult
 from expt.driver import state
 from expt.errors import BadInput
@@ -52,7 +53,7 @@ def print_json(store: SweepStore, result: SweepResult) -> None:
 
 def preload() -> None:
     """Import what `publish` needs, ahead of time. `publish` reports any import that fails."""
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception), importing.uncollected():
         pictures.preload()
         client.preload()
 

@@ -1,13 +1,14 @@
 """A process that forks a supervisor for each line on its standard input, and ends with that input.
 
-`python -m expt.execution.fork_server [FRAMEWORK | --script]`. With either it is warm: it has
-imported a framework and run no operation, so no pool exists yet, and each fork starts the runtime
-afresh under its own mask and variables.
+`python -m expt.execution.fork_server [FRAMEWORK [--lean] | --script]`. With either it is warm: it
+has imported a framework and run no operation, so no pool exists yet, and each fork starts the
+runtime afresh under its own mask and variables.
 """
 
 import contextlib
 import functools
 import gc
+import importlib
 import os
 import select
 import signal
@@ -18,27 +19,43 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from expt import cpulist, frameworks
+from expt import cpulist, frameworks, importing
 from expt.execution import program, supervisor, warm_script
 from expt.execution.messages import Endpoint
 from expt.hardware import proc
 
 READY = b"expt: ready\n"
-SCRIPT = "--script"
+SCRIPT, LEAN = "--script", "--lean"
 IMPORT_CPUS_VARIABLE = "EXPT_IMPORT_CPUS"
 
+_OPTIONAL = ("jax", "matplotlib", "pandas", "scipy", "sklearn", "torch")
+"""What Keras and TensorFlow import if it is installed, in more time than they take themselves.
+A lean server leaves these out, as expt's own workloads have no use for them."""
 
-def _warm_up(preload: str) -> supervisor.RunWarmRank:
+
+def _warm_up(preload: str, is_lean: bool) -> supervisor.RunWarmRank:
     """Do the imports, and return the function that runs a rank in a fork of this process."""
     if preload == SCRIPT:
         with _ending_if_abandoned(), _on_cpus(cpulist.parse(os.environ.pop(IMPORT_CPUS_VARIABLE))):
             preloaded = warm_script.Preloaded()
+            gc.collect()  # as in a cold start, the next full collection is then a long way off
         program.server_pages.update(proc.anonymous_pages(os.getpid())[0])
         return preloaded.run
     with _ending_if_abandoned():
         from expt.execution import rank
 
-        frameworks.find(preload).preload()
+        left_out = [name for name in _OPTIONAL if is_lean and name != preload]
+        inherited = dict(os.environ)
+        try:
+            with importing.as_if_missing(left_out):
+                frameworks.find(preload).preload()
+        except ImportError:
+            if is_lean:  # this version needs one of them, and half an import cannot be undone
+                os.execve(sys.executable, sys.orig_argv[:-1], inherited)
+            raise
+        if is_lean:
+            frameworks.find(preload).complete_preload()
+        importlib.import_module("numpy.random")  # every rank seeds it
     pages, _ = proc.anonymous_pages(os.getpid())
     return functools.partial(rank.run, inherited_pages=pages)
 
@@ -72,9 +89,9 @@ def _on_cpus(cpus: Iterable[int]) -> Iterator[None]:
 
 def main() -> None:
     """Say READY, then fork a supervisor for each Endpoint that arrives on standard input."""
-    supervisor.preload()
-    warm_rank = _warm_up(sys.argv[1]) if sys.argv[1:] else None
-    gc.freeze()  # or garbage collection in each fork would copy all of the server's pages
+    with importing.uncollected():  # a collection in each fork would also copy all of these pages
+        supervisor.preload()
+        warm_rank = _warm_up(sys.argv[1], LEAN in sys.argv) if sys.argv[1:] else None
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps the supervisors
     os.write(1, READY)
     for line in sys.stdin.buffer:

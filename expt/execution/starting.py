@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,14 +15,16 @@ import msgspec
 
 from expt import cpulist, frameworks
 from expt.config import deferred
+from expt.config.schema import Config
 from expt.errors import LaunchError
 from expt.execution.allocation import Allocation, Starter
 from expt.execution.coordinator import START_SECONDS
-from expt.execution.fork_server import IMPORT_CPUS_VARIABLE, READY, SCRIPT
+from expt.execution.fork_server import IMPORT_CPUS_VARIABLE, LEAN, READY, SCRIPT
 from expt.execution.messages import ENDPOINT_VARIABLE, Endpoint
 from expt.execution.warm_script import RECIPE_VARIABLE
 from expt.lines import last_lines
 from expt.placement import environment
+from expt.workloads.base import Workload
 
 _MOST_WARM_SERVERS = 12
 """Each holds about 0.5 GB. Trials that would need more start cold."""
@@ -76,9 +78,8 @@ def start_supervisors(starter: Starter, endpoint: Endpoint, log_folder: Path) ->
 class ForkServer(Process):
     """The job's handle on an `expt.execution.fork_server` process."""
 
-    def __init__(self, starter: Starter, preload: str | None, log: Path) -> None:
-        module = ["expt.execution.fork_server", *filter(None, [preload])]
-        super().__init__(starter, module, log, piped=True)
+    def __init__(self, starter: Starter, options: list[str], log: Path) -> None:
+        super().__init__(starter, ["expt.execution.fork_server", *options], log, piped=True)
         self._output, self._lock = b"", threading.Lock()
 
     @property
@@ -109,11 +110,19 @@ class ForkServer(Process):
                 self.popen.stdin.write(line + b"\n")
 
 
+def _runs_only_our_code(workload: Workload) -> bool:
+    is_built_in = type(workload).__module__.startswith("expt.workloads.")
+    return is_built_in and not workload.BUILDS_OWN_GRAPHS
+
+
 class ForkServers:
     """A plain server, and a warm one for each import-time environment. A dead one is replaced."""
 
-    def __init__(self, allocation: Allocation, log: Path, cpus: Collection[int]) -> None:
+    def __init__(
+        self, allocation: Allocation, log: Path, cpus: Collection[int], trials: Iterable[Config]
+    ) -> None:
         """Imports stay on `cpus`, if any are given: other cores may be another sweep's."""
+        self._is_lean = all(_runs_only_our_code(config.workload) for config in trials)
         self._allocation, self._log, self._cpus = allocation, log, cpus
         self._servers: dict[str | None, ForkServer] = {}
         self._lock = threading.RLock()
@@ -152,21 +161,22 @@ class ForkServers:
             return self._servers[key]
 
     def _start_plain(self) -> ForkServer:
-        return ForkServer(self._allocation.fork_server_starter(), None, self._log)
+        return ForkServer(self._allocation.fork_server_starter(), [], self._log)
 
     def _start_for_steps(self, key: str) -> ForkServer:
         framework, fixed = deferred.filled(msgspec.json.decode(key), {}, os.environ)
-        return self._start_warm(framework, {**frameworks.find(framework).rank_defaults, **fixed})
+        options = [framework, LEAN] if self._is_lean else [framework]
+        return self._start_warm(options, {**frameworks.find(framework).rank_defaults, **fixed})
 
     def _start_for_script(self, key: str, recipe: str, cpus: Collection[int]) -> ForkServer:
         _, fixed = deferred.filled(msgspec.json.decode(key), {}, os.environ)
         own = {RECIPE_VARIABLE: recipe, IMPORT_CPUS_VARIABLE: cpulist.render(cpus)}
-        return self._start_warm(SCRIPT, fixed | own | {"PYTHONUNBUFFERED": "1"})
+        return self._start_warm([SCRIPT], fixed | own | {"PYTHONUNBUFFERED": "1"})
 
-    def _start_warm(self, preload: str, variables: dict[str, str]) -> ForkServer:
+    def _start_warm(self, options: list[str], variables: dict[str, str]) -> ForkServer:
         starter = self._allocation.fork_server_starter()
         variables = environment.applied(starter.environment, variables | environment.NO_GPUS)
-        server = ForkServer(replace(starter, environment=variables), preload, self._log)
+        server = ForkServer(replace(starter, environment=variables), options, self._log)
         with contextlib.suppress(OSError):
             os.sched_setaffinity(server.popen.pid, self._cpus or os.sched_getaffinity(0))
         return server

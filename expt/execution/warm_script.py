@@ -4,6 +4,7 @@ The framework is kept out of `sys.modules` until the script imports it. If the s
 done something that would have made the import come out otherwise, it ends, and is started cold.
 """
 
+import builtins
 import ctypes
 import gc
 import importlib
@@ -22,13 +23,13 @@ from typing import Any, NoReturn
 from expt import signals
 from expt.execution import file_pages
 from expt.execution.messages import Channel, RankSpec
-from expt.scripts.inject import _expt_hook
 from expt.scripts.inject._expt_hook import first_import
+from expt.scripts.watcher import INJECTED_FOLDER
 
 RECIPE_VARIABLE = "EXPT_SCRIPT_RECIPE"
 """Gives the server a `first_import.recipe`."""
 
-_OURS = {"expt", "__main__", "__mp_main__", "sitecustomize"}
+_OURS = {"expt", "_expt_hook", "__main__", "__mp_main__", "sitecustomize"}
 
 
 def is_plain_python(argv: Sequence[str], search_path: str | None) -> bool:
@@ -60,6 +61,9 @@ class Preloaded:
         _set_variables(variables)
         before, sought = dict(os.environ), _SoughtModules()
         self._path = list(sys.path)
+        sys.path.insert(0, str(INJECTED_FOLDER))
+        self._hook = importlib.import_module("_expt_hook")  # by the name that a cold start gives it
+        sys.path[:] = self._path
         sys.meta_path.insert(0, sought)
         importlib.import_module(module)
         sys.meta_path.remove(sought)
@@ -86,7 +90,7 @@ class Preloaded:
         self._become_new_interpreter(spec.program.argv, words)
         if self._is_path_changed():
             first_import.start_again(self._request)
-        _expt_hook.install(os.environ["EXPT_HOOK"])
+        self._hook.install(os.environ["EXPT_HOOK"])
         self._at_start, self._watch = dict(os.environ), first_import.Watch(self._on_import)
         self._finders = sys.meta_path[: sys.meta_path.index(self._watch)]
         self._modules = {name: sys.modules.get(name, False) for name in self._names}
@@ -109,8 +113,7 @@ class Preloaded:
         sys.orig_argv = list(argv)
         folder = os.getcwd() if words[0] == "-m" else os.path.dirname(os.path.realpath(words[0]))
         own = [] if os.environ.get("PYTHONSAFEPATH") else [folder]
-        hook_folder = os.environ["PYTHONPATH"].split(os.pathsep)[0]
-        sys.path[:] = [*own, hook_folder, *self._path]
+        sys.path[:] = [*own, str(INJECTED_FOLDER), *self._path]
         _take_modules(["expt"])  # or they would count as the script's own files
         if random := sys.modules.get("numpy.random"):
             random.seed()
@@ -127,7 +130,9 @@ class Preloaded:
 
         for pool in self._pools.lib_controllers:
             size = asked(pool.internal_api.upper(), "OMP")
-            pool.set_num_threads(size if pool.user_api == "openmp" else min(size, cpus))
+            size = size if pool.user_api == "openmp" else min(size, cpus)
+            if size != pool.num_threads:  # setting it starts the pool's threads, which then spin
+                pool.set_num_threads(size)
 
     def _on_import(self, module: str) -> bool:
         if self._is_checked:
@@ -207,6 +212,7 @@ def _open_descriptors() -> set[int]:
 def _run_main(words: list[str]) -> int:
     """Run a file or a module as `__main__`, and return the status that Python would exit with."""
     main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __cached__=None)
     if "__mp_main__" in sys.modules:
         sys.modules["__mp_main__"] = main
     try:

@@ -91,7 +91,7 @@ class _Job:
         self.width = min(launcher.parallel or len(self.free_lanes), len(self.free_lanes))
         """How many launches run at once."""
         log = self.store.path / f"jobs/{assignment.job}.fork_servers.log"
-        self.fork_servers = ForkServers(allocation, log, assignment.cpus)
+        self.fork_servers = ForkServers(allocation, log, assignment.cpus, self.configs.values())
         self.runner = LaunchRunner(
             self.store,
             assignment.job,

@@ -17,6 +17,7 @@ from expt.execution import attribution, estimate, logs, outcome, starting
 from expt.execution.allocation import Allocation, SchedulerDown
 from expt.execution.coordinator import Coordinator, LaunchLog
 from expt.execution.messages import Hello, RankSpec
+from expt.execution.script_starts import ScriptStarts
 from expt.execution.starting import ForkServers
 from expt.hardware import allocators
 from expt.placement import environment, lanes
@@ -48,6 +49,9 @@ class LaunchRunner:
     _has_whole_job: bool = True
     """Whether no launch and no outage has taken any of the job's time yet."""
     _stored_specs: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._scripts = ScriptStarts(self.store, self.allocation, self.fork_servers)
 
     def spec_for(self, config: Config, held: Sequence[Lane]) -> LaunchSpec:
         """The launch of a trial on these lanes of the job's machines."""
@@ -114,6 +118,8 @@ class LaunchRunner:
             record = replace(record, failure=Failure(FailureKind.NOT_STARTED, str(error)))
         finally:
             self.store.close_launch(key, self.job, launch_id)
+        if self._scripts.must_repeat(launch_id):
+            return None if self.stop.is_set() else self._attempt(key, held, config)
         # Whatever stops a job may reach its ranks a moment before it reaches the job.
         if record.failure and (not self.allocation.is_held() or self.stop.wait(0.05)):
             self.stop.set()
@@ -126,6 +132,7 @@ class LaunchRunner:
     def _launch(self, record: LaunchRecord, config: Config, spec: LaunchSpec) -> LaunchRecord:
         log_folder, size = self.store.logs(record.id), len(spec.ranks)
         warm_server = self.fork_servers.get(spec.fork_server) if spec.fork_server else None
+        warm_server = warm_server or self._scripts.server(record.id, config, spec)
         starter = None if warm_server else self.allocation.rank_starter(config, spec)
         _log.debug("%s: %s, started by %s", record.id, spec, starter.argv if starter else "a fork")
         timeout = estimate.timeout(config)
@@ -192,7 +199,7 @@ class LaunchRunner:
                 config=tree,
                 plan=plan,
                 world_size=len(spec.ranks),
-                variables=spec.variables_of(plan, addresses),
+                variables=spec.variables_of(plan, addresses) | self._scripts.variables(launch_id),
                 program=spec.program,
                 launch={"id": launch_id, "dir": str(self.store.work(launch_id))},
                 directory=self.store.sweep.directory,

@@ -50,6 +50,9 @@ class Framework(Protocol):
     def preload(self) -> None:
         """In the fork server: import, but start no thread pool, which a fork would lose."""
 
+    def complete_preload(self) -> None:
+        """After `preload`, if no user's code will extend the framework: do more ahead of time."""
+
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         """In a rank, before its step is built. `own_gpus` are the positions of its GPUs among
         those that it sees, if it sees others too. Raises LaunchError if the trial cannot run."""

@@ -53,14 +53,7 @@ def build(
     placement, workload = config.placement, config.workload
     variables = environment.trial_variables(config, allocator_path)
     rendezvous = workload.rendezvous_for(len(ranks))
-    can_fork = (
-        config.measure.start == "warm"
-        and workload.program() is None
-        and rendezvous != "mpi"
-        and not placement.gpus_per_rank
-        and placement.nodes == 1
-        and not (scheduler_binds and placement.name == "inherit")
-    )
+    is_forked = workload.program() is None and can_fork(config, rendezvous, scheduler_binds)
     asked_cpus = None if placement.cpus_per_rank == "auto" else placement.cpus_per_rank
     return LaunchSpec(
         ranks=tuple(ranks),
@@ -70,11 +63,23 @@ def build(
         program=workload.program(),
         rendezvous=rendezvous,
         unbound_cpus=None if ranks[0].bound else asked_cpus,
-        fork_server=_fork_server(config, variables) if can_fork else None,
+        fork_server=fork_server_key(config, variables) if is_forked else None,
     )
 
 
-def _fork_server(config: Config, variables: Mapping[str, str]) -> str | None:
+def can_fork(config: Config, rendezvous: Rendezvous, scheduler_binds: bool) -> bool:
+    """Whether the trial's settings let its ranks come from a fork server."""
+    placement = config.placement
+    return (
+        config.measure.start == "warm"
+        and rendezvous != "mpi"
+        and not placement.gpus_per_rank
+        and placement.nodes == 1
+        and not (scheduler_binds and placement.name == "inherit")
+    )
+
+
+def fork_server_key(config: Config, variables: Mapping[str, str]) -> str | None:
     fixed = frameworks.for_trial(config).import_variables(variables)
     if fixed is None or any("${launch." in value for value in fixed.values()):
         return None

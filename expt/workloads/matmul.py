@@ -46,6 +46,7 @@ class Matmul(Workload):
         return 2 * self.m * self.k * self.n * products / SLOW_CORE_FLOPS
 
     def build(self, context: Context) -> Step:
+        import numpy as np
         import tensorflow as tf
 
         from expt.workloads import tensors
@@ -64,9 +65,10 @@ class Matmul(Workload):
         def check(result: Any) -> None:
             tensors.require_dtype(result, context)
             tensors.require_finite(result)
+            a, b, found = map(np.asarray, (left, right, result))  # TensorFlow is slow to slice once
             for index in {0, batch - 1}:
-                expected = tensors.exact(left[index, -16:]) @ tensors.exact(right[index])
-                tensors.require_close("the product", result[index, -16:], expected, context)
+                expected = tensors.exact(a[index, -16:]) @ tensors.exact(b[index])
+                tensors.require_close("the product", found[index, -16:], expected, context)
 
         return Step(
             run=run,

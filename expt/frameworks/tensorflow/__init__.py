@@ -8,7 +8,7 @@ from typing import Any
 
 from expt.config.schema import Config
 from expt.frameworks.base import Facts, Framework
-from expt.frameworks.tensorflow import pools, runtime, xplane
+from expt.frameworks.tensorflow import pools, registries, runtime, xplane
 from expt.hardware.proc import Blocked, Thread
 from expt.step import Context
 from expt.trace import Trace
@@ -96,6 +96,9 @@ class TensorFlow(Framework):
 
     def preload(self) -> None:
         runtime.preload()
+
+    def complete_preload(self) -> None:
+        registries.complete()
 
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         runtime.configure(config, context, own_gpus)

@@ -17,6 +17,7 @@ from expt.execution import attribution, estimate, logs, outcome, starting
 from expt.execution.allocation import Allocation, SchedulerDown
 from expt.execution.coordinator import Coordinator, LaunchLog
 from expt.execution.messages import Hello, RankSpec
+from expt.execution.script_starts import ScriptStarts
 from expt.execution.starting import ForkServers
 from expt.execution.table import Seat
 from expt.hardware import allocators
@@ -49,6 +50,9 @@ class LaunchRunner:
     _has_whole_job: bool = True
     """Whether no launch and no outage has taken any of the job's time yet."""
     _stored_specs: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._scripts = ScriptStarts(self.store, self.allocation, self.fork_servers)
 
     def spec_for(self, config: Config, held: Sequence[Lane]) -> LaunchSpec:
         """The launch of a trial on these lanes of the job's machines."""
@@ -122,6 +126,8 @@ class LaunchRunner:
             self.store.close_launch(key, self.job, launch_id)
         if seat and seat.must_run_again(record.failure):
             return None
+        if self._scripts.must_repeat(launch_id):
+            return None if self.stop.is_set() else self._attempt(key, held, config)
         # Whatever stops a job may reach its ranks a moment before it reaches the job.
         if record.failure and (not self.allocation.is_held() or self.stop.wait(0.05)):
             self.stop.set()
@@ -137,6 +143,7 @@ class LaunchRunner:
     ) -> LaunchRecord:
         log_folder, size = self.store.logs(record.id), len(spec.ranks)
         warm_server = self.fork_servers.get(spec.fork_server) if spec.fork_server else None
+        warm_server = warm_server or self._scripts.server(record.id, config, spec)
         starter = None if warm_server else self.allocation.rank_starter(config, spec)
         _log.debug("%s: %s, started by %s", record.id, spec, starter.argv if starter else "a fork")
         timeout = estimate.timeout(config)
@@ -209,7 +216,7 @@ class LaunchRunner:
                 config=tree,
                 plan=plan,
                 world_size=len(spec.ranks),
-                variables=spec.variables_of(plan, addresses),
+                variables=spec.variables_of(plan, addresses) | self._scripts.variables(launch_id),
                 program=spec.program,
                 launch={"id": launch_id, "dir": str(self.store.work(launch_id))},
                 directory=self.store.sweep.directory,

@@ -1,0 +1,125 @@
+"""Searches that draw their launches from a recorded grid: `tune`'s, Optuna's TPE and chance."""
+
+import itertools
+import random
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import NamedTuple
+
+from benchmarks.grids import Setting
+from expt.analysis import schedule
+from expt.config.schema import Trial
+from expt.execution.screening import Screening
+from expt.search import sampler
+from expt.search.budget import Budget
+from expt.store.records import (
+    LaunchKey,
+    LaunchRecord,
+    Observation,
+    RankRecord,
+    SearchState,
+    Status,
+    Sweep,
+    SweepSettings,
+)
+
+Launch = Callable[[int], tuple[float, float]]
+"""Launches the setting with this index, and returns the throughput and the seconds it took."""
+
+
+class Split:
+    """A grid's launches, of which each setting keeps some at random from every search."""
+
+    def __init__(self, settings: Sequence[Setting], held_out: int, seed: int) -> None:
+        chance = random.Random(seed)
+        each = [list(zip(x.throughputs, x.seconds, strict=True)) for x in settings]
+        shuffled = [chance.sample(launches, len(launches)) for launches in each]
+        self._open = [launches[held_out:] for launches in shuffled]
+        self.scores = [fmean(x for x, _ in launches[:held_out]) for launches in shuffled]
+        """Each setting's mean over the launches that no search sees."""
+        self.open_means = [fmean(x for x, _ in launches) for launches in self._open]
+
+    def launcher(self) -> Launch:
+        """Return one search's launches. Those of a setting start over when they are used up."""
+        draws = [itertools.cycle(launches) for launches in self._open]
+        return lambda index: next(draws[index])
+
+
+class Tuned(NamedTuple):
+    early: int
+    """The winner if the budget ends after the launches that were allowed."""
+    final: int
+    """The winner if the search goes on until it ends by itself."""
+    launches: int
+    """How many that takes, less the confirmation."""
+
+
+def tune(
+    trials: tuple[Trial, ...], settings: Sequence[Setting], launch: Launch, allowed: int, seed: int
+) -> Tuned:
+    """Run the real search up to its confirmation, which cannot change the winner."""
+    usual = replace(SweepSettings.from_config(trials[0].config), seed=seed)
+    sweep = Sweep("replay", 0, (), ".", trials, stock=0, search_rules=None, stored_settings=usual)
+    spent = replace(sweep, stored_settings=replace(usual, tune=replace(usual.tune, budget=1e-9)))
+    history, state, early = schedule.by_trial(()), SearchState(), None
+    for count in itertools.count():
+        if count == allowed:
+            early = sampler.advance(spent, history, state).winner
+        state = sampler.advance(sweep, history, state)
+        if state.winner is not None:
+            break
+        (key,) = schedule.unfinished(state, history)
+        screening = Screening.plan(Budget(sweep, history, 1), key.trial)
+        record = _record(key, settings[key.trial], *launch(key.trial), started=count)
+        history[key.trial].append(screening.conclude(record))
+    return Tuned(state.winner if early is None else early, state.winner, count)
+
+
+def _record(
+    key: LaunchKey, setting: Setting, throughput: float, seconds: float, started: float
+) -> LaunchRecord:
+    seen = Observation(seconds, "0-1", **setting.seen)
+    return LaunchRecord(
+        key,
+        Status.OK,
+        started=started,
+        seconds=seconds,
+        throughput=throughput,
+        resolved=setting.resolved,
+        ranks=(RankRecord(0, "recorded", "0-1", "0", observation=seen),),
+    )
+
+
+def tpe(settings: Sequence[Setting], launch: Launch, allowed: int, seed: int) -> int:
+    """Return the choice of Optuna's TPE sampler with its defaults. Every key is categorical."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    found = defaultdict(list)
+
+    def objective(trial: optuna.Trial) -> float:
+        matching = range(1, len(settings))  # the default setting is one of these, under other names
+        for key in settings[0].varied:
+            values = sorted({settings[n].varied[key] for n in matching})
+            if len(values) > 1:  # else the keys before it leave no choice
+                value = trial.suggest_categorical(key, values)
+                matching = [n for n in matching if settings[n].varied[key] == value]
+        (index,) = matching
+        found[index].append(launch(index)[0])
+        return found[index][-1]
+
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
+    study.optimize(objective, n_trials=allowed)
+    return _highest_mean(found)
+
+
+def at_random(settings: Sequence[Setting], launch: Launch, allowed: int, seed: int) -> int:
+    """Return the fastest of so many different settings, each launched once."""
+    picks = random.Random(f"picks {seed}").sample(range(len(settings)), allowed)
+    return _highest_mean({index: [launch(index)[0]] for index in picks})
+
+
+def _highest_mean(found: Mapping[int, Sequence[float]]) -> int:
+    return max(found, key=lambda index: fmean(found[index]))

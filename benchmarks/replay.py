@@ -1,9 +1,10 @@
 """Searches that draw their launches from a recorded grid: `tune`'s, Optuna's TPE and chance."""
 
 import itertools
+import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
@@ -28,23 +29,55 @@ from expt.store.records import (
 Launch = Callable[[int], tuple[float, float]]
 """Launches the setting with this index, and returns the throughput and the seconds it took."""
 
+_ALIKE = 1.15
+"""Settings whose means are within this factor of each other share their noise."""
 
-class Split:
-    """A grid's launches, of which each setting keeps some at random from every search."""
 
-    def __init__(self, settings: Sequence[Setting], held_out: int, seed: int) -> None:
-        chance = random.Random(seed)
+class HeldOut:
+    """A grid's own launches, of which each setting keeps some at random from every search."""
+
+    def __init__(self, settings: Sequence[Setting], seed: int) -> None:
+        chance, kept = random.Random(seed), len(settings[0].throughputs) // 2
         each = [list(zip(x.throughputs, x.seconds, strict=True)) for x in settings]
         shuffled = [chance.sample(launches, len(launches)) for launches in each]
-        self._open = [launches[held_out:] for launches in shuffled]
-        self.scores = [fmean(x for x, _ in launches[:held_out]) for launches in shuffled]
+        self._open = [launches[kept:] for launches in shuffled]
+        self.scores = [fmean(x for x, _ in launches[:kept]) for launches in shuffled]
         """Each setting's mean over the launches that no search sees."""
-        self.open_means = [fmean(x for x, _ in launches) for launches in self._open]
+        self.most_launches = len(self._open[0])
 
     def launcher(self) -> Launch:
         """Return one search's launches. Those of a setting start over when they are used up."""
         draws = [itertools.cycle(launches) for launches in self._open]
         return lambda index: next(draws[index])
+
+
+class Resampled:
+    """A grid's means taken as the truth, with its own scatter drawn afresh for each launch."""
+
+    most_launches = 5
+
+    def __init__(self, settings: Sequence[Setting], seed: int) -> None:
+        self._settings, self._seed = settings, seed
+        self.scores = [fmean(setting.throughputs) for setting in settings]
+
+    def launcher(self) -> Launch:
+        """Return one search's launches. Every search gets the same ones of a setting, in order."""
+        draws = [self._launches(index) for index in range(len(self.scores))]
+        return lambda index: next(draws[index])
+
+    def _launches(self, index: int) -> Iterator[tuple[float, float]]:
+        own, mean = self._settings[index], self.scores[index]
+        errors = [
+            throughput / score
+            for setting, score in zip(self._settings, self.scores, strict=True)
+            for throughput in setting.throughputs
+            if 1 / _ALIKE < score / mean < _ALIKE
+        ]
+        # Launches lie closer to their own mean than to the true one (Bessel's correction).
+        widening = math.sqrt(len(own.throughputs) / (len(own.throughputs) - 1))
+        chance = random.Random(f"{self._seed} {index}")
+        while True:
+            yield mean * chance.choice(errors) ** widening, chance.choice(own.seconds)
 
 
 class Tuned(NamedTuple):
@@ -119,6 +152,11 @@ def at_random(settings: Sequence[Setting], launch: Launch, allowed: int, seed: i
     """Return the fastest of so many different settings, each launched once."""
     picks = random.Random(f"picks {seed}").sample(range(len(settings)), allowed)
     return _highest_mean({index: [launch(index)[0]] for index in picks})
+
+
+def full_grid(settings: Sequence[Setting], launch: Launch, repeats: int) -> int:
+    """Return the fastest setting, after so many launches of each."""
+    return _highest_mean({n: [launch(n)[0] for _ in range(repeats)] for n in range(len(settings))})
 
 
 def _highest_mean(found: Mapping[int, Sequence[float]]) -> int:

@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol
 from expt.config.schema import Config
 from expt.frameworks.base import Facts
 from expt.hardware import proc
+from expt.hardware.topology import Gpu
 
 SHORTEST_STRETCH = 0.4
 """Seconds. The kernel counts CPU time in ticks, so less says little of how many cores were used."""
@@ -31,6 +32,8 @@ class Subject:
     """Threads that existed before the framework started its own."""
     inherited_pages: Counter[int] = field(default_factory=Counter)
     """By NUMA node, the bytes that a forked rank shares with the fork server."""
+    gpus: tuple[Gpu, ...] = ()
+    """The rank's own GPUs."""
 
     def pids(self) -> list[int]:
         below = proc.descendants(self.pid)

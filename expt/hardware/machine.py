@@ -18,6 +18,8 @@ _LIBRARIES = {
     "tensorflow": ("tensorflow", "tensorflow-cpu", "tensorflow-rocm", "tf-nightly"),
     "keras": ("keras",),
     "numpy": ("numpy",),
+    "onnxruntime": ("onnxruntime-gpu", "onnxruntime"),
+    "litert": ("ai-edge-litert",),
     "mpi4py": ("mpi4py",),
 }
 LIBRARY_NAMES = ("python", *_LIBRARIES)

@@ -15,6 +15,7 @@ from expt.hardware.load import TICK
 from expt.hardware.sysfs import text_of
 
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_FIRST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 _STATUS = re.compile(
     r"^(Cpus_allowed_list|\w*voluntary_ctxt_switches|Vm\w+):\s*(\S+)", re.MULTILINE
 )
@@ -110,6 +111,19 @@ def _blocked_at(folder: Path) -> Blocked | None:
 def _stat(pid: int) -> list[str]:
     """The fields of /proc/PID/stat from the state on."""
     return text_of(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()
+
+
+def name_of(pid: int) -> str:
+    """The first 15 characters of a process's name, or nothing if it is not there."""
+    return text_of(Path(f"/proc/{pid}/comm"))
+
+
+def has_hosts_pids() -> bool:
+    """Whether processes have the numbers here that they have outside any container."""
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino == _FIRST_PID_NAMESPACE
+    except OSError:
+        return False
 
 
 def is_running(pid: int) -> bool:

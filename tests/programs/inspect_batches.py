@@ -1,21 +1,22 @@
 """Prints what the steps of `workload=model` send to the models of make_models.py, as JSON."""
 
+import dataclasses
 import json
 
 import numpy as np
 
 from expt import Context
-from expt.workloads.model import Model, serving
+from expt.workloads.model import Model
 
-load = serving.load
+load = Model.load
 sent = []
 
 
 def recording_load(workload, context):
-    function, batches = load(workload, context)
-    for batch in batches.all[:20]:
-        function(batch)  # fails on an id that is out of range
-    return sent.append, batches
+    loaded = load(workload, context)
+    for batch in loaded.batches.all[:20]:
+        loaded.call(batch)  # fails on an id that is out of range
+    return dataclasses.replace(loaded, call=sent.append)
 
 
 def inspect(steps, **keys):
@@ -27,7 +28,7 @@ def inspect(steps, **keys):
     return {"sent": values, "notes": step.summarize({}, steps).notes}
 
 
-serving.load = recording_load
+Model.load = recording_load
 found = {
     "keras": inspect(50, path="ids.keras"),
     "saved": inspect(50, path="ids"),

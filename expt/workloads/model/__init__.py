@@ -1,22 +1,48 @@
 """Inference on a saved model."""
 
+import importlib
+import importlib.util
 import itertools
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from expt.errors import BadInput, BadKey
 from expt.step import Context, Step
 from expt.workloads.base import BuiltinStep, Summary
+from expt.workloads.model import files
+from expt.workloads.model.files import Format
 from expt.workloads.model.keys import ModelKeys
+
+if TYPE_CHECKING:
+    from expt.workloads.model.loaded import Loaded
+
+
+class _Runtime(NamedTuple):
+    """What runs a format that TensorFlow does not."""
+
+    framework: str
+    module: str
+    threads_option: str
+
+
+_RUNTIMES: dict[Format | None, _Runtime] = {
+    Format.ONNX: _Runtime("onnxruntime", "with_onnx_runtime", "intra_op_num_threads"),
+    Format.LITERT: _Runtime("litert", "with_litert", "num_threads"),
+}
 
 
 @dataclass(frozen=True)
 class Model(ModelKeys):
     UNIT = "samples/s"
     OWN_CODE = True
-    STORED_DEFAULTS: ClassVar[dict[str, object]] = {"revision": 1}
+    STORED_DEFAULTS: ClassVar[dict[str, object]] = {"revision": 1, "max_drift": None}
+
+    def framework_name(self, env: Mapping[str, str]) -> str:
+        runtime = _RUNTIMES.get(files.by_suffix(self.path))
+        return runtime.framework if runtime else self.FRAMEWORK
 
     def measuring_method(self) -> str:
         if self.inputs:
@@ -37,65 +63,71 @@ class Model(ModelKeys):
                 "With workload.revision=1 every step sends the same batch, and made-up ids are "
                 "0 or 1, so a model with a large table runs too fast."
             )
+        if runtime := _RUNTIMES.get(kind := files.by_suffix(self.path)):
+            notes.append(
+                f"No variable sets the threads for {kind}. Your own program must pass the size of "
+                f"the intra-op pool as {runtime.threads_option}."
+            )
         return tuple(notes)
 
     def validate(self, precision: str) -> None:
-        path = Path(self.path).expanduser()
         if self.inputs and not zipfile.is_zipfile(Path(self.inputs).expanduser()):
             raise BadKey("workload.inputs", f"{self.inputs} is not an .npz. Use numpy.savez.")
-        if (path / "saved_model.pb").is_file() and self.path:
-            if precision != "float32":
-                raise BadInput(
-                    f"precision={precision}: a SavedModel's dtypes are fixed in its graph. "
-                    "Give the .keras file, or sweep workload.path over one export a precision.",
-                    key="precision",
-                )
-            return
-        config = _keras_config(path)
-        if self.signature:
-            raise BadKey("workload.signature", "a .keras file has none. Leave this key out.")
-        if '"__lambda__"' in config and not self.trust:
-            raise BadKey(
-                "workload.path",
-                f"{path} holds Python code (a Lambda layer), which would run. "
-                "If you trust its author, add workload.trust=true.",
-            )
-        if precision != "float32" and '"Quantized' in config:
+        path, kind = files.find(self.path)
+        if self.signature and kind not in (Format.SAVED_MODEL, Format.LITERT):
+            raise BadKey("workload.signature", f"{kind} has none. Leave this key out.")
+        if kind == Format.KERAS:
+            self._validate_keras(files.read_keras(path), precision)
+        elif precision != "float32":
             raise BadInput(
-                f"precision={precision}: {path} is quantized. Use precision=float32.",
+                f"precision={precision}: the dtypes of {kind} are fixed in its graph. "
+                "Give the .keras file, or sweep workload.path over one export a precision.",
                 key="precision",
             )
+        if kind == Format.ONNX and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+            raise BadKey("workload.path", f"{kind} needs ONNX Runtime: pip install 'expt[onnx]'.")
+
+    def _validate_keras(self, file: files.KerasFile, precision: str) -> None:
+        if not self.trust:
+            file.require_no_code()
+        if precision != "float32" and file.is_quantized():
+            raise BadInput(
+                f"precision={precision}: {file.path} is quantized. Use precision=float32.",
+                key="precision",
+            )
+        code = self.custom_objects or ""
+        if code.endswith(".py") and not Path(code).expanduser().is_file():
+            raise BadKey("workload.custom_objects", f"'{code}' does not exist.")
 
     def build(self, context: Context) -> Step:
-        from expt.workloads import tensors
-        from expt.workloads.model import serving
+        from expt.workloads.model import outputs
 
-        call, batches = serving.load(self, context)
+        loaded = self.load(context)
+        call, batches = loaded.call, loaded.batches.all
         steps = itertools.count()  # its `next` is atomic, so concurrent callers can share it
+
+        def summarize(tally: dict[str, float], count: int) -> Summary:
+            compared = loaded.compare()
+            return replace(compared, notes=loaded.notes + loaded.batches.notes + compared.notes)
+
         return BuiltinStep(
-            run=lambda: call(batches.all[next(steps) % len(batches.all)]),
+            run=lambda: call(batches[next(steps) % len(batches)]),
             items=self.batch,
-            check=tensors.require_finite,
+            check=outputs.require_finite,
             callers=self.concurrency,
-            summarize=lambda tally, count: Summary(notes=batches.notes),
+            summarize=summarize,
+            observed=loaded.pools,
         )
 
-
-def _keras_config(path: Path) -> str:
-    """Return the text of a `.keras` file's config. Raises BadInput for any other file."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            config = archive.read("config.json").decode(errors="replace")
-    except (OSError, KeyError, zipfile.BadZipFile):
-        config = ""
-    if not config or path.suffix != ".keras":
-        problem = "is neither a .keras file nor a SavedModel" if path.exists() else "does not exist"
-        raise BadKey(
-            "workload.path",
-            f"'{path}' {problem}. "
-            "Give what model.save('name.keras') or model.export('folder') wrote.",
-        )
-    return config
+    def load(self, context: Context) -> "Loaded":
+        """Return the model in its format's runtime, which alone is imported."""
+        path, kind = files.find(self.path)
+        module = _RUNTIMES[kind].module if kind in _RUNTIMES else "with_tensorflow"
+        loaded: Loaded = importlib.import_module(f"{__name__}.{module}").load(path, self, context)
+        if path == Path(self.path).expanduser():
+            return loaded
+        note = f"Version {path.name} of {self.path} was measured, which was its highest."
+        return replace(loaded, notes=(note, *loaded.notes))
 
 
 WORKLOAD = Model

@@ -1,18 +1,22 @@
 """The batches that a saved model is sent. All are prepared before any step is timed."""
 
 import math
-from dataclasses import dataclass
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from expt.errors import LaunchError
-from expt.workloads.model import lookups
+from expt.workloads.model import inputs
+from expt.workloads.model.inputs import Batch, Input, Lookup
 from expt.workloads.model.keys import ModelKeys
 
-Batch = dict[str, Any]
+FindLookups = Callable[[Batch], Mapping[str, list[Lookup]]]
+"""Given a first batch, it returns the uses of each input as ids."""
 
 _MOST_BYTES = 64 << 20
 _MOST_BATCHES = 8192
@@ -27,39 +31,59 @@ class Batches:
     all: list[Batch]
     notes: tuple[str, ...] = ()
 
+    def converted(self, convert: Callable[[Any], Any]) -> "Batches":
+        """Return them as a runtime's tensors. An array that batches share stays shared."""
+        arrays = {id(array): array for batch in self.all for array in batch.values()}
+        made = {key: convert(array) for key, array in arrays.items()}
+        return replace(self, all=[{k: made[id(x)] for k, x in one.items()} for one in self.all])
 
-def made_up(workload: ModelKeys, specs: dict[str, Any], seed: int) -> Batch:
+
+def prepare(
+    workload: ModelKeys, declared: Mapping[str, Input], seed: int, find_lookups: FindLookups
+) -> Batches:
+    """Return NumPy batches that fit the model: the user's samples, or made-up ones."""
+    specs = inputs.with_settings_marked(declared, workload.batch)
+    if workload.inputs:
+        inputs.given_shapes(workload, specs)  # a misspelt name is an error all the same
+        prepared = _read(workload, specs)
+        inputs.require_fit(prepared.all[0], specs)
+        return prepared
+    first = _made_up(workload, specs, seed)
+    inputs.require_fit(first, specs)
+    if workload.revision == 1:
+        return Batches([first])
+    return _with_fresh_ids(first, specs, find_lookups(first), seed)
+
+
+def _made_up(workload: ModelKeys, specs: Mapping[str, Input], seed: int) -> Batch:
     """Return one batch of floats from 0 to 1, and of integers that are 0 or 1."""
-    random, inputs = np.random.default_rng(seed), {}
+    random, shapes, batch = np.random.default_rng(seed), inputs.sample_shapes(workload, specs), {}
     for name, spec in specs.items():
-        declared = (None, None) if spec.shape.rank is None else tuple(spec.shape)
-        sample = workload.shapes.get(name, declared[1:])
-        if None in sample or not declared:
-            raise LaunchError(
-                f"the input {name} has the open shape {spec.shape}; give its sizes without "
-                f"the batch, as in +workload.shapes.{name}=[128]"
-            )
-        if spec.dtype == tf.string:
+        if spec.dtype.kind in "OSU":
             raise LaunchError(f"the input {name} takes strings; give them in workload.inputs")
-        values = random.random((workload.batch, *sample), np.float32)
+        if spec.is_setting:  # 1 suits a scale or a count, and false a flag such as `training`
+            sizes = [size for size in spec.shape or () if isinstance(size, int)]
+            batch[name] = spec.cast(np.full(sizes, float(spec.dtype.kind != "b")))
+            continue
+        values = random.random((workload.batch, *shapes[name]), np.float32)
         # 0 and 1 are valid in any vocabulary or mask.
-        inputs[name] = tf.cast(values if spec.dtype.is_floating else values.round(), spec.dtype)
-    return inputs
+        batch[name] = spec.cast(values if spec.is_real else values.round())
+    return batch
 
 
-def with_fresh_ids(first: Batch, function: Any, seed: int) -> Batches:
+def _with_fresh_ids(
+    first: Batch, specs: Mapping[str, Input], lookups: Mapping[str, list[Lookup]], seed: int
+) -> Batches:
     """Return copies of a made-up batch in which every id is drawn anew from its whole table."""
-    traced = function.get_concrete_function(first)
-    placeholders = tf.nest.pack_sequence_as(first, traced.inputs[: len(first)])
-    uses = {name: lookups.find(x) for name, x in sorted(placeholders.items()) if x.dtype != tf.bool}
+    settings = sorted(name for name, spec in specs.items() if spec.is_setting)
+    others = sorted(name for name in specs.keys() - settings if specs[name].dtype.kind != "b")
+    uses = {name: lookups[name] for name in others}
     sizes = {name: _table_sizes(found, first[name].shape[1:]) for name, found in uses.items()}
     rows = {name: least for name, (least, _) in sizes.items() if least.any()}
     random = np.random.default_rng(seed)
-    count = _affordable([first[name].numpy() for name in rows]) if rows else 1
-    drawn = {name: _draw(first[name].numpy(), rows[name], count, random) for name in rows}
-    made = [
-        first | {name: tf.constant(ids[n]) for name, ids in drawn.items()} for n in range(count)
-    ]
+    count = _affordable([first[name] for name in rows]) if rows else 1
+    drawn = {name: _draw(first[name], rows[name], count, random) for name in rows}
+    made = [first | {name: ids[n] for name, ids in drawn.items()} for n in range(count)]
 
     notes = []
     if spread := [f"{name} ({least.max():,} rows)" for name, least in rows.items()]:
@@ -72,16 +96,21 @@ def with_fresh_ids(first: Batch, function: Any, seed: int) -> Batches:
             f"Ids of {_listed(narrow)} are kept to the smallest table that they may index, so "
             "the model may run too fast. Give real ones in workload.inputs."
         )
-    integers = [name for name in uses if first[name].dtype.is_integer or uses[name]]
+    integers = [name for name in uses if not specs[name].is_real or uses[name]]
     if binary := [name for name in integers if name not in rows]:
         notes.append(
             f"No table's size was found for {_listed(binary)}, so values stay within 0 and 1. That "
             "suits a mask; with ids the model may run too fast, so give them in workload.inputs."
         )
+    if settings:
+        notes.append(
+            f"Inputs with no batch axis are set to 1, or to false: {_listed(settings)}. "
+            "Give other values in workload.inputs."
+        )
     return Batches(made, tuple(notes))
 
 
-def _table_sizes(uses: list[lookups.Lookup], shape: Any) -> tuple[Any, Any]:
+def _table_sizes(uses: list[Lookup], shape: Any) -> tuple[Any, Any]:
     """Return the rows of the smallest and of the largest table for each element of a sample.
 
     The smallest is 0 where the element is no id, or indexes a table of unknown size.
@@ -101,27 +130,31 @@ def _draw(batch: Any, rows: Any, count: int, random: Any) -> list[Any]:
     return list(np.where(rows > 0, ids, batch))
 
 
-def read(workload: ModelKeys, specs: dict[str, Any]) -> Batches:
+def _read(workload: ModelKeys, specs: Mapping[str, Input]) -> Batches:
     """Return the samples of `workload.inputs` in order. A short last batch starts them again."""
-    with np.load(Path(workload.inputs or "").expanduser(), allow_pickle=False) as archive:
-        arrays = dict(archive)
-    if len(arrays) == 1 and len(specs) == 1:
-        arrays = dict(zip(specs, arrays.values(), strict=True))
-    for name in specs:
-        if name not in arrays or not arrays[name].shape or not len(arrays[name]):
-            raise LaunchError(f"{workload.inputs} has no samples for the input {name}")
+    arrays = _arrays(workload.inputs or "", specs)
+
+    def values(name: str, number: int) -> Any:
+        rows, array = (
+            np.arange(number * workload.batch, (number + 1) * workload.batch),
+            arrays[name],
+        )
+        try:
+            return specs[name].cast(array if specs[name].is_setting else array[rows % len(array)])
+        except (TypeError, ValueError):
+            raise LaunchError(
+                f"{workload.inputs} has {array.dtype} for the input {name}, "
+                f"which takes {specs[name].dtype}"
+            ) from None
 
     def batch(number: int) -> Batch:
-        rows = np.arange(number * workload.batch, (number + 1) * workload.batch)
-        return {
-            name: tf.cast(tf.constant(arrays[name][rows % len(arrays[name])]), spec.dtype)
-            for name, spec in specs.items()
-        }
+        return {name: values(name, number) for name in specs}
 
     if workload.revision == 1:
         return Batches([batch(0)])
-    needed = math.ceil(max(len(arrays[name]) for name in specs) / workload.batch)
-    count = min(needed, _affordable([tensor.numpy() for tensor in batch(0).values()]))
+    samples = max((len(arrays[name]) for name in specs if not specs[name].is_setting), default=1)
+    needed = math.ceil(samples / workload.batch)
+    count = min(needed, _affordable(list(batch(0).values())))
     made = [batch(n * needed // count) for n in range(count)]
     if count == needed:
         return Batches(made)
@@ -130,6 +163,27 @@ def read(workload: ModelKeys, specs: dict[str, Any]) -> Batches:
         "workload.inputs, taken evenly from the whole file."
     )
     return Batches(made, (note,))
+
+
+def _arrays(path: str, specs: Mapping[str, Input]) -> dict[str, Any]:
+    """Return the array of an `.npz` for each input."""
+    try:
+        with np.load(Path(path).expanduser(), allow_pickle=False) as archive:
+            stored = dict(archive)
+    except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise LaunchError(
+            f"{path} is damaged or holds pickled objects, which are never loaded ({error}). "
+            "Save arrays of numbers or of str with numpy.savez"
+        ) from None
+    if len(stored) == 1 and len(specs) == 1:
+        stored = dict(zip(specs, stored.values(), strict=True))
+    arrays = {}
+    for name, spec in specs.items():
+        array = stored.get(name, stored.get(inputs.key_of(name)))
+        if not isinstance(array, np.ndarray) or not (spec.is_setting or any(array.shape[:1])):
+            raise LaunchError(f"{path} has no samples for the input {name}")
+        arrays[name] = array
+    return arrays
 
 
 def _affordable(arrays: list[Any]) -> int:

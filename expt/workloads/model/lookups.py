@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from expt.workloads.model.inputs import Lookup
+
 _CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 _GATHERS = {"Gather", "GatherV2", "ResourceGather"}
 _HASHES = {"StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketStrong"}
@@ -21,16 +23,6 @@ _SELECTING = {"Select", "SelectV2"}
 _ARITHMETIC = {"Add", "AddV2", "Sub", "Mul", "FloorDiv", "Cumsum"}
 _CONTROL_FLOW = {"If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase"}
 _EXACT_FLOATS = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
-
-
-@dataclass(frozen=True)
-class Lookup:
-    """One use of an input as ids."""
-
-    positions: Any
-    """The elements of a sample that are used, as indices into the flattened sample."""
-    rows: int | None
-    """How many ids are valid, from 0 up; None if the graph does not show that."""
 
 
 @dataclass(frozen=True)

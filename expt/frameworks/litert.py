@@ -1,0 +1,39 @@
+"""LiteRT, once TensorFlow Lite, which runs the `.tflite` files of `workload=model`."""
+
+import importlib
+import importlib.util
+import re
+from collections.abc import Sequence
+
+from expt.config.schema import Config
+from expt.errors import BadKey
+from expt.frameworks.onnxruntime import InferenceRuntime
+from expt.step import Context
+
+
+class LiteRt(InferenceRuntime):
+    name, title = "litert", "LiteRT"
+    library = re.compile(r"/ai_edge_litert/")
+    trace_files = "litert_profile_*.json"
+
+    def variables(self, config: Config) -> dict[str, str]:
+        if config.placement.gpus_per_rank and not config.workload.program():
+            raise BadKey("placement.gpus_per_rank", "a .tflite file runs on CPUs only. Use 0.")
+        return {}
+
+    def ignored_keys(self, config: Config) -> dict[str, str]:
+        ignored = super().ignored_keys(config)
+        if config.threading.inter_op > 1:
+            ignored["threading.inter_op"] = "LiteRT runs one operation at a time"
+        return ignored
+
+    def preload(self) -> None:
+        """Without LiteRT's own package, ranks use the interpreter that TensorFlow has."""
+        is_installed = importlib.util.find_spec("ai_edge_litert")
+        importlib.import_module("numpy" if is_installed else "tensorflow")
+
+    def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
+        pass
+
+
+FRAMEWORK = LiteRt()

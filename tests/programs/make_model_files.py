@@ -36,8 +36,8 @@ for name in ("custom.keras", "custom.h5"):
     small(keras, __import__("mine").Doubling()).save(name)
 
 # bfloat16 has eight bits, so it cannot hold 1000 + x.
-there_and_back = [keras.layers.Rescaling(1, 1000), keras.layers.Rescaling(1, -1000)]
-small(keras, *there_and_back).save("cancelling.keras")
+there, back = keras.layers.Rescaling(1, 1000), keras.layers.Rescaling(1, -1000)
+small(keras, there, keras.layers.ReLU(), back).save("cancelling.keras")
 
 module = tf.Module()
 module.weights = tf.Variable(tf.ones((8, 2)))
@@ -76,4 +76,6 @@ graph = helper.make_graph(
 )
 opsets = [helper.make_opsetid("", 17)]
 onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), "text.onnx")
+graph.input[1].type.tensor_type.ClearField("shape")
+onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), "unranked.onnx")
 Path("cut.onnx").write_bytes(Path("text.onnx").read_bytes()[:500])

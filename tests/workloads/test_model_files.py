@@ -29,6 +29,10 @@ GOOD = {
     "tflite": {"workload.path": "ids.tflite", "threading.intra_op": 3, "workload.concurrency": 2},
     "int8": {"workload.path": "int8.tflite", "workload.batch": 1},
     "onnx": TEXT | {"threading.intra_op": 3, "workload.concurrency": 2},
+    "unranked": {
+        "workload.path": "unranked.onnx",
+        "workload.shapes": {"input_1": [6], "mask": [6]},
+    },
     "ignored": {"workload.path": "ids.tflite", "threading.inter_op": 2, "precision.xla": True},
     "onnx split": TEXT | {"placement.ranks": 2},
     "onnx parallel": TEXT | {"threading.intra_op": 1, "threading.inter_op": 3},
@@ -94,9 +98,12 @@ def test_notes_say_what_was_measured(trials, case, said):
 
 def test_keys_that_a_runtime_cannot_honour_have_no_effect(trials):
     def ignored(case):
-        return {x["try"] for x in trials[case]["findings"] if x["code"] == "no_effect"}
+        return {x["message"] for x in trials[case]["findings"] if x["code"] == "no_effect"}
 
-    assert ignored("ignored") == {"threading.inter_op=0", "precision.xla=false"}
+    assert ignored("ignored") == {
+        "threading.inter_op did nothing: LiteRT runs one operation at a time",
+        "precision.xla did nothing: LiteRT does not use XLA",
+    }
     assert ignored("tflite") == ignored("onnx parallel") == set()
 
 

@@ -44,10 +44,11 @@ def diagnose(
             r.host: found for r in launch.ranks if (found := machines.get((launch.job, r.host)))
         }
         evidence = Evidence(config, launch, hosts)
-        for rule in RULES:
-            firsts = {(f.code, f.subject): f for f in reversed(list(rule(evidence)))}
-            for kind, finding in firsts.items():
-                seen[kind].append((finding, launch))
+        by_kind: dict[tuple[str, str], Finding] = {}
+        for rule in RULES:  # a rule's first finding of a kind counts, unless a later rule has one
+            by_kind |= {(f.code, f.subject): f for f in reversed(list(rule(evidence)))}
+        for kind, finding in by_kind.items():
+            seen[kind].append((finding, launch))
     # These two may explain a failure, so any one launch is enough.
     left_running = _first(processes.left_running, launches)
     confined = _first(lambda launch: memory.memory_confined(config, launch, machines), launches)

@@ -24,9 +24,9 @@ _KEEPING_FIRST |= {"Expand", "Tile", "Slice", "Split", "Gather", "Pad", "Clip"}
 
 def load(path: Path, workload: ModelKeys, context: Context) -> Loaded:
     # Read first, so that this copy of the weights is gone before the session makes its own.
-    flows = [] if workload.inputs else list(_flows(path))
+    flows, unranked = _read_graph(path)
     session, started = counting_threads(lambda: _open(path, context))
-    specs = {one.name: _input(one) for one in session.get_inputs()}
+    specs = {one.name: _input(one, one.name not in unranked) for one in session.get_inputs()}
     prepared = batches.prepare(
         workload,
         specs,
@@ -72,7 +72,7 @@ def _pools(started: int, context: Context) -> dict[str, int]:
     return asked if started + 2 == sum(asked.values()) else {}
 
 
-def _input(declared: Any) -> Input:
+def _input(declared: Any, has_rank: bool) -> Input:
     kind, _, element = declared.type.rstrip(")").partition("(")
     if kind != "tensor" or element not in (*_DTYPES, *np.sctypeDict) or element == "bfloat16":
         raise LaunchError(
@@ -80,7 +80,7 @@ def _input(declared: Any) -> Input:
             "call this model with workload=python"
         )
     shape = (None if isinstance(size, int) and size < 0 else size for size in declared.shape)
-    return Input(tuple(shape), np.dtype(_DTYPES.get(element, element)))
+    return Input(tuple(shape) if has_rank else None, np.dtype(_DTYPES.get(element, element)))
 
 
 def _with_text_decoded(array: Any) -> Any:
@@ -91,11 +91,17 @@ def _with_text_decoded(array: Any) -> Any:
     return np.array(words, object).reshape(array.shape)
 
 
-def _flows(path: Path) -> Iterator[Flow]:
+def _read_graph(path: Path) -> tuple[list[Flow], set[str]]:
+    """Return its flows, and the inputs of unknown rank, which a session shows as scalars."""
     try:
         graph = onnx.load(path, "protobuf", load_external_data=False).graph
     except Exception:  # the session says better what is wrong with the file
-        return
+        return [], set()
+    unranked = {one.name for one in graph.input if not one.type.tensor_type.HasField("shape")}
+    return list(_flows(graph)), unranked
+
+
+def _flows(graph: Any) -> Iterator[Flow]:
     tables = {one.name: tuple(one.dims) for one in graph.initializer}
     for node in graph.node:
         kind, results = node.op_type, tuple(node.output)

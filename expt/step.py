@@ -23,6 +23,8 @@ class Context:
     xla: bool = False
     seed: int = 0
     vars: Mapping[str, Any] = field(default_factory=dict)
+    inter_op: int = 0
+    """`threading.inter_op`, for a library that takes it as an argument; 0 is its default."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from expt.analysis.statistics import Interval
 from expt.store.explanations import Explanation
 from expt.store.records import Status
 
-_DOUBTS = ("busy_machine", "unsteady", "binding_lost", "left_running")
+_DOUBTS = ("busy_machine", "unsteady", "binding_lost", "left_running", "shared_gpu")
 """The findings that say a figure may be wrong. The others say why it is what it is."""
 _DOUBTS_OF_THE_BEST = ("no_effect", "throttled")
 """The findings that say the best trial did not run as its settings would elsewhere."""

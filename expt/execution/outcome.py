@@ -5,6 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from expt import cpulist
+from expt.analysis import devices
 from expt.analysis.statistics import percentile
 from expt.config.schema import Config
 from expt.errors import LaunchError
@@ -43,7 +44,8 @@ def conclude(
             record = replace(record, tables=reports[0].tables)
     except LaunchError as error:
         return replace(record, failure=Failure(error.kind, str(error), error.rank))
-    return _with_figure(record, figure)
+    record = _with_figure(record, figure)
+    return replace(record, metrics=record.metrics | devices.metrics(record, config.workload))
 
 
 def resolved(config: Config, ranks: Sequence[RankRecord]) -> dict[str, int]:

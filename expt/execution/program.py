@@ -32,6 +32,7 @@ def subject_of(spec: RankSpec, config: Config) -> Subject:
         includes_pid=spec.program is None,
         config=config,
         has_gpus=bool(spec.plan.gpus),
+        gpus=spec.plan.gpus,
         is_first_on_node=spec.plan.local_rank == 0,
         has_node_to_itself=spec.has_node_to_itself,
         spare_cpus=spec.spare_cpus,

@@ -93,7 +93,7 @@ def _measure(
         )
 
     windows = timer.time(pace, close_window, spec.world_size > 1)
-    observation = replace(observer.observation(), **framework.describe(context))
+    observation = replace(observer.observation(), **framework.describe(context) | step.observed)
     if spec.trace:
         folder = Path(spec.trace)
         steps = profiling.trace_steps(timer, windows, framework, folder, spec.world_size > 1)
@@ -129,6 +129,7 @@ def _context(config: schema.Config, spec: RankSpec) -> Context:
         xla=config.precision.xla,
         seed=config.measure.seed,
         vars=config.vars,
+        inter_op=config.threading.inter_op,
     )
 
 

@@ -65,7 +65,7 @@ def build(
     statements = [
         Statement(
             facts,
-            _sentence(facts, result),
+            _sentence(facts, result) + _drift(facts),
             " ".join(_reason(facts, result, explanations, sweep)) or None,
             _command(facts, result, sweep),
         )
@@ -146,6 +146,14 @@ def _sentence(facts: Conclusion, result: SweepResult) -> str:
         f"Undecided: these launches cannot tell whether anything beats {baseline}. "
         f"The best guess is {name}: {figure(best)}, or {size}."
     )
+
+
+def _drift(facts: Conclusion) -> str:
+    """Return what a lower precision costs the best trial's outputs, if that was measured."""
+    drift = facts.best.metrics.get("output_drift") if facts.best else None
+    if drift is None or facts.best is not facts.use:
+        return ""
+    return f" Its outputs are {number(100 * drift)}% away from float32's."
 
 
 def _baseline_name(facts: Conclusion) -> str:

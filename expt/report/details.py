@@ -21,6 +21,14 @@ _LABELS = {
     "modelled_gb_per_s": "GB/s, modelled",
     "cores_used": "cores used",
     "peak_memory_mb": "peak MB",
+    "gpu_utilization": "GPU busy, %",
+    "gpu_memory_mb": "GPU MB",
+    "gpu_watts": "GPU W",
+    "gpu_joules_per_item": "GPU J an item",
+    "cpu_watts": "CPU W",
+    "dram_watts": "memory W",
+    "cpu_joules_per_item": "CPU J an item",
+    "output_drift": "outputs' drift",
 }
 _PERCENTILES = ("step_ms_median", "step_ms_p95", "step_ms_p99")
 _HIDDEN = ("page_faults_per_s", "step_ms")

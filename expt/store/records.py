@@ -6,6 +6,7 @@ from typing import Literal
 
 from expt.config.schema import Config, Launcher, Trial, Tune
 from expt.errors import FailureKind
+from expt.hardware.nvml import GpuUse
 from expt.hardware.proc import ThreadRecord
 from expt.hardware.topology import Gpu
 from expt.workloads.base import Table
@@ -120,6 +121,12 @@ class Observation:
     """The type of a script's matrix products and convolutions."""
     readings: dict[str, float] = field(default_factory=dict)
     """What further collectors measured, by name."""
+    gpus: tuple[GpuUse, ...] = ()
+    gpus_missing: str | None = None
+    cpu_watts: float | None = None
+    """Like `dram_watts`, of the whole machine, and known only to its first rank."""
+    dram_watts: float | None = None
+    cpu_watts_missing: str | None = None
 
     @property
     def cores_used(self) -> float:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from expt.keys import key
 from expt.step import Context, Step
@@ -47,6 +47,8 @@ class BuiltinStep(Step):
     `compute` and `communication`, in seconds, become milliseconds a step."""
     summarize: Callable[[dict[str, float], int], Summary] | None = None
     """Gets the window's tally and its number of steps."""
+    observed: dict[str, Any] = field(default_factory=dict)
+    """Fields of the rank's `Observation` that showed only while the step was built."""
 
 
 @dataclass(frozen=True)

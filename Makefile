@@ -1,6 +1,8 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/.installed
+# Apart from the rest, since TensorFlow and Keras would take seconds to import them in every test.
+FRAMEWORKS := .venv/frameworks/site-packages
 
 .PHONY: demo test test-sites quick lint bench wheel-check pins
 
@@ -12,7 +14,7 @@ test: $(READY)
 	$(BIN)/python -m pytest -m "alone and not sites"
 
 # Other MPIs, Pythons, shells and servers, which the scripts in .ci install; and the longest tests.
-test-sites: $(READY)
+test-sites: $(READY) $(FRAMEWORKS)
 	$(BIN)/python -m pytest -m sites
 
 quick: $(READY)
@@ -24,7 +26,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)
+bench: $(READY) $(FRAMEWORKS)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 wheel-check: $(READY)
@@ -38,3 +40,8 @@ $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+$(FRAMEWORKS): .ci/frameworks.txt | $(READY)
+	rm -rf $@ $@.partial
+	$(BIN)/pip install --quiet --constraint constraints.txt --requirement $< --target $@.partial
+	mv $@.partial $@

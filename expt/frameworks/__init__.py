@@ -4,15 +4,22 @@ from expt import plugins
 from expt.config.schema import Config
 from expt.frameworks.base import Framework
 
+AUTO = "auto"
+"""Stands for the framework of a program, which is known only once that has run."""
+
+_SHARED = (AUTO, "base", "ranks", "xplane")
+
 
 def for_trial(config: Config) -> Framework:
-    return find(config.workload.FRAMEWORK)
+    return find(config.workload.framework_name(config.env))
 
 
 def find(name: str) -> Framework:
+    if name == AUTO:
+        return plugins.load(__name__, AUTO, "AnyFramework")(every())  # type: ignore[no-any-return]
     found: Framework = plugins.load(__name__, name, "FRAMEWORK")
     return found
 
 
 def every() -> list[Framework]:
-    return [find(name) for name in plugins.names(__name__)]
+    return [find(name) for name in plugins.names(__name__, _SHARED)]

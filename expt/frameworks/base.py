@@ -1,7 +1,9 @@
 """What expt needs to know of a framework such as TensorFlow."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Protocol
 
 from expt.config.schema import Config
@@ -16,12 +18,22 @@ Facts = dict[str, Any]
 class Framework(Protocol):
     """Planning uses this object too, so only the methods that run in a rank import the library."""
 
-    separators: Mapping[str, str]
+    name: str
+    """Its module here, and its value of `workload.framework`."""
+    library: re.Pattern[str]
+    """Found in the memory maps of a process that has loaded it."""
+    pool_name: str | None = None
+    """A name that some of its threads have once it has run an operation."""
+    trace_files: str
+    """A pattern for what its profiler writes to a folder."""
+    separators: Mapping[str, str] = MappingProxyType({})
     """The variables to which a user's `env` adds, with what joins the two values."""
     key_variables: Mapping[str, str]
     """The variables that stand for a key. Setting one in `env` takes that key out of a search."""
     rank_defaults: Mapping[str, str]
     """Variables for the ranks whose steps expt runs itself, unless the trial sets them."""
+    read_after_import: Collection[str]
+    """The variables that take effect in a process that has imported it already. Others may not."""
 
     def variables(self, config: Config) -> dict[str, str]:
         """The variables through which the trial's keys reach the framework."""
@@ -35,17 +47,29 @@ class Framework(Protocol):
     def import_variables(self, variables: Mapping[str, str]) -> dict[str, str] | None:
         """Those of a trial's variables that must be set before the import, and so in the fork
         server. None if a process that has imported the framework cannot run the trial."""
+        return {name: v for name, v in variables.items() if name not in self.read_after_import}
+
+    def can_fork(self, config: Config, cpus: int) -> bool:
+        """Whether a rank with so many CPUs is the same forked from such a process as it is cold."""
+        return True
 
     def knobs(self, config: Config) -> dict[str, list[Any]]:
         """The framework's own keys that `tune` searches, with their values."""
+        return {}
+
+    def ignored_keys(self, config: Config) -> dict[str, str]:
+        """The keys that cannot reach it in this trial, each with the reason."""
+        return {}
 
     def read_output(self, line: str, facts: Facts) -> None:
         """Add to `facts` what a line of a rank's output announces."""
+        return
 
     def read_threads(
         self, threads: Iterable[Thread], waits: Mapping[int, Collection[Blocked]], has_gpus: bool
     ) -> Facts:
         """What a rank's threads show: `intra_op`, `inter_op` and `xla`, each None if unsure."""
+        return {"intra_op": None, "inter_op": None, "xla": None}
 
     def preload(self) -> None:
         """In the fork server: import, but start no thread pool, which a fork would lose."""
@@ -53,6 +77,10 @@ class Framework(Protocol):
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         """In a rank, before its step is built. `own_gpus` are the positions of its GPUs among
         those that it sees, if it sees others too. Raises LaunchError if the trial cannot run."""
+
+    def waiting(self, run: Callable[[], Any]) -> Callable[[], Any]:
+        """In a rank: a step that returns only once the work that it gave the CPUs is done."""
+        return run
 
     def synchronize(self) -> None:
         """In a rank: return once its GPUs have finished all that was queued."""

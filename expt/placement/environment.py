@@ -12,6 +12,21 @@ from expt.placement.plan import RankPlan
 NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
 ROCM_SELECTORS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 """Slurm or the shell may set these, and they would narrow a rank's GPUs further."""
+TORCHRUN_CONSTANTS = {
+    "ROLE_NAME": "default",
+    "TORCHELASTIC_RUN_ID": "none",
+    "TORCHELASTIC_RESTART_COUNT": "0",
+    "TORCHELASTIC_MAX_RESTARTS": "0",
+    "TORCHELASTIC_USE_AGENT_STORE": "False",  # there is no agent, so rank 0 serves the store
+}
+_PLACES_IN_TORCHRUN = (
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+)
 
 # Whatever would change threading, binding or allocation unseen, beside the frameworks' own.
 _CONTROLLED = re.compile(
@@ -36,6 +51,8 @@ def trial_variables(config: Config, allocator_path: str | None) -> dict[str, str
         variables["LD_PRELOAD"] = allocator_path
     separators = _SEPARATORS | dict(framework.separators)
     for name, value in config.env.items():
+        if name in _PLACES_IN_TORCHRUN and config.workload.rendezvous_for(2) == "torch":
+            raise BadKey(f"env.{name}", "workload.rendezvous=torch sets it. Use one or the other.")
         if name in variables and name not in separators:
             raise BadKey(
                 f"env.{name}", "the trial's own keys set it already. Use one or the other."
@@ -67,6 +84,27 @@ def rank_variables(plan: RankPlan, world_size: int, hosts: Sequence[str]) -> dic
         "EXPT_WORLD_SIZE": str(world_size),
         "EXPT_HOSTS": ",".join(hosts),
     }
+
+
+def torchrun_variables(
+    plan: RankPlan, ranks: Sequence[RankPlan], addresses: Sequence[str]
+) -> dict[str, str]:
+    """What torchrun tells a worker. The ranks meet at the first of the `addresses`, if any."""
+    numbers = {
+        "RANK": plan.rank,
+        "LOCAL_RANK": plan.local_rank,
+        "GROUP_RANK": plan.machine,
+        "ROLE_RANK": plan.rank,
+        "WORLD_SIZE": len(ranks),
+        "LOCAL_WORLD_SIZE": len(ranks) // (ranks[-1].machine + 1),
+        "GROUP_WORLD_SIZE": ranks[-1].machine + 1,
+        "ROLE_WORLD_SIZE": len(ranks),
+    }
+    variables = {name: str(number) for name, number in numbers.items()} | TORCHRUN_CONSTANTS
+    if addresses:
+        host, _, port = addresses[0].rpartition(":")
+        variables |= {"MASTER_ADDR": host.strip("[]"), "MASTER_PORT": port}
+    return variables
 
 
 def applied(inherited: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:

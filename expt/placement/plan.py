@@ -110,8 +110,8 @@ def _is_confined(placement: Placement) -> bool:
 
 
 def _sees_all(config: Config) -> bool:
-    if config.placement.gpu_visibility == "auto":
-        return config.workload.OWN_CODE and config.workload.needs_mpi(2)
+    if config.placement.gpu_visibility == "auto":  # such programs choose a GPU by their local rank
+        return config.workload.OWN_CODE and config.workload.rendezvous_for(2) in ("mpi", "torch")
     return config.placement.gpu_visibility == "all"
 
 

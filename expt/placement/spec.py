@@ -37,6 +37,8 @@ class LaunchSpec:
         if self.rendezvous == "tf_config" and addresses:
             task = {"type": "worker", "index": rank.rank}
             variables["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
+        if self.rendezvous == "torch":
+            variables |= environment.torchrun_variables(rank, self.ranks, addresses)
         return variables
 
 
@@ -53,13 +55,10 @@ def build(
     placement, workload = config.placement, config.workload
     variables = environment.trial_variables(config, allocator_path)
     rendezvous = workload.rendezvous_for(len(ranks))
-    can_fork = (
-        config.measure.start == "warm"
-        and workload.program() is None
-        and rendezvous != "mpi"
-        and not placement.gpus_per_rank
-        and placement.nodes == 1
-        and not (scheduler_binds and placement.name == "inherit")
+    is_forked = (
+        workload.program() is None
+        and can_fork(config, rendezvous, scheduler_binds)
+        and frameworks.for_trial(config).can_fork(config, min(len(rank.cpus) for rank in ranks))
     )
     asked_cpus = None if placement.cpus_per_rank == "auto" else placement.cpus_per_rank
     return LaunchSpec(
@@ -70,12 +69,25 @@ def build(
         program=workload.program(),
         rendezvous=rendezvous,
         unbound_cpus=None if ranks[0].bound else asked_cpus,
-        fork_server=_fork_server(config, variables) if can_fork else None,
+        fork_server=fork_server_key(config, variables) if is_forked else None,
     )
 
 
-def _fork_server(config: Config, variables: Mapping[str, str]) -> str | None:
-    fixed = frameworks.for_trial(config).import_variables(variables)
+def can_fork(config: Config, rendezvous: Rendezvous, scheduler_binds: bool) -> bool:
+    """Whether the trial's settings let its ranks come from a fork server."""
+    placement = config.placement
+    return (
+        config.measure.start == "warm"
+        and rendezvous != "mpi"
+        and not placement.gpus_per_rank
+        and placement.nodes == 1
+        and not (scheduler_binds and placement.name == "inherit")
+    )
+
+
+def fork_server_key(config: Config, variables: Mapping[str, str]) -> str | None:
+    framework = frameworks.for_trial(config)
+    fixed = framework.import_variables(variables)
     if fixed is None or any("${launch." in value for value in fixed.values()):
         return None
-    return json.dumps([config.workload.FRAMEWORK, fixed], sort_keys=True)
+    return json.dumps([framework.name, fixed], sort_keys=True)

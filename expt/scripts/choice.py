@@ -7,7 +7,12 @@ from pathlib import Path, PurePath
 
 from expt.scripts.events import Source
 
-_TRAINING_CALLS = {"fit", "train_on_batch", "apply_gradients", "minimize", "GradientTape"}
+_GRADIENTS = {"grad", "value_and_grad", "filter_grad", "filter_value_and_grad"}
+"""JAX's, which programs often import by name."""
+_TRAINING_CALLS = {
+    *("fit", "train_on_batch", "apply_gradients", "minimize", "GradientTape", "backward"),
+    *_GRADIENTS,
+}
 _INFERENCE_CALLS = {"predict", "evaluate", "predict_on_batch", "test_on_batch"}
 
 
@@ -51,7 +56,8 @@ def expected_priority(files: Iterable[str]) -> Priority:
             tree = ast.parse(Path(file).read_bytes())
         except (OSError, SyntaxError, ValueError, RecursionError):
             continue  # it may be gone, or written for a newer Python
-        called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
+        called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+        names |= _GRADIENTS & {function.id for function in called if isinstance(function, ast.Name)}
         names.update(function.attr for function in called if isinstance(function, ast.Attribute))
     if names & _TRAINING_CALLS:
         return Priority.TRAINING

@@ -18,11 +18,17 @@ class Starting(_Event, frozen=True):
     """The process is importing a framework or making its first call, so a loop may follow."""
 
 
+class Serving(_Event, frozen=True):
+    """The process only serves a loop, as a data loader's worker does, and will run none."""
+
+
 class Libraries(msgspec.Struct, frozen=True):
     versions: dict[str, str] = {}
+    framework: str | None = None
+    """Of the calls that are likeliest to be the loop's. The other fields are about this one."""
     onednn: bool | None = None
     intra_op: int | None = None
-    """The pool's size if the program set it itself. TensorFlow does not tell it otherwise."""
+    """The pool's size. TensorFlow tells it only if the program set it itself."""
     inter_op: int | None = None
 
 
@@ -143,6 +149,7 @@ class Error(_Event, frozen=True):
 Event = (
     Hello
     | Starting
+    | Serving
     | Runtime
     | Files
     | Source

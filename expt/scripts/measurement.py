@@ -35,6 +35,7 @@ class Measurement:
         self._expected = Priority.NONE
         self._files_read: set[str] = set()
         self.processes: list[Process] = []
+        self._serving: set[Process] = set()
         self.leader: Candidate | None = None
         """The loop that is being timed, or would be if no better one came."""
         self.failure: str | None = None
@@ -53,6 +54,8 @@ class Measurement:
             unread = set(event.paths) - self._files_read
             self._files_read |= unread
             self._expected = max(self._expected, self._expected_priority(unread))
+        elif isinstance(event, events.Serving):
+            self._serving.add(process)
         else:
             process.add(event, now, self._opened)
 
@@ -133,7 +136,8 @@ class Measurement:
         return [
             process
             for process in self.processes
-            if process.started_at is not None and not (process.current or process.has_ended)
+            if process.started_at is not None
+            and not (process.current or process.has_ended or process in self._serving)
         ]
 
     def _longest_unfinished(self, priority: Priority) -> tuple[Candidate, Window]:
@@ -203,7 +207,7 @@ class Measurement:
             )
         if count := len(self._loopless_processes()):
             notes.append(
-                f"{count} of the program's other processes had loaded TensorFlow but run no loop. "
+                f"{count} of the program's other processes had loaded a framework but run no loop. "
                 "Their own work, if any, is not in the figure."
             )
         return notes
@@ -217,14 +221,14 @@ class Measurement:
             return f"No Python of the program loaded expt's hook {when}. {skipped} {_INSTEAD}"
         if all(process.started_at is None for process in self.processes):
             return (
-                f"The program did not import TensorFlow or Keras {when}, or did so in a Python "
-                f"without expt's hook. {skipped} {_INSTEAD}"
+                f"The program did not import TensorFlow, Keras, PyTorch or JAX {when}, or did so "
+                f"in a Python without expt's hook. {skipped} {_INSTEAD}"
             )
         if self._settings.loop is not None and (others := self._name_others(None)):
             return f"No loop matched workload.loop={self._settings.loop} {when}.{others}"
         return (
-            f"The program ran no loop that expt knows {when}: Keras's fit, evaluate or predict on "
-            f"TensorFlow, or repeated calls of a tf.function, a model or an optimizer. {_INSTEAD}"
+            f"The program ran no loop that expt knows {when}: Keras's fit, evaluate or predict, or "
+            f"repeated calls of a model, an optimizer, a tf.function or a jax.jit. {_INSTEAD}"
         )
 
 

@@ -55,7 +55,7 @@ class LoopResult:
     xla: bool
     onednn: bool | None
     intra_op: int | None
-    """The pool's size if the program set it itself, which beats the environment."""
+    """The pool's size. TensorFlow's only if the program set it, which beats the environment."""
     inter_op: int | None
     versions: dict[str, str]
     """Of the program's own Python and libraries."""
@@ -63,6 +63,21 @@ class LoopResult:
     """The window's start, by `time.monotonic()`."""
     end: float
     notes: list[str]
+    framework: str | None = None
+
+    def observed(self) -> dict[str, object]:
+        """Values for fields of the rank's observation, which beat what was seen from outside."""
+        seen: dict[str, object] = {
+            "framework": self.framework,
+            "onednn": self.onednn,
+            "xla": self.xla or None,  # it may still be compiled through TF_XLA_FLAGS
+            "intra_op": self.intra_op,
+            "inter_op": self.inter_op,
+            "compute_dtype": self.compute_dtype,
+        }
+        if self.framework not in (None, "tensorflow"):
+            return seen  # TensorFlow may be there for tf.data, and its settings are not the loop's
+        return {name: value for name, value in seen.items() if value is not None}
 
 
 def count_samples(steps: Sequence[Step]) -> int | None:
@@ -107,6 +122,7 @@ def build_result(
         start=window.start,
         end=window.steps[-1].end,
         notes=[*_window_notes(window, samples, ended_early=loop.window is None), *notes],
+        framework=process.libraries.framework,
     )
 
 

@@ -3,13 +3,27 @@
 from dataclasses import dataclass, field
 
 from expt.scripts import events
+from expt.scripts.inject._expt_hook.jax_functions import start_trace as start_jax_trace
 from expt.scripts.inject._expt_hook.mpi import COMMUNICATION_MARK
 from expt.scripts.inject._expt_hook.profiler import CLOCK_MARK
+from expt.scripts.inject._expt_hook.recorder import INPUT_MARK
 from expt.scripts.inject._expt_hook.sampling import Sample, Sampler
+from expt.scripts.inject._expt_hook.torch_modules import TRACE_FILE as TORCH_TRACE
+from expt.scripts.inject._expt_hook.torch_modules import TorchTrace
 from expt.scripts.process import Candidate
 from expt.scripts.steps import Step
 
-__all__ = ["CLOCK_MARK", "COMMUNICATION_MARK", "Sample", "Sampler", "TracedSteps"]
+__all__ = [
+    "CLOCK_MARK",
+    "COMMUNICATION_MARK",
+    "INPUT_MARK",
+    "TORCH_TRACE",
+    "Sample",
+    "Sampler",
+    "TorchTrace",
+    "TracedSteps",
+    "start_jax_trace",
+]
 
 _LONGEST_SECONDS = 10.0
 _FEWEST_STEPS = 2

@@ -11,7 +11,8 @@ from expt.analysis import ceilings, findings
 from expt.analysis.schedule import History, throughputs
 from expt.errors import FailureKind
 from expt.search.grid import Axis
-from expt.store.records import Sweep
+from expt.search.space import INTRA_OP, OMP
+from expt.store.records import LaunchRecord, Sweep
 
 _OWN_KEYS = ("workload.", "vars.", "env.")
 _SIZE_KEYS = (*_OWN_KEYS, "placement.ranks")
@@ -23,32 +24,72 @@ _FAR_OVER = 1.25
 
 def idle_keys(sweep: Sweep, searched: History) -> tuple[str, ...]:
     """Return the knobs that were seen not to reach the workload."""
-    varied = sweep.trials[-1].varied
+    varied = dict.fromkeys(key for trial in sweep.trials for key in trial.varied)
     if not (knobs := [key for key in varied if key.startswith(_OBSERVED_KNOBS)]):
         return ()
     outcomes = defaultdict[tuple[str, str], list[bool]](list)
+    unread: set[str] = set()
     for index, records in searched.items():
         if not (good := [record for record in records if record.throughput]):
             continue
         trial = sweep.trials[index]
         found = findings.diagnose(trial.config, good, {})
         idle = {finding.subject for finding in found if finding.code == "no_effect"}
-        if good[0].versions and trial.config.workload.FRAMEWORK not in good[0].versions:
-            idle |= set(frameworks.for_trial(trial.config).key_variables.values())
+        framework = frameworks.for_trial(trial.config)
+        if framework.name == frameworks.AUTO:
+            unread |= _unread_keys(sweep, good[0])
+        elif good[0].versions and framework.name not in good[0].versions:
+            idle |= set(framework.key_variables.values())
         for key in knobs:
             if key != "runtime.hugepages" or trial.config.runtime.allocator == "system":
                 outcomes[key, trial.varied.get(key, "")].append(key in idle)
     # What does nothing at one size, as huge pages do for a small batch, may at another.
     enough = 3 if any(key.startswith(_OWN_KEYS) for key in varied) else 1
     keys = {key for (key, _), seen in outcomes.items() if all(seen) and len(seen) >= enough}
+    keys |= {key for key in unread.intersection(knobs) if not _is_users_own(sweep, key)}
     return tuple(sorted(keys))
 
 
+def _unread_keys(sweep: Sweep, launch: LaunchRecord) -> set[str]:
+    """Return the knobs that belong to none of the runtimes that a program has used."""
+    seen = [rank.observation for rank in launch.ranks if rank.observation]
+    if not seen or any(one.runtimes is None and one.framework is None for one in seen):
+        return {OMP}  # it ended too soon to be looked at
+    names = {x for one in seen for x in ([one.framework] if one.framework else one.runtimes or ())}
+    config, known = sweep.trials[0].config, frameworks.every()
+    used = [framework for framework in known if framework.name in names]
+    every_knob = {knob for framework in known for knob in framework.knobs(config)}
+    own_knobs = {knob for framework in used for knob in framework.knobs(config)}
+    # OpenMP may be linked in unseen, so its threads are searched wherever no framework's are.
+    return (every_knob - own_knobs) | {OMP if used else INTRA_OP}
+
+
+def _is_users_own(sweep: Sweep, key: str) -> bool:
+    """Whether the user swept the key, or passes its value on to the program."""
+    if any(word.lstrip("+").startswith(f"{key}=") for word in sweep.command):
+        return True
+    firsts: dict[frozenset[tuple[str, str]], object] = {}
+    for trial in (trial for trial in sweep.trials[1:] if key in trial.varied):
+        rest = frozenset(item for item in trial.varied.items() if item[0] != key)
+        given = trial.config.workload, trial.config.env
+        if firsts.setdefault(rest, given) != given:
+            return True
+    return False
+
+
 def repeats_another(sweep: Sweep, idle: Collection[str]) -> Any:
-    """Return a mask of the trials that differ from an earlier one only in idle keys."""
+    """Return a mask of the trials that differ from an earlier one only in idle keys, or that are
+    meant for a program which has no use for knobs that this one has."""
     firsts: dict[tuple[tuple[str, str], ...], int] = {}
     repeats = np.zeros(len(sweep.trials), dtype=bool)
-    for trial in sweep.trials if idle else ():
+    stock = sweep.trials[0]
+    framework = frameworks.for_trial(stock.config)
+    knobs = framework.knobs(stock.config) if framework.name == frameworks.AUTO else {}
+    needed = (knobs.keys() & stock.varied.keys()) - set(idle)
+    for trial in sweep.trials if idle or needed else ():
+        if needed - trial.varied.keys():
+            repeats[trial.index] = True
+            continue
         rest = tuple(sorted(item for item in trial.varied.items() if item[0] not in idle))
         repeats[trial.index] = firsts.setdefault(rest, trial.index) != trial.index
     return repeats

@@ -1,5 +1,6 @@
 """The settings that `expt tune` searches."""
 
+import itertools
 from dataclasses import replace
 
 from expt import frameworks
@@ -11,6 +12,7 @@ from expt.hardware.topology import Topology, grouped
 from expt.placement.cores import within_quota
 
 _KNOBS = ("placement", "threading", "precision", "runtime")
+INTRA_OP, OMP = "threading.intra_op", "threading.omp"
 
 
 def stock(request: Request) -> Point:
@@ -31,6 +33,7 @@ def widened(request: Request, config: Config, topology: Topology, allocators: li
     taken = set(request.axes) | set(request.swept()) | set_by_options(request.axes, request.groups)
     framework = frameworks.for_trial(config)
     taken |= {key for variable, key in framework.key_variables.items() if variable in config.env}
+    taken |= {OMP} if "OMP_NUM_THREADS" in config.env else set()
     taken |= set(config.workload.unused_keys())
     cores, workload = within_quota(len(topology.cores), config.placement), config.workload
     domains = len(grouped(topology.cores, lambda core: (core.node, core.l3)))
@@ -48,7 +51,9 @@ def widened(request: Request, config: Config, topology: Topology, allocators: li
         asked = config.placement.cpus_per_rank
         share = cores // ranks if asked == "auto" else asked
         counts = {share // part for part in _doublings(max(share, 1))} - {share, 0}
-        axes["threading.intra_op"] = [0, *sorted(counts)]
+        axes[INTRA_OP] = [0, *sorted(counts)]
+        if framework.name == frameworks.AUTO and not workload.TIMES_STEPS:
+            axes[OMP] = axes[INTRA_OP]  # a command may use no framework at all
     if domains > 1:
         axes["placement"] = ["compact", "spread"]
         if config.placement.gpus_per_rank:
@@ -59,7 +64,30 @@ def widened(request: Request, config: Config, topology: Topology, allocators: li
     # glibc's huge pages mean nothing to another allocator.
     useless = [{"runtime.hugepages": True, "runtime.allocator": ["tcmalloc", "jemalloc"]}]
     exclude = request.exclude + (useless if "runtime.hugepages" in free else [])
-    return replace(request, axes=request.axes | free, exclude=exclude)
+    if framework.name != frameworks.AUTO:
+        return replace(request, axes=request.axes | free, exclude=exclude)
+    own = {name: free.pop(name) for name in framework.knobs(config) if name in free}
+    pools = {name: free.pop(name) for name in (INTRA_OP, OMP) if name in free}
+    cases = [case | x for x in _by_runtime(own, pools, config) for case in request.cases or [{}]]
+    return replace(request, axes=request.axes | free, cases=cases, exclude=exclude)
+
+
+def _by_runtime(own: Axes, pools: Axes, config: Config) -> list[Point]:
+    """The settings for a program of which it is not known yet what it loads, in three parts.
+
+    They are for any framework, for the one whose `own` knobs are given, and for OpenMP alone.
+    `pruning` closes two of the parts after the first launch. A product would be many times larger.
+    """
+    usual = flattened(to_tree(config))
+    unset = {name: [usual[name]] for name, values in (own | pools).items() if usual[name] in values}
+    for_any = unset | {name: values for name, values in pools.items() if name != OMP}
+    parts = [for_any, *([for_any | own] if own else [])]
+    parts += [unset | {OMP: pools[OMP][1:]}] if OMP in pools else []
+    return [
+        dict(zip(part, values, strict=True))
+        for part in parts
+        for values in itertools.product(*part.values())
+    ]
 
 
 def _doublings(most: int) -> list[int]:

@@ -7,19 +7,24 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, get_args
 
 from expt.errors import BadInput, BadKey, LaunchError, suggest
+from expt.finite import require_finite
 from expt.keys import key
 from expt.step import Context, Step
-from expt.workloads.base import Workload
+from expt.workloads.base import FrameworkName, Workload
 
 _PRECISION_UNUSED = (
     "the function neither reads context.dtype nor builds Keras layers, so every precision "
     "would run the same. Use context.dtype in it, or leave precision alone"
+)
+_XLA_UNUSED = (
+    "the function does not read context.xla, and only TensorFlow can be compiled from outside. "
+    "Use context.xla in it, or leave precision.xla alone"
 )
 
 
@@ -28,8 +33,28 @@ class Python(Workload):
     target: str = key("", "`file.py:function` or `module:function`, which returns the step.")
     args: dict[str, Any] = key({}, "Keyword arguments for the function.")
     unit: str | None = key(None, "The unit of throughput, unless the step names one.")
+    framework: FrameworkName = key(
+        "auto", "What the function uses; auto is `env.KERAS_BACKEND`, else TensorFlow."
+    )
 
     OWN_CODE = BUILDS_OWN_GRAPHS = READS_VARS = True
+    STORED_DEFAULTS: ClassVar[dict[str, object]] = {"framework": "tensorflow"}
+
+    def framework_name(self, env: Mapping[str, str]) -> str:
+        names = (self.framework, env.get("KERAS_BACKEND", ""))
+        return next((x for x in names if x in get_args(FrameworkName)[1:]), self.FRAMEWORK)
+
+    def notes(self) -> tuple[str, ...]:
+        source = self.target.rpartition(":")[0]
+        if self.framework != "auto" or not source.endswith(".py"):
+            return ()
+        imported = _imported(ast.parse(Path(source).expanduser().read_bytes()))
+        others = [] if imported & {"tensorflow", "keras"} else sorted(imported & {"jax", "torch"})
+        return tuple(
+            f"warning: {source} imports {name}, but its ranks are set up for TensorFlow, so keys "
+            f"may miss it and steps may not be waited for. Add workload.framework={name}."
+            for name in others[:1]
+        )
 
     def throughput_unit(self) -> str:
         return self.unit or self.UNIT
@@ -64,8 +89,6 @@ class Python(Workload):
             raise BadInput(f"precision={precision}: {_PRECISION_UNUSED}.", key="precision")
 
     def build(self, context: Context) -> Step:
-        from expt.workloads import tensors
-
         function = self._load()
         attributes_read: set[str] = set()
 
@@ -93,7 +116,10 @@ class Python(Workload):
             is_applied = context.dtype == "float32" or was_passed or was_read
             if not is_applied and not _keras_computes_in(context.dtype):
                 raise LaunchError(_PRECISION_UNUSED)
-            return (step.check or tensors.require_finite)(result)
+            is_compiled = "xla" in attributes_read or any(x is True for x in self.args.values())
+            if context.xla and not is_compiled and self.framework_name(os.environ) != "tensorflow":
+                raise LaunchError(_XLA_UNUSED)
+            return (step.check or require_finite)(result)
 
         default_unit = None if self.unit or step.items == 1 else "items/s"
         return replace(step, check=check, unit=step.unit or default_unit)
@@ -126,19 +152,25 @@ def _takes_context(function: Callable[..., Any], args: dict[str, Any]) -> bool:
 
 def _stands_alone(tree: ast.Module) -> bool:
     """Whether the file imports nothing that could build Keras layers for it."""
+    libraries = {"tensorflow", "torch", "jax", "numpy", "expt"}
+    return _imported(tree) <= {*libraries, *sys.stdlib_module_names}
+
+
+def _imported(tree: ast.Module) -> set[str]:
+    """The packages that a file imports."""
     imported = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imported |= {alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
             imported.add((node.module or "").partition(".")[0])
-    return imported <= {"tensorflow", "numpy", "expt", *sys.stdlib_module_names}
+    return imported
 
 
 def _keras_computes_in(dtype: str) -> bool:
     """Return whether any Keras layer in this process computes in `dtype`."""
-    import keras
-
+    if not (keras := sys.modules.get("keras")):
+        return False
     layers = (item for item in gc.get_objects() if issubclass(type(item), keras.Layer))
     return any(layer.compute_dtype == dtype for layer in layers)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from expt.errors import LaunchError
-from expt.frameworks.tensorflow import xplane
+from expt.frameworks import xplane
 from expt.scripts.tracing import CLOCK_MARK
 
 pytestmark = pytest.mark.slow

@@ -7,8 +7,9 @@ from types import MappingProxyType
 from typing import Any
 
 from expt.config.schema import Config
+from expt.frameworks import xplane
 from expt.frameworks.base import Facts, Framework
-from expt.frameworks.tensorflow import pools, runtime, xplane
+from expt.frameworks.tensorflow import pools, runtime
 from expt.hardware.proc import Blocked, Thread
 from expt.step import Context
 from expt.trace import Trace
@@ -22,16 +23,13 @@ _READ = re.compile(
     r"TF_(?!CPP_|CLI_|VAR_|LOG(_|$)|TOKEN_|PLUGIN_CACHE|IN_AUTOMATION|INPUT$|WORKSPACE$|DATA_DIR$)"
     r"|XLA_|KERAS_(?!HOME)"
 )
-# These take effect in a process that has imported TensorFlow already. Others may not.
-_READ_AFTER_IMPORT = (
-    "TF_NUM_INTRAOP_THREADS",
-    "TF_NUM_INTEROP_THREADS",
-    "OMP_NUM_THREADS",
-    "NVIDIA_TF32_OVERRIDE",
-)
 
 
 class TensorFlow(Framework):
+    name = "tensorflow"
+    library = re.compile(r"/libtensorflow")
+    pool_name = pools.INTER_OP
+    trace_files = xplane.FILES
     separators = MappingProxyType({"TF_XLA_FLAGS": " "})
     key_variables = MappingProxyType(
         {
@@ -42,6 +40,12 @@ class TensorFlow(Framework):
     )
     # Keras imports matplotlib, and a notebook's backend may not be installed here.
     rank_defaults = MappingProxyType({"KERAS_BACKEND": "tensorflow", "MPLBACKEND": "agg"})
+    read_after_import = (
+        "TF_NUM_INTRAOP_THREADS",
+        "TF_NUM_INTEROP_THREADS",
+        "OMP_NUM_THREADS",
+        "NVIDIA_TF32_OVERRIDE",
+    )
 
     def variables(self, config: Config) -> dict[str, str]:
         variables = {}
@@ -65,7 +69,7 @@ class TensorFlow(Framework):
     def import_variables(self, variables: Mapping[str, str]) -> dict[str, str] | None:
         if runtime.other_keras_backend(variables):
             return None  # other backends size their thread pools when they are imported
-        return {name: v for name, v in variables.items() if name not in _READ_AFTER_IMPORT}
+        return super().import_variables(variables)
 
     def knobs(self, config: Config) -> dict[str, list[Any]]:
         return {

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from expt.hardware.proc import Blocked, Thread
 
-_INTER_OP = "tf_Compute"
+INTER_OP = "tf_Compute"
 _NAMED = ("tf_", "cuda")
 _MOST_BYTES_A_WAITER = 512
 _SECONDS_TO_START_A_POOL = 0.5
@@ -26,10 +26,10 @@ def sizes(
     `waits` has the places at which each thread was seen blocked.
     """
     ordered = sorted(threads, key=lambda t: (t.totals.pid, t.started, t.totals.tid))
-    first = next((n for n, t in enumerate(ordered) if t.totals.name == _INTER_OP), None)
+    first = next((n for n, t in enumerate(ordered) if t.totals.name == INTER_OP), None)
     if first is None:
         return None, None
-    inter_op = list(itertools.takewhile(lambda t: t.totals.name == _INTER_OP, ordered[first:]))
+    inter_op = list(itertools.takewhile(lambda t: t.totals.name == INTER_OP, ordered[first:]))
     pid = inter_op[0].totals.pid
     earlier = [t for t in reversed(ordered[:first]) if t.totals.pid == pid != t.totals.tid]
     unnamed = itertools.dropwhile(lambda t: t.totals.name.startswith(_NAMED), earlier)

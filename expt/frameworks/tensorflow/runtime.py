@@ -1,18 +1,15 @@
 """What runs inside a rank, where TensorFlow may be imported."""
 
-import functools
 import importlib
-import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from expt.config.schema import Config
 from expt.errors import LaunchError
+from expt.frameworks import ranks
 from expt.scripts.tracing import CLOCK_MARK
 from expt.step import Context
-from expt.workloads.base import POLICIES
 
 
 def other_keras_backend(variables: Mapping[str, str]) -> str | None:
@@ -23,9 +20,7 @@ def other_keras_backend(variables: Mapping[str, str]) -> str | None:
 
 def preload() -> None:
     """Do the slow parts of a rank's start that run no operation."""
-    importlib.import_module("tensorflow")
-    importlib.import_module("keras")
-    _native_pools()
+    ranks.preload("tensorflow", "keras")
 
 
 def configure(config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
@@ -34,11 +29,8 @@ def configure(config: Config, context: Context, own_gpus: Sequence[int] | None) 
     _require_backend(config)
     import keras
 
-    # NumPy's BLAS sized its pool when it was imported, which a warm rank did not do itself.
-    asked = (os.environ.get(f"{name}_NUM_THREADS", "") for name in ("OPENBLAS", "MKL", "OMP"))
-    _native_pools().limit(limits=next((int(n) for n in asked if n.isdigit()), 0) or context.cpus)
-    keras.utils.set_random_seed((context.seed + context.rank) % 2**31)
-    keras.mixed_precision.set_global_policy(POLICIES[context.precision])
+    ranks.size_native_pools(context)
+    ranks.set_up_keras(keras, context)
     tf.config.experimental.enable_tensor_float_32_execution(config.precision.tf32)
     visible = tf.config.list_physical_devices("GPU") if context.gpus else []
     if len(visible) < context.gpus:
@@ -89,13 +81,6 @@ def gpu_capability() -> int | None:
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     majors = [found["compute_capability"][0] for found in details if "compute_capability" in found]
     return min(majors, default=None)
-
-
-@functools.cache
-def _native_pools() -> Any:
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController()
 
 
 def _require_backend(config: Config) -> None:

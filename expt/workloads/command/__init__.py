@@ -1,13 +1,13 @@
 """Any program, run as it is and observed from outside."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from expt.errors import BadKey
 from expt.keys import key
-from expt.workloads.base import Rendezvous, Workload
+from expt.workloads.base import FrameworkName, Rendezvous, Workload
 from expt.workloads.command import expressions, first_revision, reduction
 from expt.workloads.command.averages import Average, RateReader
 from expt.workloads.command.keras_bars import KerasReader
@@ -39,11 +39,12 @@ class Command(Workload):
         None, "End it, as a success, this many seconds after its first kept match.", above=0
     )
     stdin: str | None = key(None, "A file that each rank reads as its standard input.")
+    framework: FrameworkName = key("auto", "Whose variables carry the keys; auto is every one's.")
     revision: int = key(2, "How output is read; 1 is kept for sweeps begun with it.", low=1, high=2)
 
     OWN_CODE = BUILDS_OWN_GRAPHS = True
     TIMES_STEPS = APPLIES_PRECISION = False
-    STORED_DEFAULTS: ClassVar[dict[str, object]] = {"revision": 1}
+    STORED_DEFAULTS: ClassVar[dict[str, object]] = {"revision": 1, "framework": "tensorflow"}
 
     def throughput_unit(self) -> str:
         if self.unit:
@@ -51,6 +52,9 @@ class Command(Workload):
         if self.items_per_step != 1 or not (self.metric is None or self.counts_time()):
             return "items/s"
         return "steps/s" if self.metric else "runs/s"
+
+    def framework_name(self, env: Mapping[str, str]) -> str:
+        return self.framework
 
     def unused_keys(self) -> tuple[str, ...]:
         return ("measure.seconds", "measure.min_steps", "measure.warmup", "measure.start")

@@ -11,7 +11,7 @@ import json
 import os
 import sys
 
-from . import imports, keras_models, mpi, tensorflow_functions
+from . import imports, jax_functions, keras_models, mpi, tensorflow_functions, torch_modules
 from .link import Link
 from .profiler import Profiler
 from .recorder import Recorder
@@ -28,6 +28,10 @@ def install(settings_json: str) -> None:
     precision = settings["precision"]
     patches: dict[str, imports.Patch] = {
         "tensorflow": lambda tf: tensorflow_functions.patch(tf, recorder),
+        "torch": lambda torch: torch_modules.patch(torch, recorder),
+        "torch._dynamo": torch_modules.patch_compiler,
+        "safetensors.torch": lambda module: recorder.watch_saves(module, "save_file"),
+        "jax": lambda jax: jax_functions.patch(jax, recorder),
         "keras": lambda keras: keras_models.patch(keras, recorder, precision),
         "tf_keras": lambda keras: keras_models.patch(keras, recorder, precision),
     }

@@ -12,8 +12,8 @@ import threading
 import time
 from typing import Any
 
-from . import batches, tensorflow_functions
-from .recorder import Call, Fetches, Recorder, Source
+from . import batches, keras_data, tensorflow_functions
+from .recorder import Call, Fetches, Recorder, Source, commonest_dtype
 
 _POLICIES = {"mixed": "mixed_float16", "bfloat16": "mixed_bfloat16"}
 _PHASES = {"fit": "train", "evaluate": "test", "predict": "predict"}
@@ -25,18 +25,21 @@ _SINGLE_BATCHES = {
 
 
 def patch(keras: Any, recorder: Recorder, precision: str) -> None:
-    if keras.backend.backend() != "tensorflow":
+    backend = keras.backend.backend()
+    if backend in ("torch", "jax"):
+        keras_data.patch(backend, recorder)
+    elif backend != "tensorflow":
         return
     if precision in _POLICIES:
         keras.mixed_precision.set_global_policy(_POLICIES[precision])
-    methods = _Methods(recorder)
+    methods = _Methods(recorder, backend)
     for name, phase in _PHASES.items():
         methods.watch_method(keras.Model, name)
         methods.watch_steps(keras.callbacks.CallbackList, name, phase)
     methods.watch_epochs(keras.callbacks.CallbackList)
     for name, kind in _SINGLE_BATCHES.items():
-        recorder.watch_calls(keras.Model, name, functools.partial(_begin, recorder, kind, name))
-    recorder.watch_calls(keras.Model, "__call__", functools.partial(_begin_model_call, recorder))
+        begin = functools.partial(_begin, recorder, backend, kind, name)
+        recorder.watch_calls(keras.Model, name, begin)
     for name in ("save", "save_weights", "export"):
         if hasattr(keras.Model, name):
             recorder.watch_saves(keras.Model, name)
@@ -44,30 +47,34 @@ def patch(keras: Any, recorder: Recorder, precision: str) -> None:
         for name in ("save_model", "save_weights"):
             if hasattr(module, name):
                 recorder.watch_saves(module, name)
-    _watch_optimizers(keras, recorder)
+    if backend != "torch":  # where a model is a module, and is seen as one
+        begin_call = functools.partial(_begin_model_call, recorder, backend)
+        recorder.watch_calls(keras.Model, "__call__", begin_call)
+    _watch_optimizers(keras, recorder, backend)
 
 
-def _watch_optimizers(keras: Any, recorder: Recorder) -> None:
+def _watch_optimizers(keras: Any, recorder: Recorder, backend: str) -> None:
     classes = [keras.optimizers.Optimizer, keras.mixed_precision.LossScaleOptimizer]
     classes.append(keras.optimizers.legacy.Optimizer)
     for optimizer_class in classes:
         for name in ("apply_gradients", "apply"):
             if hasattr(optimizer_class, name):
-                tensorflow_functions.watch_optimizer(recorder, optimizer_class, name)
+                tensorflow_functions.watch_optimizer(recorder, optimizer_class, name, backend)
 
 
-def _begin(recorder: Recorder, kind: str, name: str, args: Any, kwargs: Any) -> Call:
-    call = recorder.begin(recorder.source(kind, name), batches.first_size((args[1:], kwargs)))
+def _begin(recorder: Recorder, backend: str, kind: str, name: str, args: Any, kwargs: Any) -> Call:
+    source = recorder.source(kind, name, 0, backend)
+    call = recorder.begin(source, batches.first_size((args[1:], kwargs)))
     if call.needs_description:
         call.inspectors.append(functools.partial(_inspect_layers, args[0]))
     return call
 
 
-def _begin_model_call(recorder: Recorder, args: Any, kwargs: Any) -> Call | None:
+def _begin_model_call(recorder: Recorder, backend: str, args: Any, kwargs: Any) -> Call | None:
     if any(type(leaf).__name__ == "KerasTensor" for leaf in batches.leaves((args[1:], kwargs))):
         return None  # a model is being built from this one
-    kind = "forward" if recorder.device.is_taping() else "predict"
-    return _begin(recorder, kind, "__call__", args, kwargs)
+    kind = "forward" if recorder.devices.use(backend).is_taping() else "predict"
+    return _begin(recorder, backend, kind, "__call__", args, kwargs)
 
 
 def _inspect_layers(model: Any, source: Source) -> None:
@@ -76,7 +83,7 @@ def _inspect_layers(model: Any, source: Source) -> None:
     leaves = [layer for layer in layers if len(list(layer._flatten_layers())) == 1]
     dtypes = collections.Counter(str(layer.compute_dtype) for layer in leaves or layers)
     if dtypes:
-        source.dtype = tensorflow_functions.commonest_dtype(dtypes)
+        source.dtype = commonest_dtype(dtypes)
 
 
 def _local_replicas(strategy: Any) -> int:
@@ -101,8 +108,8 @@ class _Running(threading.local):
 
 
 class _Methods:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, backend: str) -> None:
+        self._recorder, self._backend = recorder, backend
         self._running = _Running()
 
     def watch_method(self, model_class: Any, name: str) -> None:
@@ -133,11 +140,11 @@ class _Methods:
         self._drop_unfinished_step()
         if not recorder.is_watching():
             return None
-        recorder.synchronize()
+        recorder.devices.synchronize()
         recorder.thread.queued = _queue_size(args[0] if args else kwargs.get("x"), kwargs)
         steps = kwargs.get("steps_per_epoch")
         recorder.thread.steps_per_epoch = int(steps) if steps and steps > 0 else None
-        return recorder.source(name, name)
+        return recorder.source(name, name, 0, self._backend)
 
     def _drop_unfinished_step(self) -> None:
         """Keras begins one step too many to find the end of data whose length is unknown."""
@@ -169,11 +176,14 @@ class _Methods:
         setattr(callbacks_class, f"on_{phase}_batch_end", end_step)
 
     def _begin_step(self, source: Source, model: Any) -> None:
-        if not source.descriptions:
+        if self._backend != "tensorflow":
+            source.fetches_per_step = 1
+        elif not source.descriptions:
             if getattr(model, "_cluster_coordinator", None):
                 self._recorder.fail("ParameterServerStrategy's steps cannot be timed from inside")
             source.fetches_per_step = _local_replicas(model.distribute_strategy)
-        self._recorder.thread.fetches = Fetches()  # Keras may have taken one to build the model
+        if self._backend != "torch":  # which takes a step's batches before it begins
+            self._recorder.thread.fetches = Fetches()  # Keras may have taken one to build the model
         call = self._recorder.begin(source, None)
         if call.needs_description:
             call.inspectors.append(functools.partial(_inspect_layers, model))

@@ -37,6 +37,16 @@ class Link:
         self._unsent = b""
         self._due = 0.0
         self._is_asked_to_trace = False
+        self.before_parking: Callable[[], bool] = lambda: False
+        """Returns whether to go on to the next boundary first."""
+
+    @property
+    def is_connected(self) -> bool:
+        return self._socket is not None
+
+    def hurry(self) -> None:
+        """Has the next boundary look for the supervisor's requests."""
+        self._due = 0.0
 
     def add(self, *event: Any) -> None:
         self.events.append(event)
@@ -45,7 +55,7 @@ class Link:
         """At most every FLUSH_SECONDS: sends the events, and parks or traces if asked to."""
         if now >= self._due:
             self.flush()
-            self.park_if_asked()
+            self.park_if_asked(can_wait=True)
             if self._is_asked_to_trace:
                 self._is_asked_to_trace = False
                 self.start_trace()
@@ -87,8 +97,12 @@ class Link:
                 return not isinstance(error, BlockingIOError)
         return True
 
-    def park_if_asked(self) -> None:
-        if self._socket is not None and self.is_asked_to_park():
+    def park_if_asked(self, can_wait: bool = False) -> None:
+        if self._socket is None or not self.is_asked_to_park():
+            return
+        if self.before_parking() and can_wait:
+            self.hurry()
+        else:
             self._park(self._socket)
 
     def _park(self, connection: socket.socket) -> NoReturn:

@@ -24,7 +24,7 @@ def patch(mpi: Any, recorder: Recorder) -> None:
 
     def marked(method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with recorder.device.mark(COMMUNICATION_MARK):
+            with recorder.devices.main.mark(COMMUNICATION_MARK):
                 result = method(*args, **kwargs)
             return mpi.Request(result) if type(result) is plain_request else result
 

@@ -9,12 +9,16 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import user_code
 from .counts import UncountedCalls
+from .devices import Device, Devices
 from .link import Link
+
+INPUT_MARK = "expt input"
+"""With the name of a loader after it, this event of a trace is a wait for input."""
 
 SYNC_SECONDS = 0.25
 """How often each source waits for a device that runs ahead of Python."""
@@ -28,8 +32,10 @@ _HELPER_THREADS = ("_DummyThread", "_MirroredReplicaThread")
 class Source:
     """One place in the program that calls one function, optimizer or Keras method."""
 
-    def __init__(self, number: int, kind: str, name: str, site: tuple[str, int]) -> None:
-        self.number, self.kind, self.name = number, kind, name
+    def __init__(
+        self, number: int, kind: str, name: str, site: tuple[str, int], device: Device
+    ) -> None:
+        self.number, self.kind, self.name, self.device = number, kind, name, device
         self.file, self.line = os.path.abspath(site[0]), site[1]
         self.trains = kind in ("fit", "optimizer")
         self.dtype: str | None = None
@@ -86,48 +92,16 @@ class ThreadState(threading.local):
         self.fetches = Fetches()
 
 
-class Device:
-    """What the recorder asks of a framework. This one stands in until a framework is imported."""
-
-    def is_eager(self) -> bool:
-        """Whether a call runs now, and is not being traced."""
-        return True
-
-    def is_taping(self) -> bool:
-        """Whether operations are being recorded for a gradient."""
-        return False
-
-    def is_asynchronous(self) -> bool:
-        """Whether calls return before their work is done."""
-        return False
-
-    def synchronize(self) -> None:
-        """Waits for all work that has been started."""
-
-    def take_compiled_fetches(self) -> tuple[int, int]:
-        """The samples and batches that compiled code has fetched since this was last asked."""
-        return 0, 0
-
-    def runtime(self) -> dict[str, Any]:
-        """The fields of the `runtime` event, other than the versions."""
-        return {}
-
-    def start_trace(self, folder: str) -> None:
-        """Starts the framework's profiler."""
-        raise NotImplementedError("this framework has no profiler that expt knows")
-
-    def stop_trace(self) -> None:
-        """Stops the profiler and writes its trace. Any thread may call it."""
-
-    def mark(self, name: str) -> contextlib.AbstractContextManager[Any]:
-        """Makes a block an event of the trace, if the profiler runs."""
-        return contextlib.nullcontext()
+def commonest_dtype(counts: dict[str, int]) -> str:
+    """In a tie, half precision wins, since a mixed model keeps its last layer in float32."""
+    return max(counts, key=lambda name: (counts[name], name.endswith("16")))
 
 
 class Recorder:
     def __init__(self, link: Link) -> None:
         self.link = link
-        self.device = Device()
+        self.devices = Devices()
+        self.is_tracing = False
         self.thread = ThreadState()
         self.numbers = itertools.count()
         self.updates = 0
@@ -140,7 +114,14 @@ class Recorder:
         self.link.reset()
         self._uncounted = UncountedCalls()
         self.thread = ThreadState()
-        self._has_sent_files = False
+        self._has_sent_files = self.is_tracing = False
+
+    def become_helper(self) -> None:
+        """Says that this process only serves a loop, as a data loader's worker does."""
+        self.thread.depth += 1
+        if self.link.is_connected:
+            self.link.add("serving")
+            self.link.flush()
 
     def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps code of ours, so that its errors go to the supervisor and not to the program."""
@@ -170,16 +151,17 @@ class Recorder:
         """Whether a call that starts now, on this thread, is one of the program's outermost."""
         thread = self.thread
         is_inside = thread.depth or thread.call or thread.is_helper
-        return not is_inside and self.device.is_eager()
+        return not is_inside and self.devices.are_eager()
 
-    def source(self, kind: str, name: str, identity: int = 0) -> Source:
+    def source(self, kind: str, name: str, identity: int, framework: str) -> Source:
         # Between here and the program are at least a patch, `guarded`, and the patched method.
         key = (kind, name, identity, user_code.call_site(skip=4))
         sources = self.thread.sources
         if key not in sources:
             if not sources:
                 self.announce()
-            sources[key] = Source(next(self.numbers), kind, name, key[-1])
+            device = self.devices.use(framework)
+            sources[key] = Source(next(self.numbers), kind, name, key[-1], device)
         return sources[key]
 
     def begin(self, source: Source, given: int | None) -> Call:
@@ -187,8 +169,8 @@ class Recorder:
         if self._uncounted.source is not source and source.may_fetch_in_graph:
             self.count_fetches()
         call = self.thread.call = Call(source, given, self.updates)
-        if call.start - source.called > SYNC_SECONDS and self.device.is_asynchronous():
-            self.device.synchronize()  # or validation would be charged with queued training
+        if call.start - source.called > SYNC_SECONDS and source.device.is_asynchronous():
+            source.device.synchronize()  # or validation would be charged with queued training
             call.start = time.monotonic()
         return call
 
@@ -201,7 +183,7 @@ class Recorder:
         now = time.monotonic()
         synced = not source.runs_ahead
         if not synced and now - source.synced >= SYNC_SECONDS:
-            self.device.synchronize()
+            source.device.synchronize()
             now, synced = time.monotonic(), True
             source.synced = now
         source.called = now
@@ -231,11 +213,41 @@ class Recorder:
         """Completes the calls whose samples only their graph knows. Due before they are sent."""
         with self.link.lock:
             if self._uncounted.events:
-                self._uncounted.fill_in(*self.device.take_compiled_fetches())
+                self._uncounted.fill_in(*self._uncounted.source.device.take_compiled_fetches())
 
-    def synchronize(self) -> None:
-        if self.device.is_asynchronous():
-            self.device.synchronize()
+    def add_pipeline(self, stages: dict[str, Any]) -> int:
+        """Reports a new pass over an input, and returns its number."""
+        number = next(self.numbers)
+        self.link.add("pipeline", number, stages)
+        return number
+
+    @contextlib.contextmanager
+    def fetching(self, loader: str) -> Iterator[bool]:
+        """Around a loader's work, in which no call is a step. Yields whether it is outermost."""
+        thread = self.thread
+        is_outermost = not (thread.depth or thread.is_helper)
+        marker = self.devices.main if is_outermost and self.is_tracing else Device()
+        thread.depth += 1
+        try:
+            with marker.mark(f"{INPUT_MARK} {loader}"):
+                yield is_outermost
+        finally:
+            thread.depth -= 1
+
+    def add_fetch(self, start: float, samples: int, batches: int, pipeline: int | None) -> None:
+        """Counts what Python has just taken from an iterator for the next call."""
+        fetches = self.thread.fetches
+        fetches.seconds += time.monotonic() - start
+        fetches.start = fetches.start or start
+        fetches.samples += samples
+        fetches.count += batches
+        fetches.pipeline = fetches.pipeline if pipeline is None else pipeline
+
+    def note_exhausted(self, pipeline: int | None, start: float) -> None:
+        """Finding the end of the data belongs to the loop that was reading it."""
+        source, last_pipeline = self.thread.last_call
+        if pipeline is not None and last_pipeline == pipeline:
+            self.link.add("span", source, start, time.monotonic())
 
     def _add_uncounted(self, source: Source, event: list[Any]) -> None:
         with self.link.lock:
@@ -252,10 +264,11 @@ class Recorder:
     def _describe(self, call: Call) -> None:
         source = call.source
         source.descriptions += 1
-        source.runs_ahead = self.device.is_asynchronous()
+        source.runs_ahead = source.device.is_asynchronous() and not source.device.paces_itself
         source.trains |= self.updates > call.updates_before and source.kind == "function"
         for inspect in call.inspectors:
             inspect(source)
+        self.devices.note_work(source.device, source.trains, source.dtype is not None)
         if not self._has_sent_files:
             self._has_sent_files = True
             self.link.add("files", user_code.own_files())
@@ -264,10 +277,11 @@ class Recorder:
         self.link.add("source", source.number, *where, source.trains, source.dtype, source.xla)
 
     def report_runtime(self) -> None:
-        modules = {name: sys.modules[name] for name in _PACKAGES if name in sys.modules}
+        main, names = self.devices.main, [*_PACKAGES, *(x.name for x in self.devices.used)]
+        modules = {name: sys.modules[name] for name in names if name and name in sys.modules}
         versions = {name: vars(module).get("__version__") for name, module in modules.items()}
         known = {name: str(version) for name, version in versions.items() if version}
-        self.link.add("runtime", {"versions": known, **self.device.runtime()})
+        self.link.add("runtime", {"versions": known, "framework": main.name, **main.runtime()})
 
     def watch_calls(self, owner: Any, name: str, begin: Callable[..., Call | None]) -> None:
         """Reports a method's outermost calls. `begin(args, kwargs)` starts one, or declines."""
@@ -294,15 +308,17 @@ class Recorder:
         self.thread.call = None
         self.link.park_if_asked()
 
-    def watch_saves(self, owner: Any, name: str) -> None:
+    def watch_saves(
+        self, owner: Any, name: str, is_save: Callable[[Any, Any], bool] = lambda *_: True
+    ) -> None:
         """Reports a function that writes a model, and never lets one start after `park`."""
         original = getattr(owner, name)
-        synchronize = self.guarded(self.synchronize)
+        synchronize = self.guarded(self.devices.synchronize)
 
         @functools.wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:
             thread, link = self.thread, self.link
-            if thread.is_saving or not self.device.is_eager():
+            if thread.is_saving or not (self.devices.are_eager() and is_save(args, kwargs)):
                 return original(*args, **kwargs)
             synchronize()
             start = time.monotonic()

@@ -172,11 +172,8 @@ class _Fetches:
         setattr(iterator_class, name, watched)
 
     def _note_exhausted(self, pipeline: tensorflow_pipelines.Pipeline, start: float) -> None:
-        """Finding the end of the data belongs to the loop that was reading it."""
         pipeline.note_exhausted()
-        source, last_pipeline = self._recorder.thread.last_call
-        if last_pipeline == pipeline.number:
-            self._recorder.link.add("span", source, start, time.monotonic())
+        self._recorder.note_exhausted(pipeline.number, start)
 
     def watch_optional(self, optional_class: Any) -> None:
         original = optional_class.get_value
@@ -200,13 +197,8 @@ class _Fetches:
             self._counter.add_batch(batch)
 
     def _count_eager(self, iterator: Any, batch: Any, start: float) -> None:
-        fetches = self._recorder.thread.fetches
-        fetches.seconds += time.monotonic() - start
-        fetches.start = fetches.start or start
-        fetches.samples += batches.first_size(batch) or 0
-        fetches.count += 1
-        if hasattr(iterator, _PIPELINE):
-            fetches.pipeline = getattr(iterator, _PIPELINE).number
+        pipeline = getattr(iterator, _PIPELINE).number if hasattr(iterator, _PIPELINE) else None
+        self._recorder.add_fetch(start, batches.first_size(batch) or 0, 1, pipeline)
 
     def count_optional(self, iterator: Any, optional: Any, start: float) -> None:
         if self._is_visible():

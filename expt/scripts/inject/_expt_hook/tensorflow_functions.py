@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import batches, tensorflow_data
-from .recorder import Call, Device, Recorder, Source
+from .devices import Device
+from .recorder import Call, Recorder, Source, commonest_dtype
 
+_NAME = "tensorflow"
 _PRODUCTS = ("MatMul", "BatchMatMul", "Conv2D", "Conv3D", "Conv", "DepthwiseConv", "Einsum")
 _NOT_PRODUCTS = ("Convert",)
 
@@ -20,7 +22,8 @@ def _module(name: str) -> Any:
 
 
 def patch(tf: Any, recorder: Recorder) -> None:
-    recorder.device = TensorFlowDevice(tf, tensorflow_data.patch(tf, recorder))
+    recorder.devices.add(TensorFlowDevice(tf, tensorflow_data.patch(tf, recorder)))
+    recorder.devices.use(_NAME)
 
     def begin_function(args: Any, kwargs: Any) -> Call:
         return begin(getattr(args[0], "_name", None) or "signature", args[1:], kwargs)
@@ -31,7 +34,8 @@ def patch(tf: Any, recorder: Recorder) -> None:
 
     def begin(name: str, args: Any, kwargs: Any) -> Call:
         arguments = (args, kwargs) if kwargs else args
-        return recorder.begin(recorder.source("function", name), batches.common_size(arguments))
+        source = recorder.source("function", name, 0, _NAME)
+        return recorder.begin(source, batches.common_size(arguments))
 
     polymorphic = type(tf.function(lambda: None))
     concrete = _module("eager.polymorphic_function.concrete_function").ConcreteFunction
@@ -48,7 +52,9 @@ def patch(tf: Any, recorder: Recorder) -> None:
     recorder.link.flush()
 
 
-def watch_optimizer(recorder: Recorder, optimizer_class: Any, name: str) -> None:
+def watch_optimizer(
+    recorder: Recorder, optimizer_class: Any, name: str, backend: str = _NAME
+) -> None:
     """An eager update is a step. A traced one shows that the function around it trains."""
     original = getattr(optimizer_class, name)
 
@@ -58,7 +64,7 @@ def watch_optimizer(recorder: Recorder, optimizer_class: Any, name: str) -> None
         return original(*args, **kwargs)
 
     def begin(args: Any, kwargs: Any) -> Call:
-        source = recorder.source("optimizer", type(args[0]).__name__, id(args[0]))
+        source = recorder.source("optimizer", type(args[0]).__name__, id(args[0]), backend)
         return recorder.begin(source, None)
 
     setattr(optimizer_class, name, counted)
@@ -110,11 +116,6 @@ def _inspect(tf: Any, function: Any, source: Source) -> None:
         source.dtype = commonest_dtype(names)
 
 
-def commonest_dtype(counts: dict[str, int]) -> str:
-    """In a tie, half precision wins, since a mixed model keeps its last layer in float32."""
-    return max(counts, key=lambda name: (counts[name], name.endswith("16")))
-
-
 def _nodes(function: Any) -> Iterator[Any]:
     """The nodes of a function's latest graph, and of all the functions that it calls."""
     if hasattr(function, "graph"):
@@ -130,6 +131,8 @@ def _nodes(function: Any) -> Iterator[Any]:
 
 
 class TensorFlowDevice(Device):
+    name = _NAME
+
     def __init__(self, tf: Any, counter: tensorflow_data.FetchCounter) -> None:
         self._tf, self._counter = tf, counter
         self._context = _module("eager.context")

@@ -7,7 +7,7 @@ import os
 import sys
 
 _HOOK, _FRAMEWORK, _LIBRARY, _OWN = range(4)
-_FRAMEWORKS = {"tensorflow", "keras", "tf_keras"}
+_FRAMEWORKS = {"tensorflow", "keras", "tf_keras", "torch", "jax", "flax", "equinox"}
 _WRAPPERS_OF_FIT = {"mlflow", "wandb", "clearml", "comet_ml", "ddtrace", "wrapt"}
 
 

@@ -1,4 +1,4 @@
-"""Reading the trace that TensorFlow's profiler writes, in its XPlane format.
+"""Reading the trace that the profiler of TensorFlow and JAX writes, in its XPlane format.
 
 A plane is the host or a GPU, a line is a thread or a stream, and a line's events nest.
 """
@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from expt.errors import LaunchError
-from expt.scripts.tracing import CLOCK_MARK, COMMUNICATION_MARK
+from expt.scripts.tracing import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
 from expt.trace import Span, StageSpan, Trace
+
+FILES = "plugins/profile/*/*.xplane.pb"
 
 _OPERATION = re.compile(r"[^:\s]+:([^:\s]+)")
 _INPUT = re.compile(r"(MultiDevice)?IteratorGetNext|DatasetToSingleElement|QueueDequeue")
@@ -22,7 +24,10 @@ _PLUMBING = re.compile(
     r"(Stateful)?PartitionedCall|(Stateless)?(While|If|Case)$|RemoteCall|SyncDevice"
     r"|_(Host)?(Send|Recv)$|_(Device)?(Arg|Retval)$|NoOp$|Optional(HasValue|GetValue)$"
 )
-_RUNTIME = ("TFE_", "Eager", "ExecutorState::Process", "FunctionRun", "KernelAndDevice")
+_RUNTIME = (
+    *("TFE_", "Eager", "ExecutorState::Process", "FunctionRun", "KernelAndDevice"),
+    *("PjitFunction", "ThunkExecutor::Execute"),
+)
 _EAGER_CALL, _FUNCTION = "EagerLocalExecute: ", "__inference_"
 _PIPELINE_THREADS = re.compile(r"tf_data_(?!.*get_next)")
 _BUFFERS = ("Root", "Prefetch", "Model", "MaxIntraOpParallelism", "PrivateThreadPool")
@@ -30,9 +35,9 @@ _BUFFERS = ("Root", "Prefetch", "Model", "MaxIntraOpParallelism", "PrivateThread
 
 def read(folder: Path) -> Trace:
     """Return the trace that the profiler wrote to `folder`. Raises LaunchError if there is none."""
-    files = sorted(folder.glob("plugins/profile/*/*.xplane.pb"))
+    files = sorted(folder.glob(FILES))
     if not files:
-        raise LaunchError("TensorFlow's profiler wrote no trace")
+        raise LaunchError("the profiler wrote no trace")
     return convert(messages().XSpace.FromString(files[-1].read_bytes()))
 
 
@@ -114,6 +119,8 @@ class _Plane:
                 if name.startswith("Iterator::"):
                     path = tuple(re.sub(r"\[\d+\]", "", name).split("::")[1:])
                     trace.stages.append(StageSpan(start, end, path, path[-1] in _BUFFERS))
+                elif name.startswith(INPUT_MARK):
+                    trace.stages.append(StageSpan(start, end, (name[len(INPUT_MARK) + 1 :],)))
                 elif name.startswith("InstantiatedCapturedFunction"):
                     self._pipeline_calls.add(self._stats(event).get("id"))
                 elif name.startswith("end: "):
@@ -147,7 +154,7 @@ class _Plane:
     def _other_span(self, start: float, end: float, name: str, event: Any) -> Span | None:
         if name == COMMUNICATION_MARK:
             return Span(start, end, "communication")
-        if _INPUT.match(name):
+        if _INPUT.match(name) or name.startswith(INPUT_MARK):
             return Span(start, end, "input")
         if name.startswith(_RUNTIME):
             return Span(start, end, "other")

@@ -1,0 +1,103 @@
+"""PyTorch and JAX: whether expt's numbers are a bare loop's, and what `tune` finds.
+
+PARTS chooses among `torch`, `jax`, `tune-torch`, `tune-jax` and `minilm`. Compared programs are
+trials of one sweep, so they are interleaved, and each round gives a pair.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import yaml
+
+from benchmarks.fidelity import paired_row
+from benchmarks.harness import HERE, Row, expt, timed
+
+_PARTS = os.environ.get("PARTS", "torch jax tune-torch tune-jax minilm").split()
+_ROUNDS = int(os.environ.get("ROUNDS", "30"))
+_BUDGET = f"tune.budget={os.environ.get('BUDGET', '300')}"
+_SECONDS = 3
+_PACKAGES = HERE.parent / ".venv/frameworks/site-packages"
+_PROGRAMS = {"torch": HERE / "programs/torch_cnn.py", "jax": HERE / "programs/jax_mlp.py"}
+
+
+def run(folder: Path) -> Iterator[Row]:
+    path = os.pathsep.join(filter(None, [str(_PACKAGES), os.environ.get("PYTHONPATH")]))
+    with mock.patch.dict(os.environ, PYTHONPATH=path):
+        for framework, program in _PROGRAMS.items():
+            if framework in _PARTS:
+                yield from _against_bare_loop(folder, framework, str(program))
+            if f"tune-{framework}" in _PARTS:
+                yield _tuned(folder, program)[0]
+        if "minilm" in _PARTS:
+            yield from _against_run_cpu(folder, HERE / "programs/minilm.py")
+
+
+def _against_bare_loop(folder: Path, framework: str, program: str) -> Iterator[Row]:
+    argv = [sys.executable, program]
+    loop, script, function = _in_rounds(
+        folder,
+        {
+            "workload": "command",
+            "workload.argv": [*argv, str(_SECONDS)],
+            "workload.metric": r"rate: (\S+)",
+        },
+        {"workload": "script", "workload.argv": argv},
+        {
+            "workload": "python",
+            "workload.target": f"{program}:build",
+            "workload.framework": framework,
+            "measure.warmup": 1,
+        },
+    )
+    yield paired_row(f"{framework}, `workload=script` against a bare loop", script, loop)
+    yield paired_row(f"{framework}, `workload=python` against a bare loop", function, loop)
+
+
+def _tuned(folder: Path, program: Path, *keys: str) -> tuple[Row, dict[str, str]]:
+    """A row on the search, and the settings that it chose."""
+    command = ("--json", "--", sys.executable, str(program))
+    tuned = expt(folder, "tune", "workload=script", _BUDGET, *keys, *command)
+    tuning, trials = tuned.report["tuning"], {x["name"]: x for x in tuned.report["trials"]}
+    winner, stock = trials[tuning["winner"]], trials["stock"]
+    verdict = "the defaults were best" if winner is stock else "not confirmed"
+    if tuning["interval"]:
+        low, high = tuning["interval"]
+        verdict = f"×{tuning['gain']:.2f} ({low:.2f}–{high:.2f})"
+    row = Row(
+        f"`tune` on {program.name}: `{winner['name']}`",
+        *(f"{winner['throughput']:,.0f}/s", f"{stock['throughput']:,.0f}/s stock"),
+        f"{verdict}, found in {tuned.seconds:.0f} s",
+    )
+    return row, {} if winner is stock else winner["varied"]
+
+
+def _against_run_cpu(folder: Path, program: Path) -> Iterator[Row]:
+    """The sentences are independent, so `tune` may also run a copy on each core."""
+    timed(folder, sys.executable, str(program), "--download")
+    offline = {"env": {"HF_HUB_OFFLINE": "1"}}
+    ranks = f"placement.ranks=1,{len(os.sched_getaffinity(0))}"
+    row, settings = _tuned(folder, program, ranks, "+env.HF_HUB_OFFLINE=1")
+    yield row
+    script = {"workload": "script", "workload.argv": [sys.executable, str(program)]} | offline
+    launcher = [sys.executable, "-m", "torch.backends.xeon.run_cpu", str(program)]
+    tuned, defaults, heuristics = _in_rounds(
+        folder,
+        script | {"placement": "compact"} | {key: yaml.safe_load(x) for key, x in settings.items()},
+        script | {"placement": "inherit"},
+        script | {"placement": "inherit", "workload.argv": launcher},
+    )
+    yield paired_row("MiniLM, tuned against PyTorch's defaults", tuned, defaults)
+    yield paired_row("MiniLM, tuned against `torch.backends.xeon.run_cpu`", tuned, heuristics)
+
+
+def _in_rounds(folder: Path, *cases: dict[str, Any]) -> list[list[float]]:
+    """Each case's throughput in every round."""
+    (folder / "cases.yaml").write_text(json.dumps({"cases": cases}))
+    keys = ("study=cases.yaml", f"measure.repeats={_ROUNDS}", f"measure.seconds={_SECONDS}")
+    trials = expt(folder, *keys, "--json").report["trials"]
+    return [[launch["throughput"] for launch in trial["launches"]] for trial in trials]

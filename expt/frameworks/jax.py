@@ -1,0 +1,145 @@
+"""JAX, and Keras on it."""
+
+import random
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from expt.config.schema import Config
+from expt.errors import LaunchError
+from expt.frameworks import ranks, xplane
+from expt.frameworks.base import Facts, Framework
+from expt.hardware.proc import Blocked, Thread
+from expt.scripts.tracing import CLOCK_MARK, start_jax_trace
+from expt.step import Context
+from expt.trace import Trace
+
+_POOL_SIZE = "PJRT_NPROC"
+_READ = re.compile(r"JAX_|NPROC$")
+
+
+class Jax(Framework):
+    name = "jax"
+    library = re.compile(r"/jaxlib/")
+    pool_name = "tf_XLAEigen"
+    trace_files = xplane.FILES
+    key_variables = MappingProxyType({_POOL_SIZE: "threading.intra_op"})
+    rank_defaults = MappingProxyType({"KERAS_BACKEND": "jax", "MPLBACKEND": "agg"})
+    read_after_import = (_POOL_SIZE, "OMP_NUM_THREADS", "NVIDIA_TF32_OVERRIDE")
+
+    def variables(self, config: Config) -> dict[str, str]:
+        ranks.require_keras_backend(config, self.name)
+        variables = {}
+        if config.threading.intra_op:
+            variables[_POOL_SIZE] = str(config.threading.intra_op)
+        if not config.precision.tf32 and config.placement.gpus_per_rank:
+            # XLA writes some products' kernels itself, and those ignore NVIDIA's variable.
+            variables["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+        return variables
+
+    def controls(self, variable: str) -> bool:
+        return variable == _POOL_SIZE
+
+    def reads(self, variable: str) -> bool:
+        return bool(_READ.match(variable))
+
+    def ignored_keys(self, config: Config) -> dict[str, str]:
+        ignored = {
+            "threading.inter_op": "JAX has one pool, which threading.intra_op sizes",
+            "runtime.onednn": "it switches TensorFlow's kernels, and not JAX's",
+        }
+        if config.workload.program():
+            ignored["precision.xla"] = "JAX compiles what is under jax.jit, whatever this key says"
+        return ignored
+
+    def read_threads(
+        self, threads: Iterable[Thread], waits: Mapping[int, Collection[Blocked]], has_gpus: bool
+    ) -> Facts:
+        pools = Counter(x.totals.pid for x in threads if x.totals.name == self.pool_name)
+        return {"intra_op": max(pools.values(), default=None), "inter_op": None, "xla": None}
+
+    def preload(self) -> None:
+        ranks.preload("jax.numpy")
+
+    def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
+        jax = ranks.load(self.name, config)
+        import numpy as np
+
+        ranks.size_native_pools(context)
+        ranks.set_up_keras_on_import(context)
+        random.seed(ranks.seed_of(context))
+        np.random.seed(ranks.seed_of(context))
+        if not context.gpus:
+            return
+        visible = [device for device in jax.local_devices() if device.platform == "gpu"]
+        if len(visible) < context.gpus:
+            raise LaunchError(
+                f"was given {context.gpus} GPUs, but JAX sees {len(visible)}. Install JAX's GPU "
+                "plugin and its driver, or use placement.gpus_per_rank=0"
+            )
+        if own_gpus:
+            jax.config.update("jax_default_device", visible[own_gpus[0]])
+
+    def waiting(self, run: Callable[[], Any]) -> Callable[[], Any]:
+        """A call returns before its work is done, even on a CPU.
+
+        Waiting for every array takes long where there are many, so that is left for a step that
+        returns no new one.
+        """
+        import jax
+
+        previous: set[int] = set()
+
+        def run_and_wait() -> Any:
+            nonlocal previous
+            result = run()
+            arrays = [leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array)]
+            earlier, previous = previous, set(map(id, arrays))
+            if previous <= earlier:
+                self.synchronize()
+            else:
+                jax.block_until_ready(arrays)
+            return result
+
+        return run_and_wait
+
+    def synchronize(self) -> None:
+        import jax
+
+        jax.block_until_ready([array for array in jax.live_arrays() if not array.is_deleted()])
+
+    def describe(self, context: Context) -> Facts:
+        import jax
+
+        devices = jax.local_devices() if context.gpus else []
+        capabilities = (str(getattr(device, "compute_capability", "")) for device in devices)
+        majors = [int(found[1]) for x in capabilities if (found := re.match(r"(\d+)\.", x))]
+        return {"gpu_capability": min(majors, default=None)}
+
+    def start_trace(self, folder: Path) -> None:
+        import jax
+
+        try:
+            start_jax_trace(jax, str(folder))
+        except RuntimeError as error:
+            raise LaunchError(f"the profiler could not start: {error}") from None
+        with jax.profiler.TraceAnnotation(f"{CLOCK_MARK} {time.monotonic()!r}"):
+            pass
+
+    def stop_trace(self) -> None:
+        import jax
+
+        jax.profiler.stop_trace()
+
+    def read_trace(self, folder: Path) -> Trace:
+        return xplane.read(folder)
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return str(error).startswith("RESOURCE_EXHAUSTED")
+
+
+FRAMEWORK = Jax()

@@ -1,0 +1,73 @@
+"""What every framework does in a rank: importing itself, and setting up NumPy and Keras."""
+
+import contextlib
+import functools
+import importlib
+import os
+import sys
+from typing import Any
+
+from expt.config.schema import Config
+from expt.errors import BadKey, LaunchError
+from expt.scripts.inject._expt_hook.imports import PatchingFinder
+from expt.step import Context
+from expt.workloads.base import POLICIES
+
+
+def preload(*modules: str) -> None:
+    """Import what is installed. A rank that misses something says so itself."""
+    with contextlib.suppress(ImportError):
+        for module in modules:
+            importlib.import_module(module)
+    _native_pools()
+
+
+def load(framework: str, config: Config) -> Any:
+    """Import a framework that is an extra of the same name."""
+    try:
+        return importlib.import_module(framework)
+    except ImportError as error:
+        asker = f"workload.framework={framework}: {sys.executable}"
+        if "KERAS_BACKEND" in config.env:
+            asker = f"env.KERAS_BACKEND={framework}: Keras"
+        raise LaunchError(f"{asker} cannot load it ({error}). Install expt[{framework}]") from None
+
+
+def size_native_pools(context: Context, kind: str | None = None) -> None:
+    """NumPy's BLAS sized its pool when it was imported, which a warm rank did not do itself."""
+    asked = (os.environ.get(f"{name}_NUM_THREADS", "") for name in ("OPENBLAS", "MKL", "OMP"))
+    threads = next((int(n) for n in asked if n.isdigit()), 0) or context.cpus
+    _native_pools().limit(limits=threads, user_api=kind)
+
+
+def seed_of(context: Context) -> int:
+    return (context.seed + context.rank) % 2**31
+
+
+def set_up_keras(keras: Any, context: Context) -> None:
+    keras.utils.set_random_seed(seed_of(context))
+    keras.mixed_precision.set_global_policy(POLICIES[context.precision])
+
+
+def set_up_keras_on_import(context: Context) -> None:
+    """Keras takes seconds to import, and a function may have no use for it."""
+    patch = functools.partial(set_up_keras, context=context)
+    sys.meta_path.insert(0, PatchingFinder({"keras": patch}, lambda: None))
+
+
+def require_keras_backend(config: Config, framework: str) -> None:
+    """Raise BadInput if a function's Keras would run on another framework than expt sets up."""
+    backend = config.env.get("KERAS_BACKEND", framework)
+    if backend != framework and config.workload.program() is None:
+        raise BadKey(
+            "env.KERAS_BACKEND",
+            f"is {backend}, but workload.framework is {framework}. Either key is enough.",
+        )
+
+
+@functools.cache
+def _native_pools() -> Any:
+    import numpy  # noqa: F401, for its BLAS
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()

@@ -1,0 +1,153 @@
+"""PyTorch, and Keras on it."""
+
+import os
+import random
+import re
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from expt.config.schema import Config
+from expt.errors import LaunchError
+from expt.frameworks import ranks
+from expt.frameworks.base import Facts, Framework
+from expt.frameworks.torch import kineto
+from expt.scripts.tracing import CLOCK_MARK, TORCH_TRACE, TorchTrace
+from expt.step import Context
+from expt.trace import Trace
+
+# PyTorch prefers this to OMP_NUM_THREADS, whether or not it was built with MKL.
+_POOL_SIZE = "MKL_NUM_THREADS"
+_READ = re.compile(r"(PY)?TORCH(INDUCTOR|DYNAMO)?_(?!HOME$|CUDA_ARCH_LIST$|\w+_DIR$)|ATEN_")
+# OpenMP acts on these as it is loaded, by the CPUs that the process has then.
+_BINDS_THREADS = re.compile(r"OMP_(PROC_BIND|PLACES)|GOMP_CPU_AFFINITY|KMP_(AFFINITY|HW_SUBSET)")
+
+
+class Torch(Framework):
+    name = "torch"
+    library = re.compile(r"/libtorch_cpu\.so")
+    trace_files = TORCH_TRACE
+    key_variables = MappingProxyType({_POOL_SIZE: "threading.intra_op"})
+    rank_defaults = MappingProxyType({"KERAS_BACKEND": "torch", "MPLBACKEND": "agg"})
+    read_after_import = (_POOL_SIZE, "MKL_DYNAMIC", "OMP_NUM_THREADS", "NVIDIA_TF32_OVERRIDE")
+
+    _gpus: list[int]
+    _trace: TorchTrace
+
+    def variables(self, config: Config) -> dict[str, str]:
+        ranks.require_keras_backend(config, self.name)
+        if not config.threading.intra_op:
+            return {}
+        # Or MKL would lower the number to that of the cores.
+        return {_POOL_SIZE: str(config.threading.intra_op), "MKL_DYNAMIC": "FALSE"}
+
+    def controls(self, variable: str) -> bool:
+        return variable == "MKL_DYNAMIC"
+
+    def reads(self, variable: str) -> bool:
+        return bool(_READ.match(variable))
+
+    def import_variables(self, variables: Mapping[str, str]) -> dict[str, str] | None:
+        if any(map(_BINDS_THREADS.fullmatch, variables)):
+            return None
+        return super().import_variables(variables)
+
+    def can_fork(self, config: Config, cpus: int) -> bool:
+        """OpenMP counts the CPUs as it is loaded, and spins less if it has more threads than that.
+        MKL counts the cores, which are the default number of threads."""
+        placement = config.placement
+        if threads := _asked_threads(config.env | self.variables(config)) or config.threading.omp:
+            return threads <= cpus
+        return not placement.smt and placement.name not in ("explicit", "inherit")
+
+    def knobs(self, config: Config) -> dict[str, list[Any]]:
+        return {} if config.workload.program() else {"runtime.onednn": [False, True]}
+
+    def ignored_keys(self, config: Config) -> dict[str, str]:
+        if config.workload.program() is None:
+            return {}
+        return {
+            "threading.inter_op": "only torch.set_num_interop_threads sizes that pool of PyTorch's",
+            "runtime.onednn": "only torch.backends.mkldnn.enabled switches PyTorch's kernels",
+            "precision.xla": "PyTorch does not use XLA",
+        }
+
+    def preload(self) -> None:
+        ranks.preload("torch", "torch._dynamo")  # which the first optimizer would import
+
+    def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
+        torch = ranks.load(self.name, config)
+        import numpy as np
+
+        ranks.size_native_pools(context, "blas")
+        if threads := _asked_threads(os.environ):
+            torch.set_num_threads(threads)
+        elif self.can_fork(config, context.cpus):
+            torch.set_num_threads(context.cpus)
+        if config.threading.inter_op:
+            torch.set_num_interop_threads(config.threading.inter_op)
+        if config.runtime.onednn is not None:
+            torch.backends.mkldnn.enabled = config.runtime.onednn
+        if not config.precision.tf32:
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        ranks.set_up_keras_on_import(context)
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(ranks.seed_of(context))
+        if context.gpus and (visible := torch.cuda.device_count()) < context.gpus:
+            raise LaunchError(
+                f"was given {context.gpus} GPUs, but PyTorch sees {visible}. Install a GPU "
+                "build of PyTorch and its driver, or use placement.gpus_per_rank=0"
+            )
+        self._gpus = list(own_gpus or range(context.gpus))
+        if own_gpus:
+            torch.cuda.set_device(own_gpus[0])
+
+    def synchronize(self) -> None:
+        import torch
+
+        for gpu in self._gpus:
+            torch.cuda.synchronize(gpu)
+
+    def describe(self, context: Context) -> Facts:
+        import torch
+
+        gpus = self._gpus if torch.version.cuda else []
+        onednn = torch.backends.mkldnn
+        return {
+            "intra_op": torch.get_num_threads(),
+            "inter_op": torch.get_num_interop_threads(),
+            "onednn": bool(onednn.is_available() and onednn.enabled),
+            "gpu_capability": min(
+                (torch.cuda.get_device_capability(n)[0] for n in gpus), default=None
+            ),
+        }
+
+    def start_trace(self, folder: Path) -> None:
+        import torch
+
+        try:
+            self._trace = TorchTrace(torch, str(folder))
+        except RuntimeError as error:
+            raise LaunchError(f"the profiler could not start: {error}") from None
+        with torch.profiler.record_function(f"{CLOCK_MARK} {time.monotonic()!r}"):
+            pass
+
+    def stop_trace(self) -> None:
+        self._trace.stop()
+
+    def read_trace(self, folder: Path) -> Trace:
+        return kineto.read(folder / TORCH_TRACE)
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error)
+
+
+def _asked_threads(variables: Mapping[str, str]) -> int:
+    """The size that these variables give the intra-op pool, or 0 if they leave it open."""
+    asked = (variables.get(name, "") for name in (_POOL_SIZE, "OMP_NUM_THREADS"))
+    return next((int(n) for n in asked if n.isdigit()), 0)
+
+
+FRAMEWORK = Torch()

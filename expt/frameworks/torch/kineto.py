@@ -1,0 +1,95 @@
+"""Reading the trace that PyTorch's profiler writes, in Chrome's format."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from expt.errors import LaunchError
+from expt.scripts.tracing import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
+from expt.trace import Span, StageSpan, Trace
+
+_ON_HOST = ("cpu_op", "user_annotation")
+_ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
+_LOADER = "enumerate(DataLoader)"
+_COMMUNICATION = re.compile(rf"gloo:|nccl|mpi:|_?c10d|record_param_comms|{COMMUNICATION_MARK}")
+_OPERATION = re.compile(r"(?!autograd::|torch::)\w+::\w+$")
+_COMPILED = re.compile(r"Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph")
+
+
+class Event(msgspec.Struct):
+    name: str = ""
+    cat: str = ""
+    tid: int | str = 0
+    ts: float = 0.0
+    dur: float = 0.0
+    """Like `ts`, in microseconds."""
+
+
+class _File(msgspec.Struct, rename="camel"):
+    trace_events: list[Event]
+
+
+def read(file: Path) -> Trace:
+    """Raises LaunchError if there is no trace."""
+    try:
+        text = file.read_text(errors="replace")
+        return convert(msgspec.json.decode(text, type=_File).trace_events)
+    except (OSError, msgspec.DecodeError) as error:
+        raise LaunchError(f"PyTorch's profiler wrote no trace that can be read: {error}") from None
+
+
+def convert(events: list[Event]) -> Trace:
+    mark = next((x for x in events if x.name.startswith(CLOCK_MARK) and x.cat in _ON_HOST), None)
+    if mark is None:
+        raise LaunchError(
+            "the trace lacks its start, as when the program runs a profiler of its own"
+        )
+    origin = float(mark.name.split()[-1])
+
+    def stretch(event: Event) -> tuple[float, float]:
+        start = origin + (event.ts - mark.ts) / 1e6
+        return start, start + event.dur / 1e6
+
+    trace, threads = Trace([], []), defaultdict[int | str, list[Event]](list)
+    for event in events:
+        if event.cat in _ON_HOST:
+            threads[event.tid].append(event)
+        elif event.cat in _ON_GPU:
+            part = "communication" if _COMMUNICATION.match(event.name) else "compute"
+            trace.spans.append(Span(*stretch(event), part, _kernel_name(event.name)))
+    for thread in threads.values():
+        for event, part, name in _outermost(thread):
+            is_wrapper = name == "torch.compile"
+            trace.spans.append(Span(*stretch(event), part, name, is_wrapper))
+            if part == "input":
+                trace.stages.append(StageSpan(*stretch(event), (name,)))
+    return trace
+
+
+def _outermost(thread: list[Event]) -> Iterator[tuple[Event, str, str]]:
+    """Yield events with their part and name. All inside an operation or a fetch is its own."""
+    taken_until = -1.0
+    for event in sorted(thread, key=lambda event: (event.ts, -event.dur)):
+        name = event.name
+        if _COMMUNICATION.match(name):  # it may go on after the operation that began it
+            yield event, "communication", ""
+        elif event.ts < taken_until:
+            continue
+        elif name.startswith((_LOADER, INPUT_MARK)):
+            taken_until = event.ts + event.dur
+            yield event, "input", "DataLoader" if _LOADER in name else name[len(INPUT_MARK) + 1 :]
+        elif _COMPILED.match(name):
+            yield event, "compute", "torch.compile"
+        elif event.cat == "cpu_op" and _OPERATION.match(name):
+            taken_until = event.ts + event.dur
+            yield event, "compute", name.removeprefix("aten::")
+        elif event.cat == "cpu_op" and name.startswith("autograd::"):
+            yield event, "other", ""
+
+
+def _kernel_name(name: str) -> str:
+    """Without its types and arguments, which can run to a page."""
+    return re.split(r"[<(]", name.removeprefix("void "), maxsplit=1)[0].strip() or name

@@ -1,0 +1,75 @@
+"""Keras on PyTorch and JAX: counts the batches that Keras takes for its steps."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+from typing import Any
+
+from . import batches
+from .recorder import Recorder
+
+_ITERATORS = {"torch": "TorchEpochIterator", "jax": "JAXEpochIterator"}
+_STAGE = "Keras's input"
+
+
+def patch(backend: str, recorder: Recorder) -> None:
+    epochs_class = getattr(sys.modules[f"keras.src.backend.{backend}.trainer"], _ITERATORS[backend])
+    original = epochs_class._get_iterator
+
+    @functools.wraps(original)
+    def watched(epochs: Any) -> Any:
+        if not recorder.is_watching():
+            return original(epochs)
+        with recorder.fetching(_STAGE):
+            source = original(epochs)
+        is_stacked = backend == "jax" and epochs.steps_per_execution > 1
+        return _Counted(recorder, source, epochs, is_stacked)
+
+    epochs_class._get_iterator = watched
+
+
+class _Counted:
+    """Stands in for the batches of one pass. They may be stacked, several steps' in one array."""
+
+    def __init__(self, recorder: Recorder, source: Any, epochs: Any, is_stacked: bool) -> None:
+        self._recorder, self._source, self._is_stacked = recorder, source, is_stacked
+        self._epochs = epochs
+        self._iterator: Any = None
+        self._pipeline: int | None = None
+        self._count = recorder.guarded(self._count_batch)
+
+    def __iter__(self) -> _Counted:
+        if self._iterator is None:
+            with self._recorder.fetching(_STAGE):
+                self._iterator = iter(self._source)
+        return self
+
+    def __next__(self) -> Any:
+        start = time.monotonic()
+        with self._recorder.fetching(_STAGE):
+            batch = next(iter(self)._iterator)
+        self._count(batch, start)
+        return batch
+
+    def _count_batch(self, batch: Any, start: float) -> None:
+        recorder = self._recorder
+        if self._pipeline is None:
+            length = self._epochs.num_batches
+            stages = {"epoch_length": length, "batched": True, "prefetched": self._queued()}
+            self._pipeline = recorder.add_pipeline(stages)
+        if type(batch).__name__ == "PartialBatchList":
+            sizes = [batches.first_size(one) or 0 for one in batch]
+        elif self._is_stacked:
+            shape = next(x.shape for x in batches.leaves(batch) if len(getattr(x, "shape", ())) > 1)
+            sizes = [int(shape[1])] * int(shape[0])
+        else:
+            sizes = [batches.first_size(batch) or 0]
+        recorder.add_fetch(start, sum(sizes), len(sizes), self._pipeline)
+
+    def _queued(self) -> int:
+        """The batches that are prepared ahead, by Keras's workers or a DataLoader's."""
+        loader = getattr(self._epochs.data_adapter, "_dataloader", None)
+        ahead = loader.num_workers * (loader.prefetch_factor or 0) if loader is not None else 0
+        return int(self._recorder.thread.queued + ahead)

@@ -1,0 +1,120 @@
+"""PyTorch's DataLoader: counts the samples that it hands out, and the time spent waiting."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import time
+from collections.abc import Sized
+from typing import Any
+
+from . import batches
+from .recorder import Recorder
+
+_PIPELINE, _SIZES = "_expt_pipeline", "_expt_sizes"
+
+
+def patch(torch: Any, recorder: Recorder) -> None:
+    data = torch.utils.data
+    loaders = _Loaders(data, recorder)
+    loaders.watch_creation(data.DataLoader)
+    loaders.watch_fetches(data.dataloader._BaseDataLoaderIter)
+    _watch_indices(data.dataloader._BaseDataLoaderIter)
+    _watch_workers(data._utils.worker, recorder)
+
+
+def _watch_workers(worker: Any, recorder: Recorder) -> None:
+    original = worker._worker_loop
+
+    @functools.wraps(original)
+    def work(*args: Any, **kwargs: Any) -> Any:
+        recorder.become_helper()
+        return original(*args, **kwargs)
+
+    worker._worker_loop = work
+
+
+def _watch_indices(iterator_class: Any) -> None:
+    """Queues each batch's number of indices, which is its size however it is collated."""
+    next_index, reset = iterator_class._next_index, iterator_class._reset
+
+    @functools.wraps(next_index)
+    def noted(iterator: Any) -> Any:
+        index = next_index(iterator)
+        if _is_indexed(iterator) and isinstance(index, Sized):
+            vars(iterator).setdefault(_SIZES, collections.deque()).append(len(index))
+        return index
+
+    @functools.wraps(reset)
+    def emptied(iterator: Any, *args: Any, **kwargs: Any) -> Any:
+        vars(iterator).pop(_SIZES, None)
+        return reset(iterator, *args, **kwargs)
+
+    iterator_class._next_index, iterator_class._reset = noted, emptied
+
+
+def _is_indexed(iterator: Any) -> bool:
+    """Whether the loader makes batches itself, of a data set that is no stream."""
+    return bool(iterator._auto_collation) and iterator._dataset_kind == 0
+
+
+class _Loaders:
+    def __init__(self, data: Any, recorder: Recorder) -> None:
+        self._data, self._recorder = data, recorder
+
+    def watch_creation(self, loader_class: Any) -> None:
+        original, recorder = loader_class.__iter__, self._recorder
+        describe = recorder.guarded(self._describe)
+
+        @functools.wraps(original)
+        def watched(loader: Any) -> Any:
+            start = time.monotonic()
+            with recorder.fetching("DataLoader") as is_visible:
+                iterator = original(loader)
+            if is_visible:
+                describe(loader, iterator)
+                recorder.thread.fetches.start = recorder.thread.fetches.start or start
+            return iterator
+
+        loader_class.__iter__ = watched
+
+    def _describe(self, loader: Any, iterator: Any) -> None:
+        length = None
+        if not isinstance(loader.dataset, self._data.IterableDataset):
+            with contextlib.suppress(TypeError, NotImplementedError):
+                length = len(loader)
+        stages = {
+            "length": length,
+            "epoch_length": length,
+            "batched": loader.batch_sampler is not None,
+            "prefetched": loader.num_workers * (loader.prefetch_factor or 0),
+        }
+        setattr(iterator, _PIPELINE, self._recorder.add_pipeline(stages))
+
+    def watch_fetches(self, iterator_class: Any) -> None:
+        original, recorder = iterator_class.__next__, self._recorder
+        count = recorder.guarded(self._count)
+
+        @functools.wraps(original)
+        def watched(iterator: Any) -> Any:
+            start, pipeline = time.monotonic(), vars(iterator).get(_PIPELINE)
+            try:
+                with recorder.fetching("DataLoader") as is_visible:
+                    batch = original(iterator)
+            except StopIteration:
+                recorder.note_exhausted(pipeline, start)
+                raise
+            sizes = vars(iterator).get(_SIZES)
+            size = sizes.popleft() if sizes else None
+            if is_visible:
+                recorder.add_fetch(start, size or count(iterator, batch) or 0, 1, pipeline)
+            return batch
+
+        iterator_class.__next__ = watched
+
+    def _count(self, iterator: Any, batch: Any) -> int | None:
+        """The samples in a batch of a stream."""
+        full = getattr(iterator._index_sampler, "batch_size", None)
+        is_stacked = iterator._collate_fn is self._data.default_collate
+        return (batches.first_size(batch) or full) if is_stacked else full

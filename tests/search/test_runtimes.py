@@ -1,0 +1,69 @@
+"""A search of a command keeps to the knobs of what its first launch loaded."""
+
+import pytest
+
+from expt.cli import invocation
+from expt.driver import composing
+from tests.search.simulation import run_search, search_of
+from tests.support import PYTHON, launch_of, rank_of
+
+FIXED = ("runtime.allocator=system", "runtime.hugepages=false", "placement.smt=false")
+THREADS, OMP = "threading.intra_op", "threading.omp"
+TENSORFLOWS = {THREADS, "threading.inter_op", "precision.xla", "runtime.onednn"}
+
+
+def searched(runtimes, framework, *words):
+    """The keys that any launch had away from their defaults, and the search's result."""
+    arguments = invocation.read(["placement.cpus_per_rank=2", *FIXED, *words]).arguments
+    sweep = search_of(composing.search(arguments).trials)
+
+    def launch(key, config):
+        pools = config.threading
+        seen = dict.fromkeys(("intra_op", "inter_op", "onednn", "xla"))
+        ranks = [rank_of(seen=seen | {"runtimes": runtimes, "framework": framework})]
+        speed = 200 if 1 in (pools.intra_op, pools.omp) else 100
+        return launch_of(key.trial, key.repeat, speed + key.repeat, ranks, key.phase)
+
+    result, records = run_search(sweep, launch)
+    stock = sweep.trials[0].varied
+    tried = (sweep.trials[record.key.trial].varied.items() for record in records)
+    return {key for varied in tried for key, value in varied if value != stock[key]}, result
+
+
+@pytest.mark.parametrize(
+    ("runtimes", "framework", "keys"),
+    [
+        (("blas", "openmp", "torch"), "torch", {THREADS}),
+        (("blas", "jax", "tensorflow"), "jax", {THREADS}),
+        (("blas", "tensorflow"), "tensorflow", TENSORFLOWS),
+        (("openmp", "tensorflow", "torch"), None, TENSORFLOWS),
+        (("openmp",), None, {OMP}),
+        ((), None, {OMP}),
+    ],
+)
+def test_only_the_knobs_of_the_loaded_runtimes_are_tried(runtimes, framework, keys):
+    tried, result = searched(runtimes, framework, "--", "true")
+    assert tried == keys
+    assert result.tuning.gain == pytest.approx(2, rel=0.1)
+    assert not any("before it had tried" in note for note in result.notes)
+
+
+def test_fixing_one_of_tensorflows_knobs_loses_no_setting_of_the_others():
+    keys = ("runtime.onednn=true", "threading.inter_op=0", "--", "true")
+    tried, result = searched(("tensorflow",), "tensorflow", *keys)
+    assert tried == {THREADS, "precision.xla"} and result.tuning.beats_stock
+
+
+def test_a_knob_that_is_passed_to_the_command_is_searched_whatever_that_loads():
+    assert THREADS in searched((), None, "--", "true", "${threading.intra_op}")[0]
+
+
+def test_a_real_command_is_seen_to_load_blas_and_gets_omp_num_threads(shell):
+    code = (
+        "import numpy, os, time; time.sleep(0.3);"
+        "print('rate', 9000 if os.environ.get('OMP_NUM_THREADS') == '1' else 1000)"
+    )
+    keys = (*FIXED, "measure.repeats=2", r"workload.metric=rate (\d+)")
+    stock, other = shell.json("tune", *keys, "--", PYTHON, "-c", code)["trials"]
+    assert stock["launches"][0]["ranks"][0]["observed"]["runtimes"] == ["blas"]
+    assert (stock["framework"], other["varied"][OMP], other["throughput"]) == (None, "1", 9000)

@@ -1,0 +1,73 @@
+"""PyTorch, JAX and Keras programs under a watcher, each held against its own log."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.scripts.driver import Rank, measure
+from tests.scripts.test_programs import called, check
+from tests.support import PROGRAMS, PYTHON
+
+HERE = PROGRAMS / "frameworks"
+
+
+def run(folder, argv, variables=None, **settings):
+    with Rank([PYTHON, HERE / argv[0], *argv[1:]], folder, variables=variables, **settings) as rank:
+        [result] = measure(rank)
+    assert not (folder / "after_the_loop").exists()
+    return rank, result
+
+
+def test_torch_counts_the_loaders_samples_and_leaves_out_validation_and_saves(tmp_path):
+    argv = ["torch_train.py", "--rows=128", "--accumulate=2", "--validate", "--autocast"]
+    rank, result = run(tmp_path, argv, {"MKL_NUM_THREADS": "3", "MKL_DYNAMIC": "FALSE"})
+    check(rank, result, 32, 0.06)
+    assert (result.framework, called(result)) == ("torch", "optimizer.step()")
+    assert (result.compute_dtype, result.intra_op) == ("bfloat16", 3)
+    assert result.asides["validation"].count == result.asides["checkpoint"].count >= 1
+    assert set(result.versions) == {"python", "torch", "numpy"}
+
+
+def test_a_compiled_model_is_timed_and_compiles_to_the_same_graphs(tmp_path):
+    argv = [PYTHON, HERE / "torch_compiled.py", "0"]
+    with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as alone:
+        rank, result = run(tmp_path, ["torch_compiled.py", 10**6])
+        graphs = alone.stdout.read()
+    check(rank, result, 12, 0.02)
+    assert result.kind == "predict"
+    assert graphs.startswith("GRAPHS") and graphs in rank.output.read_text()
+
+
+@pytest.mark.parametrize("options", [(), ("donate",)])
+def test_jax_is_timed_at_the_pace_of_the_device_which_python_overlaps(tmp_path, options):
+    rank, result = run(tmp_path, ["jax_train.py", *options], {"PJRT_NPROC": "3"})
+    check(rank, result, 24, 0.03)
+    assert (result.framework, result.name, result.intra_op) == ("jax", "update", 3)
+    assert sorted(result.step_ms)[len(result.step_ms) // 2] > 25  # and not Python's 20 ms
+
+
+def test_a_jax_functions_batch_is_told_from_its_weights_or_is_unknown():
+    variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    assert json.loads(
+        subprocess.check_output([PYTHON, HERE / "jax_batches.py"], env=variables)
+    ) == {
+        "named weights": [False, "float32", 5],
+        "weights that are returned": [True, "float32", 5],
+        "weights like a batch": [False, "float32", None],
+        "a key first": [True, "float32", 5],
+        "indices into a data set": [True, "float32", 5],
+        "sampling from a data set": [True, "float32", None],
+        "an epoch in one scan": [True, "float32", None],
+        "bfloat16": [False, "bfloat16", 5],
+        "no product": [False, None, None],
+        "pmap": [True, "float32", 10],
+    }
+
+
+@pytest.mark.parametrize("backend", ["torch", "jax"])
+def test_keras_counts_partial_batches_and_takes_a_policy_from_outside(tmp_path, backend):
+    rank, result = run(tmp_path, ["keras_fit.py"], {"KERAS_BACKEND": backend}, precision="bfloat16")
+    check(rank, result, 50, 0.02)
+    assert (result.framework, result.kind, result.compute_dtype) == (backend, "fit", "bfloat16")

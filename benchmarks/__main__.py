@@ -5,7 +5,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("launches", "fidelity", "scripts", "hook", "commands", "planning", "tuning", "growth")
+NAMES = (
+    "launches",
+    "fidelity",
+    "scripts",
+    "hook",
+    "commands",
+    "planning",
+    "tuning",
+    "growth",
+    "frameworks",
+)
 
 
 def main(names: list[str]) -> None:

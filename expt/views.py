@@ -41,6 +41,7 @@ class Trial:
     launches: list[dict[str, Any]] = field(repr=False)
     ratio_interval: list[float] | None = None
     undecided: bool = False
+    framework: str | None = None
 
 
 class Sweep:

@@ -108,7 +108,7 @@ def _caveats(result: TrialResult) -> Iterator[str]:
     if not (result.example and result.values):
         return
     seen = result.example.ranks[-1].observation
-    if seen and not seen.inter_op and workload.TIMES_STEPS:
+    if seen and not (seen.inter_op or seen.intra_op) and workload.TIMES_STEPS:
         yield (
             "Thread counts are unknown, since no pool was observed: TensorFlow ran no "
             "operation, or is too old to name its threads."

@@ -129,6 +129,15 @@ class TrialResult:
         return self.example.resolved if self.example else {}
 
     @property
+    def framework(self) -> str | None:
+        """The framework that did its work. A program's is None until it has been seen."""
+        config = self.trial.config
+        if config.workload.program() is None:
+            return config.workload.framework_name(config.env)
+        seen = (rank.observation for launch in self.launches for rank in launch.ranks)
+        return next((one.framework for one in seen if one and one.framework), None)
+
+    @property
     def hosts(self) -> tuple[str, ...]:
         return tuple(sorted({rank.host for launch in self.launches for rank in launch.ranks}))
 

@@ -25,7 +25,8 @@ def on_search(sweep: Sweep, history: schedule.History, search: SearchState) -> I
     """Yield the notes on a search that is over."""
     if sweep.settings.tune.budget == "auto" and search.budget:
         yield f"tune.budget=auto came to {search.budget:,.0f} s, going by the first launch."
-    for key in search.idle_keys:
+    # A framework's threads are searched as threading.intra_op, whether or not it uses OpenMP.
+    for key in (key for key in search.idle_keys if key != "threading.omp"):
         yield f"The search stopped varying {key}, which was seen not to reach the workload."
     if search.untried and len(schedule.phase(history, "search")) > 1:
         more = len(search.untried) - _MOST_NAMES

@@ -136,6 +136,7 @@ def _build_step(config: schema.Config, context: Context, framework: Framework) -
     """The workload's step, which returns only once the devices have finished."""
     built = config.workload.build(context)
     step = built if isinstance(built, BuiltinStep) else BuiltinStep(**vars(built))
+    step = replace(step, run=framework.waiting(step.run))
     if not 0 <= step.items < math.inf:
         raise LaunchError(f"a step cannot be worth {step.items} items")
 

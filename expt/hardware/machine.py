@@ -16,6 +16,8 @@ from expt.version import VERSION
 
 _LIBRARIES = {
     "tensorflow": ("tensorflow", "tensorflow-cpu", "tensorflow-rocm", "tf-nightly"),
+    "torch": ("torch",),
+    "jax": ("jax",),
     "keras": ("keras",),
     "numpy": ("numpy",),
     "mpi4py": ("mpi4py",),

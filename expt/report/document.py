@@ -65,6 +65,7 @@ def trial(result: TrialResult) -> dict[str, Any]:
         "config": to_tree(result.trial.config),
         "varied": result.trial.varied,
         "resolved": result.resolved,
+        "framework": result.framework,
         "unit": result.unit,
         "throughput": result.throughput,
         "interval": result.interval,

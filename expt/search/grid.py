@@ -13,7 +13,7 @@ from expt.store.records import LaunchRecord
 
 _SMOOTHNESS = 1.7
 """The power of the distance along an ordered key. 2 would allow no kink at a cache's size."""
-_THREAD_POOLS = ("threading.intra_op", "threading.inter_op")
+_THREAD_POOLS = ("threading.intra_op", "threading.inter_op", "threading.omp")
 
 
 @dataclass(frozen=True)

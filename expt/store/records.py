@@ -118,6 +118,10 @@ class Observation:
     """Whether glibc was told to use huge pages. Like `allocator`, read in the busiest process."""
     compute_dtype: str | None = None
     """The type of a script's matrix products and convolutions."""
+    framework: str | None = None
+    """The framework that did the work. None if there is none, or it cannot be told."""
+    runtimes: tuple[str, ...] | None = None
+    """The frameworks that it had loaded, and `openmp` and `blas`."""
     readings: dict[str, float] = field(default_factory=dict)
     """What further collectors measured, by name."""
 

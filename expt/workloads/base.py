@@ -1,7 +1,7 @@
 """What a workload is: its keys, and how to build a step from them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
@@ -17,7 +17,8 @@ LONG_RUN_SECONDS = 60
 DTYPES = {"float32": "float32", "mixed": "float16", "bfloat16": "bfloat16"}
 POLICIES = {"float32": "float32", "mixed": "mixed_float16", "bfloat16": "mixed_bfloat16"}
 
-Rendezvous = Literal["none", "mpi", "tf_config"]
+Rendezvous = Literal["none", "mpi", "tf_config", "torch"]
+FrameworkName = Literal["auto", "tensorflow", "torch", "jax"]
 Table = list[dict[str, int | float | str]]
 
 
@@ -82,6 +83,10 @@ class Workload:
 
     def check_runnable(self, world_size: int) -> None:
         """Raise BadInput if it cannot run with this many ranks."""
+
+    def framework_name(self, env: Mapping[str, str]) -> str:
+        """The framework to set its ranks up for, given the trial's `env`. `auto` is any."""
+        return self.FRAMEWORK
 
     def unused_keys(self) -> tuple[str, ...]:
         """The keys of other sections that do nothing for this workload."""

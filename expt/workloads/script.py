@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import ClassVar
 
 from expt.errors import BadKey, FailureKind, LaunchError
 from expt.keys import key
@@ -13,7 +14,7 @@ from expt.scripts.result import LoopResult
 from expt.scripts.settings import WindowSettings
 from expt.scripts.tracing import TracedSteps
 from expt.scripts.watcher import LoopWatcher
-from expt.workloads.base import DTYPES, Rendezvous, Workload
+from expt.workloads.base import DTYPES, FrameworkName, Rendezvous, Workload
 from expt.workloads.programs import Figure, Program, RankRun, Reading, RunSettings, Watcher
 
 _FEWEST_STEPS = 5
@@ -38,9 +39,11 @@ class Script(Workload):
     )
     rendezvous: Rendezvous = key("none", "What makes the ranks one job.")
     stdin: str | None = key(None, "A file that each rank reads as its standard input.")
+    framework: FrameworkName = key("auto", "Whose variables carry the keys; auto is every one's.")
 
     UNIT = "samples/s"
     OWN_CODE = BUILDS_OWN_GRAPHS = True
+    STORED_DEFAULTS: ClassVar[dict[str, object]] = {"framework": "tensorflow"}
 
     def validate(self, precision: str) -> None:
         self.program().validate()
@@ -64,6 +67,9 @@ class Script(Workload):
 
     def giving_up_below(self, throughput: float) -> "Script":
         return replace(self, give_up_below=max(throughput, self.give_up_below or 0))
+
+    def framework_name(self, env: Mapping[str, str]) -> str:
+        return self.framework
 
     def program(self) -> Program:
         return Program(self.argv, self.stdin)
@@ -151,13 +157,6 @@ class _ScriptWatcher(Watcher):
             return Reading(error=str(error).rstrip("."))
         finally:
             self._loop.close()
-        observed = {
-            "onednn": result.onednn,
-            "xla": result.xla or None,  # it may still be compiled through TF_XLA_FLAGS
-            "intra_op": result.intra_op,
-            "inter_op": result.inter_op,
-            "compute_dtype": result.compute_dtype,
-        }
         return Reading(
             throughput=result.throughput,
             unit=result.unit,
@@ -165,7 +164,7 @@ class _ScriptWatcher(Watcher):
             notes=(*self._describe(result), *result.notes),
             steps=result.steps,
             step_ms=tuple(result.step_ms[:: len(result.step_ms) // _MOST_STEPS_SENT + 1]),
-            observed={name: value for name, value in observed.items() if value is not None},
+            observed=result.observed(),
             versions=result.versions,
         )
 

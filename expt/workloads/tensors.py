@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from expt.errors import LaunchError
+from expt.finite import require_finite as require_finite
 from expt.step import Context
 
 # The error allowed, as a share of the largest entry. float32's allows for TF32's ten bits.
@@ -44,15 +45,6 @@ def require_close(what: str, found: Any, expected: Any, context: Context, slack:
     error = np.max(np.abs(exact(found) - expected)) / max(np.max(np.abs(expected)), 1e-300)
     if not error <= _TOLERANCE[context.dtype] * slack:
         raise LaunchError(f"{what} is wrong: it is off by {error:.2g} of its largest entry")
-
-
-def require_finite(result: Any) -> None:
-    """Fail the launch if any float in a nested result is NaN or infinite."""
-    for value in tf.nest.flatten(result):
-        is_array = isinstance(value, float | np.floating | np.ndarray | tf.Tensor | tf.Variable)
-        array = np.asarray(value) if is_array else None
-        if array is not None and "float" in array.dtype.name and not np.isfinite(array).all():
-            raise LaunchError("the step's result holds NaN or infinity")
 
 
 def require_dtype(tensor: Any, context: Context) -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from expt.analysis.findings import (
+    frameworks,
     machine,
     memory,
     overrides,
@@ -18,7 +19,14 @@ from expt.config.schema import Config
 from expt.hardware.machine import Machine
 from expt.store.records import LaunchRecord, Status
 
-RULES = (*threads.RULES, *placement.RULES, *machine.RULES, *pace.RULES, *settings.RULES)
+RULES = (
+    *threads.RULES,
+    *placement.RULES,
+    *machine.RULES,
+    *pace.RULES,
+    *settings.RULES,
+    *frameworks.RULES,
+)
 
 _ONCE_IS_ENOUGH = ("binding_lost",)
 

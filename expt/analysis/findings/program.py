@@ -38,6 +38,8 @@ def input_bound(trial: ExplainedTrial) -> Finding | None:
         message += f"; the slowest stage is {stage.name}, at {stage.ms:,.1f} ms a step"
         fitting = (text for names, text in _STAGE_ADVICE if stage.name.startswith(names))
         advice = next((f"{text}, and prefetch() at the end" for text in fitting), advice)
+        if stage.name == "DataLoader":
+            advice = "a larger num_workers with CPUs to match, or less work in the data set"
     return Finding("input_bound", message, advice, {"ms": ms, "share": share})
 
 
@@ -53,7 +55,7 @@ def python_bound(trial: ExplainedTrial) -> Finding | None:
     if line := trial.slowest_line:
         message += f"; {line.ms:,.1f} ms are at {line.name}"
     advice = (
-        "moving that code into a tf.function or out of the loop, or more work in a step: "
+        "moving that code into a compiled function or out of the loop, or more work in a step: "
         "a larger batch, or Keras's steps_per_execution"
     )
     return Finding("python_bound", message, advice, {"ms": ms, "share": share})

@@ -20,7 +20,9 @@ def other_keras_backend(variables: Mapping[str, str]) -> str | None:
 
 def preload() -> None:
     """Do the slow parts of a rank's start that run no operation."""
-    ranks.preload("tensorflow", "keras")
+    importlib.import_module("tensorflow")
+    importlib.import_module("keras")
+    ranks.preload()
 
 
 def configure(config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:

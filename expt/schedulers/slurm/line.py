@@ -22,6 +22,14 @@ _TF_CONFIG = (
     r'export TF_CONFIG="{\"cluster\":{\"worker\":[$all]},'
     r'\"task\":{\"type\":\"worker\",\"index\":$SLURM_PROCID}}"; '
 )
+_TORCHRUN = (
+    "export RANK=$SLURM_PROCID ROLE_RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID "
+    "GROUP_RANK=$SLURM_NODEID WORLD_SIZE=$SLURM_NTASKS ROLE_WORLD_SIZE=$SLURM_NTASKS "
+    "LOCAL_WORLD_SIZE=$((SLURM_NTASKS / SLURM_NNODES)) GROUP_WORLD_SIZE=$SLURM_NNODES "
+    f"{shell.assignments(environment.TORCHRUN_CONSTANTS)} MASTER_PORT={shell.FIRST_PORT} "
+    'MASTER_ADDR="$(sinfo -h -n "${EXPT_HOSTS%%,*}" -o %o | head -n 1)"; '
+)
+_RENDEZVOUS = {"tf_config": _TF_CONFIG, "torch": _TORCHRUN}
 _ONLY_FOR_SBATCH = ("array", "error", "export", "no-requeue", "open-mode", "output", "requeue")
 
 
@@ -30,7 +38,7 @@ def render(spec: LaunchSpec, config: Config) -> str:
     node_cpus = len({cpu for rank in by_node[0] for cpu in rank.cpus})
     step = [*launcher.srun, *options.for_step(spec, launcher, node_cpus)]
     start = [*salloc(spec, launcher), "srun", "--kill-on-bad-exit=1", *step]
-    script = _PLACE + (_TF_CONFIG if spec.rendezvous == "tf_config" else "") + _choose_rank(spec)
+    script = _PLACE + _RENDEZVOUS.get(spec.rendezvous, "") + _choose_rank(spec)
     variables = options.mpi_variables(spec) | spec.variables
     parts = shell.words(start), shell.env(spec, variables), shell.words(["sh", "-c", script, "sh"])
     return " ".join([*parts, shell.command(spec)])

@@ -6,8 +6,18 @@ import tempfile
 from pathlib import Path
 
 NAMES = (
-    *("launches", "turns", "turn_bias", "fidelity", "scripts", "hook", "commands", "planning"),
-    *("tuning", "growth"),
+    "launches",
+    "starts",
+    "turns",
+    "turn_bias",
+    "fidelity",
+    "scripts",
+    "hook",
+    "commands",
+    "planning",
+    "tuning",
+    "growth",
+    "frameworks",
 )
 
 

@@ -37,6 +37,8 @@ class LaunchSpec:
         if self.rendezvous == "tf_config" and addresses:
             task = {"type": "worker", "index": rank.rank}
             variables["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
+        if self.rendezvous == "torch":
+            variables |= environment.torchrun_variables(rank, self.ranks, addresses)
         return variables
 
 
@@ -53,7 +55,11 @@ def build(
     placement, workload = config.placement, config.workload
     variables = environment.trial_variables(config, allocator_path)
     rendezvous = workload.rendezvous_for(len(ranks))
-    is_forked = workload.program() is None and can_fork(config, rendezvous, scheduler_binds)
+    is_forked = (
+        workload.program() is None
+        and can_fork(config, rendezvous, scheduler_binds)
+        and frameworks.for_trial(config).can_fork(config, min(len(rank.cpus) for rank in ranks))
+    )
     asked_cpus = None if placement.cpus_per_rank == "auto" else placement.cpus_per_rank
     return LaunchSpec(
         ranks=tuple(ranks),
@@ -80,7 +86,8 @@ def can_fork(config: Config, rendezvous: Rendezvous, scheduler_binds: bool) -> b
 
 
 def fork_server_key(config: Config, variables: Mapping[str, str]) -> str | None:
-    fixed = frameworks.for_trial(config).import_variables(variables)
+    framework = frameworks.for_trial(config)
+    fixed = framework.import_variables(variables)
     if fixed is None or any("${launch." in value for value in fixed.values()):
         return None
-    return json.dumps([config.workload.FRAMEWORK, fixed], sort_keys=True)
+    return json.dumps([framework.name, fixed], sort_keys=True)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from expt.analysis.findings import (
+    frameworks,
     gpus,
     machine,
     memory,
@@ -26,6 +27,7 @@ RULES = (
     *gpus.RULES,
     *pace.RULES,
     *settings.RULES,
+    *frameworks.RULES,
 )
 
 _ONCE_IS_ENOUGH = ("binding_lost",)

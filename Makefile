@@ -1,12 +1,14 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+RUNNABLE := .venv/.runnable
 READY := .venv/.installed
 # Apart from the rest, since TensorFlow and Keras would take seconds to import them in every test.
 FRAMEWORKS := .venv/frameworks/site-packages
 
-.PHONY: demo test test-sites quick lint bench wheel-check pins
+.PHONY: demo test test-sites kills quick lint bench wheel-check pins
 
-demo: $(READY)
+demo: $(RUNNABLE)
 	$(BIN)/python -m expt workload=matmul threading=omp1,omp2 runtime.onednn=false,true measure.repeats=3 measure.seconds=1 -m
 
 test: $(READY)
@@ -16,6 +18,9 @@ test: $(READY)
 # Other MPIs, Pythons, shells and servers, which the scripts in .ci install; and the longest tests.
 test-sites: $(READY) $(FRAMEWORKS)
 	$(BIN)/python -m pytest -m sites
+
+kills: $(READY)
+	KILLS=1000 $(BIN)/python -m pytest -n 2 -rP --timeout 0 tests/sites/test_kills.py
 
 quick: $(READY)
 	$(BIN)/python -m pytest -q -n 2 -m "not slow and not sites"
@@ -27,6 +32,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY) $(FRAMEWORKS)
+	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ONLY)
 
 wheel-check: $(READY)
@@ -36,12 +42,17 @@ wheel-check: $(READY)
 pins: $(READY)
 	$(BIN)/pip list --format=freeze --exclude expt --exclude pip --exclude setuptools > constraints.txt
 
+$(RUNNABLE): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(INSTALL) --editable '.[dev]'
+	touch $@ $(RUNNABLE)
 
 $(FRAMEWORKS): .ci/frameworks.txt | $(READY)
 	rm -rf $@ $@.partial
-	$(BIN)/pip install --quiet --constraint constraints.txt --requirement $< --target $@.partial
+	$(INSTALL) --requirement $< --target $@.partial
 	mv $@.partial $@

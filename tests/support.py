@@ -1,8 +1,10 @@
 """Running expt as a user does, and building what it would have recorded."""
 
 import contextlib
+import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -159,6 +161,14 @@ class Shell:
 
     def log(self, launch, rank=0):
         return (self.folder().logs(launch["id"]) / f"rank{rank}.log").read_bytes().decode()
+
+    def kill_all_of_expt(self):
+        """As `pkill -9 -f 'expt|submitit'` would, but with no time between them to react."""
+        own = [pid for pid, line in self.processes().items() if re.search("expt|submitit", line)]
+        for number, pid in itertools.product((signal.SIGSTOP, signal.SIGKILL), own):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+        return own
 
     def processes(self):
         """The command line of each live process that this shell started, by pid."""

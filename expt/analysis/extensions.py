@@ -1,8 +1,8 @@
 """What `expt extend` means for a sweep's comparisons, and what the report says of it."""
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from expt.analysis import statistics
 from expt.analysis.trial import TrialResult
@@ -23,7 +23,7 @@ def notes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterator[str]:
     """Yield the notes on each extension: how it is compared, the drift, and what had changed."""
     by_index = {result.trial.index: result for result in results}
     for extension in sweep.extensions:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(extension.created))
+        when = f"{datetime.fromtimestamp(extension.created):%Y-%m-%d %H:%M}"
         added = f"{' '.join(extension.overrides)} was added on {when}"
         if extension.anchors:
             yield f"{added}. Its launches were not interleaved with the earlier ones."

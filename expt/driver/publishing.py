@@ -133,7 +133,7 @@ def _write_winner(store: SweepStore, result: SweepResult, show: Callable[[str], 
     study = store.path / "study/tuned.yaml"
     line = winner.shell_line(winner.spec_of(store, result, best), best.trial)
     if best is result.tuning.stock:
-        show("\nThe study and the line below hold the stock settings.")
+        show("\nThe study and the line below hold the default settings.")
     show(f"\nAs a study:   expt {shlex.quote(f'study={shown(study)}')}\nWithout expt: {line}")
     study.parent.mkdir(exist_ok=True)
     write_atomically(study, winner.study(best.trial).encode())

@@ -19,6 +19,7 @@ from expt import signals
 from expt.config import deferred
 from expt.execution import binding
 from expt.hardware import proc, syscalls
+from expt.hardware.tripwire import CHECK_SECONDS, Tripwire
 from expt.placement import environment
 from expt.placement.plan import RankPlan
 
@@ -134,24 +135,27 @@ def supervise(connection: Connection, rank: int, host: str, token: str = "") -> 
     held, address = free_port(host)
     connection.send(Hello(token, rank, address))
     pid, status, was_asked, has_reported = 0, None, False, False
+    tripwire = Tripwire()
     try:
         while True:
+            tripwire.cover_new_groups()
             # The end of a process that is not our child sends no signal.
-            patience = 0.1 if status is not None and not has_reported else None
+            patience = 0.1 if status is not None and not has_reported else CHECK_SECONDS
             ready, _, _ = select.select([connection.fileno(), woken], [], [], patience)
             if woken in ready:  # Slurm signals the rank too, so these are not passed on
                 was_asked |= not set(os.read(woken, 4096)).isdisjoint(ENDING)
             for message in connection.read() if connection.fileno() in ready else ():
                 if isinstance(message, RankJob):
                     held.close()
-                    pid = _start(message)
+                    pid = _start(message, tripwire)
                 elif isinstance(message, Signal) and pid and not has_reported:
                     was_asked |= message.number in ENDING
                     with contextlib.suppress(ProcessLookupError):
                         (os.kill if message.number in PRIVATE else os.killpg)(pid, message.number)
             status = _reap().get(pid, status)
             # A wrapper such as `sh run.sh` dies at once, while the program under it still saves.
-            if status is not None and not has_reported and not (was_asked and _has_members(pid)):
+            is_saving = was_asked and proc.has_members(pid)
+            if status is not None and not has_reported and not is_saving:
                 connection.send(Ended(status, was_asked))
                 has_reported = True
     except EOFError:
@@ -160,7 +164,7 @@ def supervise(connection: Connection, rank: int, host: str, token: str = "") -> 
         proc.kill_children()
 
 
-def _start(job: RankJob) -> int:
+def _start(job: RankJob, tripwire: Tripwire) -> int:
     """Return once the rank leads a process group, which a signal can then be sent to."""
     started, starting = os.pipe()
     if pid := os.fork():
@@ -171,6 +175,7 @@ def _start(job: RankJob) -> int:
     try:
         os.setsid()
         syscalls.die_with_parent()
+        tripwire.cover_own_group()
         if job.plan.rank:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         become(job)
@@ -186,14 +191,6 @@ def _reap() -> dict[int, int]:
             code = os.waitstatus_to_exitcode(child[1])
             ended[child[0]] = code if code >= 0 else 128 - code
     return ended
-
-
-def _has_members(group: int) -> bool:
-    try:
-        os.killpg(group, 0)
-    except OSError:
-        return False
-    return True
 
 
 def _do_nothing(*_: Any) -> None:

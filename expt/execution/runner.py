@@ -127,7 +127,7 @@ class LaunchRunner:
         if seat and seat.must_run_again(record.failure):
             return None
         if self._scripts.must_repeat(launch_id):
-            return None if self.stop.is_set() else self._attempt(key, held, config)
+            return None if self.stop.is_set() else self._attempt(key, held, config, seat)
         # Whatever stops a job may reach its ranks a moment before it reaches the job.
         if record.failure and (not self.allocation.is_held() or self.stop.wait(0.05)):
             self.stop.set()

@@ -112,7 +112,7 @@ class ForkServer(Process):
 
 def _runs_only_our_code(workload: Workload) -> bool:
     is_built_in = type(workload).__module__.startswith("expt.workloads.")
-    return is_built_in and not workload.BUILDS_OWN_GRAPHS
+    return is_built_in and not workload.imports_users_code()
 
 
 class ForkServers:

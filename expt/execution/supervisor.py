@@ -35,6 +35,7 @@ from expt.execution.messages import (
 from expt.execution.program import ProgramMonitor
 from expt.frameworks.base import Facts
 from expt.hardware import proc, syscalls
+from expt.hardware.tripwire import CHECK_SECONDS, Tripwire
 from expt.placement import environment
 from expt.workloads.programs import Program
 
@@ -94,6 +95,7 @@ class _Supervisor:
         self._framework = frameworks.for_trial(config)
         self._monitor = ProgramMonitor(channel, spec, config) if spec.program else None
         self._announced: Facts = {}
+        self._tripwire = Tripwire()
         self._pid, self._ended_at, self._is_interrupted = 0, 0.0, False
 
     def run(self) -> Exited:
@@ -173,7 +175,9 @@ class _Supervisor:
             events.register(source, select.POLLIN)
         is_over = False
         while not (self._ended_at or self._is_interrupted or is_over):
-            for source, _ in events.poll(1e3 * monitor.seconds_to_wait() if monitor else None):
+            self._tripwire.cover_new_groups()
+            patience = min(monitor.seconds_to_wait() if monitor else CHECK_SECONDS, CHECK_SECONDS)
+            for source, _ in events.poll(1e3 * patience):
                 if source == connection:
                     is_over = not (monitor and monitor.read_coordinator())
                 elif source == woken:
@@ -207,6 +211,7 @@ class _Supervisor:
         try:
             os.setsid()
             syscalls.die_with_parent()
+            self._tripwire.cover_own_group()
             os.dup2(out, 1)
             os.dup2(err, 2)
             os.chdir(self._spec.directory)

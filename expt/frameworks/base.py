@@ -76,6 +76,7 @@ class Framework(Protocol):
 
     def complete_preload(self) -> None:
         """After `preload`, if no user's code will extend the framework: do more ahead of time."""
+        return
 
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         """In a rank, before its step is built. `own_gpus` are the positions of its GPUs among

@@ -173,6 +173,15 @@ def descendants(pid: int) -> list[int]:
     return found
 
 
+def has_members(group: int) -> bool:
+    """Return whether any process is left in a process group."""
+    try:
+        os.killpg(group, 0)
+    except OSError:
+        return False
+    return True
+
+
 def freeze_descendants() -> None:
     """Stop all descendants, parents first, so that none can react to another's death."""
     for pid in descendants(os.getpid()):

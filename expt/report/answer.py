@@ -85,17 +85,17 @@ def tuning_sentence(tuning: Tuning) -> str:
     if tuning.winner is None or tuning.chosen is None:
         return f"{tried} There is no winner: {_why_no_winner(tuning)}."
     if tuning.tried == 1 and tuning.space > 1:
-        return f"{tried} That was only the stock settings: raise tune.budget."
+        return f"{tried} That was only the default settings: raise tune.budget."
     if not tuning.stock_will_do:
         limit = "memory" if tuning.stock.over_memory_limit else "latency"
-        return f"{tried} The stock settings fail, or miss the {limit} limit."
+        return f"{tried} The default settings fail, or miss the {limit} limit."
     if tuning.beats_stock:
-        return f"{tried} The best of them and stock were then measured in fresh launches."
-    sentence = f"{tried} Nothing beat stock."
+        return f"{tried} The best of them and the defaults were then measured in fresh launches."
+    sentence = f"{tried} Nothing beat the defaults."
     if tuning.winner is not tuning.stock:
         sentence += f" The best was {tuning.winner.trial.name}."
     if tuning.gain and tuning.interval:
-        size = _ratio(tuning.gain, tuning.interval, "stock's throughput")
+        size = _ratio(tuning.gain, tuning.interval, "their throughput")
         sentence += f" In fresh launches it ran at {size}."
     if tuning.gain_within_rounding:
         sentence += f" Rounding in the program's output could explain that gain. {ROUNDING_ADVICE}"
@@ -113,7 +113,7 @@ def _why_no_winner(tuning: Tuning) -> str:
     if tuning.stock.over_memory_limit:
         return "none both ran and met tune.max_memory"
     if tuning.winner:
-        return "in fresh launches, its best and stock both failed or missed the latency limit"
+        return "in fresh launches, its best and the defaults failed or missed the latency limit"
     return "those all failed"
 
 
@@ -127,7 +127,7 @@ def _sentence(facts: Conclusion, result: SweepResult) -> str:
     if not facts.best:
         return tuning_sentence(result.tuning) if result.tuning else _nothing_to_use(facts, result)
     best, name = facts.best, facts.best.trial.name
-    baseline = "the stock settings" if result.tuning else f"the baseline, {_baseline_name(facts)}"
+    baseline = "the default settings" if result.tuning else f"the baseline, {_baseline_name(facts)}"
     if facts.outcome == Outcome.GAIN:
         assert facts.gain and facts.interval
         return f"Use {name}: {figure(best)}, {_gain(facts.gain, facts.interval, baseline)}."
@@ -245,7 +245,7 @@ def _why_ahead(
     """Yield what a profile says of the gap, else the findings, else how to find out."""
     assert facts.use and facts.slower
     use, slower, rows = facts.use, facts.slower, doubts.row_numbers(result)
-    other = "stock" if result.tuning else "the baseline"
+    other = "the default trial" if result.tuning else "the baseline"
     if slower is not facts.baseline:
         other = f"#{rows[slower.trial.index]}"
         lead, interval = conclusion.lead_over(slower)

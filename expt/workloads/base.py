@@ -86,6 +86,10 @@ class Workload:
     def check_runnable(self, world_size: int) -> None:
         """Raise BadInput if it cannot run with this many ranks."""
 
+    def imports_users_code(self) -> bool:
+        """Whether its ranks may load any package, such as a library of custom operations."""
+        return self.BUILDS_OWN_GRAPHS
+
     def framework_name(self, env: Mapping[str, str]) -> str:
         """The framework to set its ranks up for, given the trial's `env`. `auto` is any."""
         return self.FRAMEWORK

@@ -48,7 +48,8 @@ def test_a_new_value_runs_beside_the_best_which_tells_drift_from_gain(shell, swe
     shell.write("speed", "5")
     report = shell.json("extend", "vars.batch=8")
     assert list(ratios(report).values()) == [0.125, 0.5, 0.25, 1]
-    assert by_name(report)["vars.batch=1"]["ratio_interval"] == pytest.approx([0.125] * 2)
+    low, high = by_name(report)["vars.batch=1"]["ratio_interval"]
+    assert 0.11 < low <= 0.125 <= high < 0.14  # as wide as the printed rates' rounding makes it
     assert (report["conclusion"]["best"], report["conclusion"]["gain"]) == (
         "vars.batch=8",
         pytest.approx(8),

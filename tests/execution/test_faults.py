@@ -73,6 +73,21 @@ def test_no_process_or_lease_outlives_expt(shell, number):
     assert "waiting" not in shell.run(*BRIEF, "--", "true").stderr
 
 
+@pytest.mark.parametrize("verb", [(), ("exec",)])
+@pytest.mark.parametrize("rendezvous", ["none", "mpi"])
+def test_a_ranks_children_die_when_all_of_expt_is_killed_at_once(shell, verb, rendezvous):
+    job = ("placement.ranks=2", f"workload.rendezvous={rendezvous}")
+    if verb:
+        shell.run(*job, "measure.repeats=1", "--", "true")
+    children = "sleep 501 & setsid sleep 502 & (setsid sleep 503 &); sleep 1.5"
+    command = ("--", "sh", "-c", f"{children}; touch started$EXPT_RANK; sleep 504")
+    process = shell.start(*verb or job, *command)
+    until(lambda: len(list(shell.path.glob("started*"))) == 2)
+    assert len(shell.kill_all_of_expt()) >= 3
+    until(lambda: not shell.processes(), seconds=10)
+    shell.wait(process, status=-9)
+
+
 def test_resume_removes_the_reserve_that_an_earlier_version_left(shell):
     shell.run(*BRIEF, "--", "true")
     reserve = shell.folder().path / "jobs/.local1.reserve"

@@ -147,7 +147,7 @@ def test_a_baseline_that_is_best_is_kept_and_its_lead_is_said_as_a_gain():
 
 def test_a_search_claims_only_what_its_fresh_launches_show():
     won = concluded(steady(100), steady(200, 1), stock=0)
-    assert won["gain"] == pytest.approx(2) and won["sentence"].endswith("as the stock settings.")
+    assert won["gain"] == pytest.approx(2) and won["sentence"].endswith("as the default settings.")
     noisy = concluded([100, 60, 140], [200, 250, 90], stock=0)
     assert (noisy["best"], noisy["gain"]) == (noisy["baseline"], 1)
     assert "workload.batch=2, may be faster all the same" in noisy["warnings"][-1]

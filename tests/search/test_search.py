@@ -167,7 +167,7 @@ def test_the_shell_line_gets_a_fresh_folder_and_drops_what_the_trials_dropped(sh
     stray = {"OMP_NUM_THREADS": "7"}
     command = ("--", "sh", "-c", script, "${launch.dir}")
     done = shell.run("tune", "tune.budget=0.001", "placement=inherit", *command, env=stray)
-    assert "hold the stock settings" in done.stdout
+    assert "hold the default settings" in done.stdout
     said = subprocess.check_output(
         ["sh", shell.folder().path / "tuned.sh"], cwd=shell.path, env=shell.env | stray, text=True
     )

@@ -40,6 +40,9 @@ class Model(ModelKeys):
     OWN_CODE = True
     STORED_DEFAULTS: ClassVar[dict[str, object]] = {"revision": 1, "max_drift": None}
 
+    def imports_users_code(self) -> bool:
+        return bool(self.custom_objects or self.trust)
+
     def framework_name(self, env: Mapping[str, str]) -> str:
         runtime = _RUNTIMES.get(files.by_suffix(self.path))
         return runtime.framework if runtime else self.FRAMEWORK

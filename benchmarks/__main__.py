@@ -15,6 +15,7 @@ NAMES = (
     "hook",
     "commands",
     "planning",
+    "searching",
     "tuning",
     "growth",
     "frameworks",
@@ -31,4 +32,5 @@ def main(names: list[str]) -> None:
                 print(f"| {' | '.join(row)} |", flush=True)
 
 
-main(sys.argv[1:])
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,5 +1,6 @@
 """Timing whole programs."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 HERE = Path(__file__).parent
+_FIRST_RELEASE = "aef6e3b"
 
 
 class Row(NamedTuple):
@@ -45,3 +47,15 @@ def timed(folder: Path, *argv: str) -> Timed:
 
 def expt(folder: Path, *arguments: str) -> Timed:
     return timed(folder, sys.executable, "-m", "expt", *arguments)
+
+
+def first_release(folder: Path) -> tuple[str, ...]:
+    """Unpack the first release from git's history, and return the command that runs it."""
+    tree = folder / "release"
+    tree.mkdir()
+    export = ["git", "archive", _FIRST_RELEASE, "expt", "conf"]
+    archive = subprocess.check_output(export, cwd=HERE.parent)
+    subprocess.run(["tar", "-x"], input=archive, cwd=tree, check=True)
+    (tree / "conf").rename(tree / "expt/conf")
+    compileall.compile_dir(tree / "expt", quiet=1)  # as pip does
+    return "env", f"PYTHONPATH={tree}", sys.executable, "-m", "expt"

@@ -1,5 +1,6 @@
 """What a launch costs, against Hydra with the stock submitit launcher and MLflow."""
 
+import itertools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,19 +26,20 @@ def run(folder: Path, rounds: int = 2) -> Iterator[Row]:
     # Neither side is timed while it creates its database.
     _stock_job(folder, 1)
     expt(folder, "measure.repeats=1", "measure.seconds=0.1")
-    stock, whole, short = [], [], []
-    for _ in range(rounds):
-        stock += [_stock_job(folder, 1 + n % 2) for n in range(5)]
-        whole.append(expt(folder, *_SWEEP, "measure.repeats=5").seconds)
-        stock += [_stock_job(folder, 1 + n % 2) for n in range(5)]
-        short.append(expt(folder, *_SWEEP, "measure.repeats=1").seconds)
-    ours, theirs = (fmean(whole) - fmean(short)) / 16 - _WINDOW, fmean(stock) - _WINDOW
-    yield Row(
-        "time lost per extra warm launch",
-        *(f"{ours:.2f} s", f"{theirs:.1f} s", f"{theirs / ours:.1f} × less"),
-    )
-    twenty = 20 * fmean(stock)
+    stock: list[float] = []
+    whole: dict[str, list[float]] = {"false": [], "auto": []}
+    short: dict[str, list[float]] = {"false": [], "auto": []}
+    for _, way in itertools.product(range(rounds), whole):
+        sweep = (*_SWEEP, f"measure.interleave={way}")
+        stock += [_stock_job(folder, 1 + n) for n in range(2)]
+        whole[way].append(expt(folder, *sweep, "measure.repeats=5").seconds)
+        short[way].append(expt(folder, *sweep, "measure.repeats=1").seconds)
+    theirs = fmean(stock) - _WINDOW
+    for way, name in (("false", "time lost per extra warm launch"), ("auto", "the same, in turns")):
+        ours = (fmean(whole[way]) - fmean(short[way])) / 16 - _WINDOW
+        yield Row(name, f"{ours:.2f} s", f"{theirs:.1f} s", f"{theirs / ours:.1f} × less")
+    twenty, ours = 20 * fmean(stock), fmean(whole["auto"])
     yield Row(
         "4 trials × 5 launches × 2 s",
-        *(f"{fmean(whole):.0f} s", f"{twenty:.0f} s", f"{twenty / fmean(whole):.1f} × less"),
+        *(f"{ours:.0f} s", f"{twenty:.0f} s", f"{twenty / ours:.1f} × less"),
     )

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import NamedTuple
 
 from benchmarks.grids import Setting
 from expt.analysis import schedule
@@ -80,34 +79,23 @@ class Resampled:
             yield mean * chance.choice(errors) ** widening, chance.choice(own.seconds)
 
 
-class Tuned(NamedTuple):
-    early: int
-    """The winner if the budget ends after the launches that were allowed."""
-    final: int
-    """The winner if the search goes on until it ends by itself."""
-    launches: int
-    """How many that takes, less the confirmation."""
-
-
 def tune(
     trials: tuple[Trial, ...], settings: Sequence[Setting], launch: Launch, allowed: int, seed: int
-) -> Tuned:
-    """Run the real search up to its confirmation, which cannot change the winner."""
+) -> int:
+    """Return the real search's winner, if its budget ends after `allowed` launches."""
     usual = replace(SweepSettings.from_config(trials[0].config), seed=seed)
     sweep = Sweep("replay", 0, (), ".", trials, stock=0, search_rules=None, stored_settings=usual)
-    spent = replace(sweep, stored_settings=replace(usual, tune=replace(usual.tune, budget=1e-9)))
-    history, state, early = schedule.by_trial(()), SearchState(), None
-    for count in itertools.count():
-        if count == allowed:
-            early = sampler.advance(spent, history, state).winner
+    history, state = schedule.by_trial(()), SearchState()
+    for count in range(allowed):
         state = sampler.advance(sweep, history, state)
         if state.winner is not None:
-            break
+            return state.winner
         (key,) = schedule.unfinished(state, history)
         screening = Screening.plan(Budget(sweep, history, 1), key.trial)
         record = _record(key, settings[key.trial], *launch(key.trial), started=count)
         history[key.trial].append(screening.conclude(record))
-    return Tuned(state.winner if early is None else early, state.winner, count)
+    spent = replace(sweep, stored_settings=replace(usual, tune=replace(usual.tune, budget=1e-9)))
+    return sampler.advance(spent, history, state).winner
 
 
 def _record(

@@ -1,17 +1,14 @@
 """A script's launch, warm against cold, and a sweep's fixed cost against the first release."""
 
-import compileall
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks.fidelity import paired_row
-from benchmarks.harness import HERE, Row, expt, timed
+from benchmarks.harness import HERE, Row, expt, first_release, timed
 
-_FIRST_RELEASE = "aef6e3b"
 _ROUNDS = int(os.environ.get("ROUNDS", "30"))
 _TWO_LAUNCHES = ("measure.repeats=2", "measure.seconds=0.1")
 
@@ -44,25 +41,12 @@ def script_rows(folder: Path, rounds: int, *script: str) -> Iterator[Row]:
 
 def fixed_cost_row(folder: Path, rounds: int) -> Row:
     """A sweep of two launches, less twice the second, for this tree and the first release."""
-    trees = {"now": HERE.parent, "first": _checked_out(_FIRST_RELEASE, folder / "release")}
-    costs: dict[str, list[float]] = {name: [] for name in trees}
-    for name, tree in trees.items():
-        compileall.compile_dir(tree / "expt", quiet=1)  # as pip does
-        (folder / name).mkdir()
+    programs = {"now": (sys.executable, "-m", "expt"), "first": first_release(folder)}
+    costs: dict[str, list[float]] = {name: [] for name in programs}
     for _ in range(1 + rounds):  # the first creates the database
-        for name, tree in trees.items():
-            program = ("env", f"PYTHONPATH={tree}", sys.executable, "-m", "expt")
-            sweep = timed(folder / name, *program, *_TWO_LAUNCHES, "--json")
+        for name, program in programs.items():
+            sweep = timed(folder, *program, *_TWO_LAUNCHES, f"outputs={name}", "--json")
             _, second = sweep.report["trials"][0]["launches"]
             costs[name].append(sweep.seconds - 2 * second["seconds"])
     ours, theirs = (median(seconds[1:]) for seconds in costs.values())
     return Row("a sweep's fixed cost", f"{ours:.1f} s", f"{theirs:.1f} s", f"× {ours / theirs:.2f}")
-
-
-def _checked_out(commit: str, folder: Path) -> Path:
-    """A commit's package, laid out as it is when installed. This needs the repository's history."""
-    folder.mkdir()
-    archive = subprocess.check_output(["git", "archive", commit, "expt", "conf"], cwd=HERE.parent)
-    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-    (folder / "conf").rename(folder / "expt/conf")
-    return folder

@@ -23,6 +23,7 @@ from typing import Any, NoReturn
 from expt import signals
 from expt.execution import file_pages
 from expt.execution.messages import Channel, RankSpec
+from expt.frameworks import native_pools
 from expt.scripts.inject._expt_hook import first_import
 from expt.scripts.watcher import INJECTED_FOLDER
 
@@ -70,9 +71,7 @@ class Preloaded:
         self._set_by_import = first_import.changes(before)
         if (keras := sys.modules.get("keras")) and keras.backend.backend() != "tensorflow":
             raise SystemExit("Keras's other backends start their thread pools when imported.")
-        import threadpoolctl
-
-        self._pools = threadpoolctl.ThreadpoolController()
+        native_pools.find()
         os.environ.clear()
         os.environ.update(inherited)
         self._path_added = [entry for entry in sys.path if entry not in self._path]
@@ -117,22 +116,8 @@ class Preloaded:
         _take_modules(["expt"])  # or they would count as the script's own files
         if random := sys.modules.get("numpy.random"):
             random.seed()
-        self._size_native_pools()
+        native_pools.resize()
         gc.unfreeze()  # a script's garbage collections must take as long as they do cold
-
-    def _size_native_pools(self) -> None:
-        """BLAS and OpenMP read their sizes when they are loaded, which this rank did not do."""
-        cpus = len(os.sched_getaffinity(0))
-
-        def asked(*libraries: str) -> int:
-            values = (os.environ.get(f"{name}_NUM_THREADS", "") for name in libraries)
-            return next((int(value) for value in values if value.isdigit()), 0) or cpus
-
-        for pool in self._pools.lib_controllers:
-            size = asked(pool.internal_api.upper(), "OMP")
-            size = size if pool.user_api == "openmp" else min(size, cpus)
-            if size != pool.num_threads:  # setting it starts the pool's threads, which then spin
-                pool.set_num_threads(size)
 
     def _on_import(self, module: str) -> bool:
         if self._is_checked:

@@ -7,7 +7,7 @@ from expt.frameworks.base import Framework
 AUTO = "auto"
 """Stands for the framework of a program, which is known only once that has run."""
 
-_SHARED = (AUTO, "base", "ranks", "xplane")
+_SHARED = (AUTO, "base", "native_pools", "ranks", "xplane")
 
 
 def for_trial(config: Config) -> Framework:

@@ -11,7 +11,7 @@ from typing import Any
 
 from expt.config.schema import Config
 from expt.errors import LaunchError
-from expt.frameworks import ranks, xplane
+from expt.frameworks import native_pools, ranks, xplane
 from expt.frameworks.base import Facts, Framework
 from expt.hardware.proc import Blocked, Thread
 from expt.scripts.tracing import CLOCK_MARK, start_jax_trace
@@ -69,7 +69,7 @@ class Jax(Framework):
         jax = ranks.load(self.name, config)
         import numpy as np
 
-        ranks.size_native_pools(context)
+        native_pools.resize()
         ranks.set_up_keras_on_import(context)
         random.seed(ranks.seed_of(context))
         np.random.seed(ranks.seed_of(context))

@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import importlib
-import os
 import sys
 from typing import Any
 
 from expt.config.schema import Config
 from expt.errors import BadKey, LaunchError
+from expt.frameworks import native_pools
 from expt.scripts.inject._expt_hook.imports import PatchingFinder
 from expt.step import Context
 from expt.workloads.base import POLICIES
@@ -19,7 +19,7 @@ def preload(*modules: str) -> None:
     with contextlib.suppress(ImportError):
         for module in modules:
             importlib.import_module(module)
-    _native_pools()
+    native_pools.find()
 
 
 def load(framework: str, config: Config) -> Any:
@@ -31,13 +31,6 @@ def load(framework: str, config: Config) -> Any:
         if "KERAS_BACKEND" in config.env:
             asker = f"env.KERAS_BACKEND={framework}: Keras"
         raise LaunchError(f"{asker} cannot load it ({error}). Install expt[{framework}]") from None
-
-
-def size_native_pools(context: Context, kind: str | None = None) -> None:
-    """NumPy's BLAS sized its pool when it was imported, which a warm rank did not do itself."""
-    asked = (os.environ.get(f"{name}_NUM_THREADS", "") for name in ("OPENBLAS", "MKL", "OMP"))
-    threads = next((int(n) for n in asked if n.isdigit()), 0) or context.cpus
-    _native_pools().limit(limits=threads, user_api=kind)
 
 
 def seed_of(context: Context) -> int:
@@ -63,11 +56,3 @@ def require_keras_backend(config: Config, framework: str) -> None:
             "env.KERAS_BACKEND",
             f"is {backend}, but workload.framework is {framework}. Either key is enough.",
         )
-
-
-@functools.cache
-def _native_pools() -> Any:
-    import numpy  # noqa: F401, for its BLAS
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController()

@@ -12,6 +12,7 @@ from expt.collectors import nvml as collector_module
 from expt.collectors.base import Subject
 from expt.hardware import nvml, proc
 from expt.hardware.topology import Gpu
+from tests.analysis.test_devices import diagnose, on_gpu
 from tests.support import PROGRAMS, codes
 
 STAND_IN = PROGRAMS / "with_gpus"
@@ -81,6 +82,35 @@ def test_the_real_library_has_what_the_stand_in_offers(rig):
         assert nvml.Device(Gpu("0")).read().throttles == cause
 
 
+# Figures that `nvidia-smi -q` recorded on real GPUs, from the test data of Telegraf's nvidia_smi
+# input: utilization, watts, total and free MiB, the clock and its maximum, and the event reasons.
+RECORDED = {
+    "A100 in MIG mode": (None, 67.03, 81920, 80999, 1275, 1410, 0),
+    "T4": (0, 26.78, 15360, 13939, 585, 1590, 0),
+    "RTX PRO 6000": (0, 3.97, 97887, 31531, 180, 3090, 0),
+    "RTX 4000 SFF Ada": (0, 8.81, 20475, 16482, 210, 3105, pynvml.nvmlClocksEventReasonGpuIdle),
+}
+
+
+@pytest.mark.parametrize("model", RECORDED)
+def test_a_real_gpu_at_rest_is_idle_and_its_low_clock_is_no_throttling(rig, model):
+    percent, watts, total, free, clock, max_clock, reasons = RECORDED[model]
+    rig.first |= {
+        "UtilizationRates": None if percent is None else busy(percent),
+        "PowerUsage": round(1000 * watts),
+        "TotalEnergyConsumption": None,
+        "MemoryInfo": SimpleNamespace(total=total << 20, used=(total - free) << 20),
+        "ClockInfo": clock,
+        "MaxClockInfo": max_clock,
+        "CurrentClocksThrottleReasons": reasons,
+    }
+    rig.start("0")
+    rig.run(2)
+    (use,) = rig.facts()["gpus"]
+    assert (use.utilization, use.watts) == (percent, pytest.approx(watts))
+    assert set(diagnose([on_gpu(**vars(use))])) == (set() if percent is None else {"idle_gpu"})
+
+
 def test_averages_that_reach_back_before_the_window_are_left_out(rig):
     rig.start("0", "GPU-bb")
     rig.run(0.75, UtilizationRates=busy(3), MemoryInfo=SimpleNamespace(used=12 << 30))
@@ -129,7 +159,9 @@ def test_other_launches_turns_are_not_this_ones(rig, turn, percent, watts):
     assert (use.peak_memory_bytes, use.other_pids) == (None, ())
 
 
-@pytest.mark.parametrize(("own", "is_known"), [(os.getpid(), True), (1 << 24, False)])
+@pytest.mark.parametrize(
+    ("own", "is_known"), [(os.getpid(), True), (1 << 24, False)], ids=["own", "host"]
+)
 def test_a_ranks_own_process_is_no_stranger_where_it_can_be_told(rig, monkeypatch, own, is_known):
     stranger, server = 1 << 23, 1 << 25
     monkeypatch.setattr(proc, "has_hosts_pids", lambda: False)

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import pytest
 
-from tests.support import PROGRAMS, by_name, until
+from tests.support import BRIEF, PROGRAMS, by_name, until
 
 LOGGED = ("workload=python", f"workload.target={PROGRAMS / 'turns.py'}:logged")
 SHORT = ("measure.repeats=1", "measure.seconds=0.5", "measure.warmup=0.02")
@@ -105,3 +105,12 @@ def test_a_kill_during_the_turns_leaves_nothing_and_the_round_resumes_whole(shel
     assert not shell.launched()
     hold.unlink()
     assert [way["launches"] for way in ways(shell.json("resume")).values()] == [3, 3, 3]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_warm_ranks_blas_has_its_size_and_no_thread_of_it_spins(shell, threads):
+    target = f"workload.target={PROGRAMS / 'turns.py'}:multiplying"
+    trial = shell.trial("workload=python", target, *BRIEF, f"threading.omp={threads}")
+    (launch,) = trial["launches"]
+    assert launch["start"] == "warm"
+    assert f"THREADS 1, THEN BLAS [{threads}]" in shell.log(launch)

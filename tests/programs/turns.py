@@ -58,3 +58,13 @@ def prefetching():
     data = tf.data.Dataset.counter().map(lambda n: tf.numpy_function(read, [n], tf.int64))
     batches = iter(data.prefetch(64))
     return lambda: (next(batches), spin(0.003))[0]
+
+
+def multiplying():
+    import numpy as np
+    import threadpoolctl
+
+    threads, square = len(os.listdir("/proc/self/task")), np.ones((512, 512))
+    sizes = {x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"}
+    print(f"THREADS {threads}, THEN BLAS {sorted(sizes)}")
+    return lambda: square @ square

@@ -12,7 +12,11 @@ from pathlib import Path
 
 BRIEF = ("measure.repeats=2", "measure.seconds=0.1", "measure.warmup=0")
 # What lies below these depends on the machine, the noise or the user.
-OPEN_ENDED = ("environment", "evidence", "varied", "env", "tables", "bytes_by_node", "readings")
+OPEN_ENDED = (
+    *("environment", "evidence", "varied", "env", "tables", "bytes_by_node", "readings"),
+    *("status.jobs", "notes"),
+)
+OPTIONAL = re.compile(r"finding\.(?!oversubscribed)|notes|git\.|.*bandwidth_missing")
 NEEDS = {
     "command": ("--", "true"),
     "script": ("--", sys.executable, "step.py"),
@@ -34,26 +38,31 @@ def as_json(*arguments):
 
 
 def fields(value, path):
-    """Yield the path of every field, and again with its type if it has a value."""
+    """Yield the path of every field, and again with its type if it has a value.
+
+    A key's value has no fixed type: it may be a number in one sweep and `auto` in the next.
+    """
     yield path
     if isinstance(value, dict) and not path.endswith(OPEN_ENDED):
         for name, inner in value.items():
             yield from fields(inner, f"{path}.{name}")
-    elif isinstance(value, list):
+    elif isinstance(value, list) and not path.endswith(OPEN_ENDED):
         for inner in value:
             yield from fields(inner, f"{path}[]")
-    elif value is not None:
+    elif value is not None and ".config." not in path and not OPTIONAL.match(path):
         yield f"{path}: {'number' if type(value) in (int, float) else type(value).__name__}"
 
 
 def of_command_line():
     usage = expt("--help").stdout
-    yield from (f"flag {flag}" for flag in re.findall(r"--[a-z][a-z-]+", usage))
+    shared = usage.partition("\nFlags")[2]
+    yield from (f"flag {flag}" for flag in re.findall(r"--[a-z][a-z-]+", shared))
     for verb in dict.fromkeys(re.findall(r"^\s+(?:expt )?([a-z]+) +[A-Z\[]", usage, re.M)):
         done = expt(verb, "--help")
         if done.returncode == 0:
             yield f"verb {verb}"
-            yield from (f"flag {verb} {x}" for x in re.findall(r"--[a-z][a-z-]+", done.stdout))
+            own = re.findall(rf"expt {verb} .*", usage)[0] if done.stdout == usage else done.stdout
+            yield from (f"flag {verb} {flag}" for flag in re.findall(r"--[a-z][a-z-]+", own))
     for words in (("threading.intra=1",), ("report",), ("outputs=failed", "--", "false")):
         yield f"status {expt(*words).returncode} of {' '.join(words)}"
 
@@ -75,7 +84,7 @@ def of_keys():
 
 
 def of_results():
-    sweep = ("workload=matmul", "threading=omp1,omp16", *BRIEF)
+    sweep = ("workload=matmul", "threading=omp1,omp16", "placement=shared,compact", *BRIEF)
     report = as_json(*sweep)
     for trial in report["trials"]:  # only this finding is certain
         trial["findings"] = [x for x in trial["findings"] if x["code"] == "oversubscribed"]
@@ -97,10 +106,10 @@ def of_mlflow():
 
     client = MlflowClient("sqlite:///outputs/mlflow.db")
     for run in client.search_runs([client.get_experiment_by_name("matmul").experiment_id]):
-        if "omp1" in run.info.run_name.split("="):
+        if "threading=omp1" in run.info.run_name.split():
             continue
         kind = "trial" if "mlflow.parentRunId" in run.data.tags else "sweep"
-        tags = [x for x in run.data.tags if not re.match(r"finding\.(?!oversub)|notes|git\.", x)]
+        tags = [tag for tag in run.data.tags if not OPTIONAL.match(tag)]
         artifacts = [file.path for file in client.list_artifacts(run.info.run_id)]
         names = {"param": run.data.params, "metric": run.data.metrics, "artifact": artifacts}
         for what, found in (names | {"tag": tags}).items():

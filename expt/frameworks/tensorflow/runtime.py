@@ -7,7 +7,7 @@ from pathlib import Path
 
 from expt.config.schema import Config
 from expt.errors import LaunchError
-from expt.frameworks import ranks
+from expt.frameworks import native_pools, ranks
 from expt.scripts.tracing import CLOCK_MARK
 from expt.step import Context
 
@@ -31,7 +31,7 @@ def configure(config: Config, context: Context, own_gpus: Sequence[int] | None) 
     _require_backend(config)
     import keras
 
-    ranks.size_native_pools(context)
+    native_pools.resize()
     ranks.set_up_keras(keras, context)
     tf.config.experimental.enable_tensor_float_32_execution(config.precision.tf32)
     visible = tf.config.list_physical_devices("GPU") if context.gpus else []

@@ -11,7 +11,7 @@ from typing import Any
 
 from expt.config.schema import Config
 from expt.errors import LaunchError
-from expt.frameworks import ranks
+from expt.frameworks import native_pools, ranks
 from expt.frameworks.base import Facts, Framework
 from expt.frameworks.torch import kineto
 from expt.scripts.tracing import CLOCK_MARK, TORCH_TRACE, TorchTrace
@@ -81,7 +81,7 @@ class Torch(Framework):
         torch = ranks.load(self.name, config)
         import numpy as np
 
-        ranks.size_native_pools(context, "blas")
+        native_pools.resize("blas")
         if threads := _asked_threads(os.environ):
             torch.set_num_threads(threads)
         elif self.can_fork(config, context.cpus):
@@ -146,8 +146,7 @@ class Torch(Framework):
 
 def _asked_threads(variables: Mapping[str, str]) -> int:
     """The size that these variables give the intra-op pool, or 0 if they leave it open."""
-    asked = (variables.get(name, "") for name in (_POOL_SIZE, "OMP_NUM_THREADS"))
-    return next((int(n) for n in asked if n.isdigit()), 0)
+    return native_pools.asked_threads(variables, "MKL", "OMP")
 
 
 FRAMEWORK = Torch()

@@ -17,7 +17,8 @@ test: $(READY)
 
 # Other MPIs, Pythons, shells and servers, which the scripts in .ci install; and the longest tests.
 test-sites: $(READY) $(FRAMEWORKS)
-	$(BIN)/python -m pytest -m sites
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "sites and not alone"
+	$(BIN)/python -m pytest -m "sites and alone"
 
 kills: $(READY)
 	KILLS=1000 $(BIN)/python -m pytest -n 2 -rP --timeout 0 tests/sites/test_kills.py

@@ -1,6 +1,7 @@
 """What a launch costs, against Hydra with the stock submitit launcher and MLflow."""
 
 import itertools
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from statistics import fmean
 
 from benchmarks.harness import HERE, Row, expt, timed
 
+_ROUNDS = int(os.environ.get("ROUNDS", "2"))
 _WINDOW = 2
 _SWEEP = ("threading=omp1,omp2", "placement=shared,compact", f"measure.seconds={_WINDOW}")
 
@@ -22,7 +24,7 @@ def _stock_job(folder: Path, threads: int) -> float:
     ).seconds
 
 
-def run(folder: Path, rounds: int = 2) -> Iterator[Row]:
+def run(folder: Path, rounds: int = _ROUNDS) -> Iterator[Row]:
     # Neither side is timed while it creates its database.
     _stock_job(folder, 1)
     expt(folder, "measure.repeats=1", "measure.seconds=0.1")

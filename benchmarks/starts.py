@@ -15,7 +15,7 @@ _TWO_LAUNCHES = ("measure.repeats=2", "measure.seconds=0.1")
 
 def run(folder: Path) -> Iterator[Row]:
     yield from script_rows(folder, _ROUNDS, str(HERE / "programs/convnet.py"))
-    yield fixed_cost_row(folder, 5)
+    yield fixed_cost_row(folder, 3)
 
 
 def script_rows(folder: Path, rounds: int, *script: str) -> Iterator[Row]:

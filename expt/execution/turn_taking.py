@@ -101,7 +101,8 @@ class TurnTaker:
                 parts, lap = self._take_turn(due_steps, due_seconds, tally)
                 for window, part in zip(windows, parts, strict=True):
                     window.extend(part)
-                spent, done = spent + lap, min(len(window.durations) for window in windows)
+                spent += lap if timer.step.clock else min(part.seconds for part in parts)
+                done = min(len(window.durations) for window in windows)
             observer.pause()
             turn = self._wait(idleness)
             observer.resume()

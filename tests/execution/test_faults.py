@@ -28,6 +28,7 @@ def records(shell):
     return {path.name: path.read_bytes() for path in shell.path.glob("outputs/*/launches/t*.json")}
 
 
+@pytest.mark.sites
 def test_killing_anything_at_random_moments_loses_nothing_and_counts_nothing_twice(shell):
     chance, kept = random.Random(7), {}
     attacks = [(victim, number) for victim in VICTIMS for number in SIGNALS]

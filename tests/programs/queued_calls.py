@@ -21,7 +21,7 @@ def inspect(workload):
         if kind in WORK:
             order.append("call")
 
-    framework = SimpleNamespace(synchronize=lambda: order.append("wait"))
+    framework = SimpleNamespace(synchronize=lambda: order.append("wait"), waiting=lambda run: run)
     step = rank._build_step(Config(workload), Context(gpus=1), framework)
     op_callbacks.add_op_callback(note)
     result = step.run()

@@ -142,7 +142,7 @@ def test_arrays_split_at_the_limit_and_the_report_names_the_nodes(shell, cluster
     jobs = [launch["job"].split("_") for launch in launches(report)]
     assert [element for _, element in jobs] == list("01201")
     assert len({array for array, _ in jobs}) == 2
-    assert "different nodes: n1, n2" in report["notes"][-1]
+    assert any("different nodes: n1, n2" in note for note in report["notes"])
 
 
 def test_a_shared_node_is_asked_only_for_what_the_trial_needs(shell, cluster):

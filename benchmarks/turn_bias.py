@@ -22,11 +22,6 @@ _PAIRS: dict[str, tuple[Case, Case]] = {
         _ONE_RANK,
     ),
     "jemalloc against glibc's malloc": (_ONE_RANK | {"runtime.allocator": "jemalloc"}, _ONE_RANK),
-    "short steps against long ones": (
-        _ONE_RANK | {"workload.batch": 2},
-        _ONE_RANK | {"workload.batch": 512},
-    ),
-    "arrays in the cache against in memory": (_STREAM | {"workload.mib": 4}, _STREAM),
 }
 
 
@@ -36,6 +31,11 @@ def _own(function: str, **arguments: object) -> Case:
 
 
 _HAZARDS: dict[str, tuple[Case, Case]] = {
+    "short steps against long ones": (
+        _ONE_RANK | {"workload.batch": 2},
+        _ONE_RANK | {"workload.batch": 512},
+    ),
+    "arrays in the cache against in memory": (_STREAM | {"workload.mib": 4}, _STREAM),
     "a prefetching input against a plain one": (_own("fed", prefetch=8), _own("fed", prefetch=0)),
     "a spinning pool against a sleeping one": (
         _own("blas", library="numpy"),
@@ -47,7 +47,7 @@ _HAZARDS: dict[str, tuple[Case, Case]] = {
 def run(folder: Path) -> Iterator[Row]:
     yield from _compare(folder, _PAIRS, "auto", _ROUNDS)
     for name, pair in _HAZARDS.items():  # each by itself, as it disturbs all that it sits with
-        yield from _compare(folder, {f"{name}, forced": pair}, True, max(_ROUNDS // 4, 3))
+        yield from _compare(folder, {f"{name}, forced": pair}, True, max(_ROUNDS // 3, 3))
 
 
 def _compare(

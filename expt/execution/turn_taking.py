@@ -25,6 +25,8 @@ _LONGEST_LEAD_IN_STEP = 0.0125
 _STEPS_A_TURN_WITH_PEERS = 4
 _LONGEST_WINDOW = 30.0
 _FEWEST_BUSY_CORES = 0.25
+_SHORTEST_STEP, _LONGEST_STEP = 0.0015, 0.2
+"""Steps of 0.3 ms and of 0.5 s were measured to read 10 to 20% low in turns."""
 
 
 def open_files() -> set[str]:
@@ -142,6 +144,11 @@ class TurnTaker:
         if window > _LONGEST_WINDOW:
             return (
                 f"its window is over {_LONGEST_WINDOW:g} s, and a kill would lose a round of them"
+            )
+        if not _SHORTEST_STEP <= self.pace <= _LONGEST_STEP:
+            return (
+                f"steps under {1e3 * _SHORTEST_STEP:g} ms or over {_LONGEST_STEP:g} s "
+                "read too slow in turns"
             )
         if idleness.children or threading.active_count() > 1:
             return "it has threads or processes of its own, which may work while it waits"

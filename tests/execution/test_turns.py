@@ -1,6 +1,7 @@
 """Real launches that take turns."""
 
 import itertools
+import re
 import signal
 from statistics import fmean
 
@@ -59,7 +60,7 @@ def test_launches_of_one_and_two_ranks_take_turns_and_only_their_own_are_counted
 
 @pytest.mark.alone
 def test_auto_leaves_out_what_turns_could_bias_and_says_why(shell):
-    kinds = "plain,other,thread,socket,sleeps,late_thread"
+    kinds = "plain,other,thread,socket,sleeps,late_thread,short,long"
     report = shell.json(*LOGGED, *SHORT, f"+workload.args.kind={kinds}")
     found = ways(report)
     assert [found[kind]["launches"] for kind in ("plain", "other")] == [2, 2]
@@ -68,9 +69,11 @@ def test_auto_leaves_out_what_turns_could_bias_and_says_why(shell):
         "socket": "sockets",
         "sleeps": "mostly wait",
         "late_thread": "works while it waits",
+        "short": "too slow in turns",
+        "long": "too slow in turns",
     }.items():
         assert (found[kind]["turns"], words in found[kind]["left_out"]) == (0, True)
-        assert any(f"kind={kind} " in note and words in note for note in report["notes"])
+        assert any(re.search(rf"kind={kind}\b.*{words}", note) for note in report["notes"])
 
 
 def test_a_prefetching_input_is_left_out_and_is_a_warning_if_forced(shell):

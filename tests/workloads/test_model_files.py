@@ -40,7 +40,11 @@ GOOD = {
 BAD = {
     "unknown layer": ({"workload.path": "custom.keras"}, "uses Doubling,.*custom_objects.*export"),
     "unknown h5": ({"workload.path": "custom.h5"}, "uses Doubling,.*custom_objects.*export"),
-    "broken": ({"workload.path": "cancelling.keras", "precision": "bfloat16"}, "100% away"),
+    # The last digit depends on the processor's bfloat16 kernels.
+    "broken": (
+        {"workload.path": "cancelling.keras", "precision": "bfloat16"},
+        r"(99\.\d|100)% away",
+    ),
     "fixed batch": ({"workload.path": "int8.tflite"}, "use workload.batch=1"),
     "open": ({"workload.path": "text.onnx"}, r"\+workload.shapes.input_1=\[128\]"),
     "cut": ({"workload.path": "cut.onnx"}, "ONNX Runtime cannot load cut.onnx"),
@@ -139,7 +143,7 @@ def test_tune_does_not_choose_a_precision_whose_outputs_are_broken(models, modul
     fixed = ("runtime.allocator=system", "runtime.hugepages=false", "runtime.onednn=null")
     fixed += ("precision.xla=false", "threading=omp1", "placement.ranks=1", "measure.seconds=0.2")
     model = ("workload=model", "workload.path=cancelling.keras", "precision=float32,bfloat16")
-    report = module_shell.json("tune", *model, *fixed, "tune.budget=60")
+    report = module_shell.json("tune", *model, *fixed, "tune.budget=60", status=1)
     (low,) = (one for one in report["trials"] if one["config"]["precision"]["name"] == "bfloat16")
     assert "workload.max_drift" in low["error"]
     assert report["tuning"]["chosen"] == "stock"

@@ -9,7 +9,7 @@ FRAMEWORKS := .venv/frameworks/site-packages
 .PHONY: demo test test-sites kills quick lint bench wheel-check pins
 
 demo: $(RUNNABLE)
-	$(BIN)/python -m expt workload=matmul threading=omp1,omp2 runtime.onednn=false,true measure.repeats=3 measure.seconds=1 -m
+	$(BIN)/python -m expt workload=matmul threading=omp1,omp2 runtime.onednn=false,true measure.seconds=1 -m
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not alone and not sites"

@@ -24,7 +24,9 @@ def commands(path):
         if language == "python" and not text.startswith("# "):
             yield language, text
         elif language in ("sh", "console"):
-            lines = re.findall(r"^ *(?:\$ )?((?:python -m )?expt .*)", text.replace("\\\n", ""), re.M)
+            lines = re.findall(
+                r"^ *(?:\$ )?((?:python -m )?expt .*)", text.replace("\\\n", ""), re.M
+            )
             yield from (("sh", line) for line in lines)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median_low
-from typing import Any
 
 from expt.analysis import ceilings
 from expt.analysis.schedule import History, phase, throughputs
@@ -19,8 +18,6 @@ FEWEST_ROUNDS = 2
 AUTO_LAUNCHES = 32
 LEAST_AUTO_SECONDS, MOST_AUTO_SECONDS = 300.0, 3600.0
 
-_LEAST_GAINS = 0.002, 0.01
-"""What the cheapest and the dearest launches must be expected to gain, as shares of the best."""
 _USEFUL_ROUNDS = 3
 _MOST_ROUNDS_FACTOR = 3
 _LEAST_GAIN_TO_CHASE = 0.04
@@ -95,14 +92,6 @@ class Budget:
         """The trial that may win and has the highest mean so far."""
         good = [n for n, runs in self.searched.items() if ceilings.is_eligible(self.sweep, runs)]
         return max(good, key=lambda n: fmean(throughputs(self.searched[n])), default=None)
-
-    def least_gain(self, seconds: Any) -> Any:
-        """Return what launches of these lengths must be expected to gain for the search to go on.
-
-        It is the share of the budget that each takes, so a larger budget buys a finer search. A
-        small one buys no coarser search than `auto`, only a shorter one.
-        """
-        return (seconds / max(self.total, LEAST_AUTO_SECONDS)).clip(*_LEAST_GAINS)
 
     def window(self, index: int) -> float:
         """Return `measure.seconds` for a search's launch of a trial.

@@ -31,8 +31,8 @@ _LIKELY_GAINS = {
 _XLA_ON_GPU, _XLA_ON_CPU = 0.1, -0.4
 _FEWEST_THREADS = -0.25
 """What is assumed of the smallest intra-op pool, beside a thread for each CPU."""
-_URGENT = 1.0
-"""What the first launch of a choice is worth, which puts it before any refinement."""
+_LEAST_IMPROVEMENT = 0.002
+"""The search ends when no setting is expected to gain this share over the best."""
 _MOST_LAUNCHES_A_TRIAL = 4
 _MOST_FRUITLESS_TRIALS = 24
 _GIVEN_UP_SHARE = 0.4
@@ -110,7 +110,6 @@ class _Search:
         searched = funds.searched
         self.funds, self.sweep, self.searched, self.idle = funds, funds.sweep, searched, idle
         self.size = len(self.sweep.trials)
-        self.is_on_gpu = bool(self.sweep.trials[0].config.placement.gpus_per_rank)
         self.axes = grid.axes_of(self.sweep.trials, searched.get(0, ()), idle)
         self.eligible = [n for n, x in searched.items() if ceilings.is_eligible(self.sweep, x)]
         self.counts = np.zeros(self.size, dtype=int)
@@ -122,8 +121,8 @@ class _Search:
 
     @cached_property
     def likely_gains(self) -> Any:
-        xla = _XLA_ON_GPU if self.is_on_gpu else _XLA_ON_CPU
-        gains = _LIKELY_GAINS | {("precision.xla", "true"): xla}
+        on_gpu = self.sweep.trials[0].config.placement.gpus_per_rank
+        gains = _LIKELY_GAINS | {("precision.xla", "true"): _XLA_ON_GPU if on_gpu else _XLA_ON_CPU}
         labels = {axis.key: axis.labels for axis in self.axes}
         each = (gain * (labels[key] == x) for (key, x), gain in gains.items() if key in labels)
         pools = (x for x in self.axes if x.key == "threading.intra_op" and x.is_ordered)
@@ -148,17 +147,7 @@ class _Search:
             n: np.where(x < 1, (x**_POWER - 1) / _POWER, np.log(x)).tolist()
             for n, x in shares.items()
         }
-        return self._fit(scaled, self._expected_gains(scaled))
-
-    def _expected_gains(self, scaled: model.Observations) -> Any:
-        """Return `likely_gains`, in which XLA loses no more than it has been seen to."""
-        expected = self.likely_gains.copy()
-        for axis in self.axes:
-            if axis.key == "precision.xla" and not self.is_on_gpu:
-                is_on = axis.labels == "true"
-                if found := [fmean(values) for n, values in scaled.items() if is_on[n]]:
-                    expected[is_on] += max(min(max(found), 0) - _XLA_ON_CPU, 0)
-        return expected
+        return self._fit(scaled, self.likely_gains)
 
     @cached_property
     def best(self) -> int | None:
@@ -189,7 +178,7 @@ class _Search:
             return []
         seconds = self._seconds()
         is_affordable = seconds <= self.funds.left - self.funds.reserve(self.best, self.rounds)
-        worth = np.where(self._is_open() & is_affordable, self._worth(seconds), -np.inf)
+        worth = np.where(self._is_open() & is_affordable, self._worth(), -np.inf)
         picks: list[int] = []
         if len(self.searched) == 1 and np.isfinite(worth).any():
             picks.append(self._likeliest(np.isfinite(worth)))
@@ -221,7 +210,7 @@ class _Search:
             return max(found) < (self.funds.losing_throughput(trial) or 0)
         return any(record.status == Status.CANCELLED for record in records)
 
-    def _worth(self, seconds: Any) -> Any:
+    def _worth(self) -> Any:
         """Return each trial's expected gain if it were launched; minus infinity if too small."""
         chance = self._chance_of_qualifying()
         if self.best is None:
@@ -232,8 +221,8 @@ class _Search:
             untried = self.counts == 0
             if untried.any():
                 return np.where(untried, gains + 1e-12, -np.inf)
-        gains += _URGENT * self._has_untried_choice()
-        return np.where(gains > self.funds.least_gain(seconds), gains, -np.inf)
+        is_worth = (gains > _LEAST_IMPROVEMENT) | self._has_untried_choice()
+        return np.where(is_worth, gains + 1e-12, -np.inf)
 
     def _has_untried_choice(self) -> Any:
         """Return a mask of the trials that change the best by one value that no launch has had.

@@ -70,7 +70,7 @@ def configs(result, records, phase="search"):
 
 @pytest.mark.slow
 def test_the_default_budget_finds_and_confirms_the_allocators_gain():
-    runs = [tuned(seed) for seed in range(20)]
+    runs = [tuned(seed) for seed in range(60)]
     tunings = [result.tuning for result, _ in runs]
     truths = [slow_page_faults(one.winner.trial.config) / 100 for one in tunings]
     assert {one.space for one in tunings} == {65 + 7}  # for TensorFlow, and for other frameworks

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from expt.errors import BadKey
+from expt.finite import require_finite
 from expt.keys import key
 from expt.step import Context, Step
 from expt.workloads.base import SLOW_CORE_FLOPS, BuiltinStep, Summary, Table
@@ -65,7 +66,7 @@ class KfacGemm(Kfac):
         def check(factors: list[Any]) -> None:
             for (shape, matrix), factor in zip(inputs.items(), factors, strict=True):
                 tensors.require_dtype(factor, context)
-                tensors.require_finite(factor)
+                require_finite(factor)
                 columns = tensors.exact(matrix[:, -4:])
                 what = f"the factor of {shape}"
                 tensors.require_close(what, factor[-4:, -4:], columns.T @ columns, context)

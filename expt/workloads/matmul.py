@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from expt.finite import require_finite
 from expt.keys import key
 from expt.step import Context, Step
 from expt.workloads.base import SLOW_CORE_FLOPS, Workload
@@ -64,7 +65,7 @@ class Matmul(Workload):
 
         def check(result: Any) -> None:
             tensors.require_dtype(result, context)
-            tensors.require_finite(result)
+            require_finite(result)
             a, b, found = map(np.asarray, (left, right, result))  # TensorFlow is slow to slice once
             for index in {0, batch - 1}:
                 expected = tensors.exact(a[index, -16:]) @ tensors.exact(b[index])

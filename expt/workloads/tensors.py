@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from expt.errors import LaunchError
-from expt.finite import require_finite as require_finite
 from expt.step import Context
 
 # The error allowed, as a share of the largest entry. float32's allows for TF32's ten bits.

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from expt.errors import LaunchError
+from expt.finite import require_finite
 from expt.step import Context
 from expt.workloads import tensors
 from expt.workloads.mpi import World
@@ -72,7 +73,7 @@ class Trainer:
         mine = self.weights()
         first = mine.copy()
         self.world.broadcast(first, 0)
-        tensors.require_finite(mine)
+        require_finite(mine)
         if not np.allclose(mine, first, rtol=1e-4, atol=1e-6):
             raise LaunchError(f"rank {self.world.rank}'s weights have drifted from rank 0's")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from expt import finite
 from expt.errors import LaunchError
 from expt.workloads.base import Summary
 from expt.workloads.model.inputs import Batch
@@ -28,8 +29,7 @@ def arrays(result: Any) -> Iterator[Any]:
 
 
 def require_finite(result: Any) -> None:
-    if any(_is_float(array) and not np.isfinite(array).all() for array in arrays(result)):
-        raise LaunchError("the step's result holds NaN or infinity")
+    finite.require_finite(list(arrays(result)))
 
 
 def compare(

@@ -1,24 +1,25 @@
 """PyTorch and JAX: whether expt's numbers are a bare loop's, and what `tune` finds.
 
-PARTS chooses among `torch`, `jax`, `tune-torch`, `tune-jax` and `minilm`. Compared programs are
-trials of one sweep, so they are interleaved, and each round gives a pair.
+PARTS chooses among `torch`, `jax`, `tune-torch`, `tune-jax` and `minilm`.
 """
 
 import json
 import os
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import yaml
 
+from benchmarks import shared_core
 from benchmarks.fidelity import paired_row
 from benchmarks.harness import HERE, Row, expt, timed
 
 _PARTS = os.environ.get("PARTS", "torch jax tune-torch tune-jax minilm").split()
-_ROUNDS = int(os.environ.get("ROUNDS", "30"))
+_ROUNDS = int(os.environ.get("ROUNDS", "10"))
 _BUDGET = f"tune.budget={os.environ.get('BUDGET', '300')}"
 _SECONDS = 3
 _PACKAGES = HERE.parent / ".venv/frameworks/site-packages"
@@ -38,24 +39,28 @@ def run(folder: Path) -> Iterator[Row]:
 
 
 def _against_bare_loop(folder: Path, framework: str, program: str) -> Iterator[Row]:
-    argv = [sys.executable, program]
-    loop, script, function = _in_rounds(
-        folder,
-        {
-            "workload": "command",
-            "workload.argv": [*argv, str(_SECONDS)],
-            "workload.metric": r"rate: (\S+)",
-        },
-        {"workload": "script", "workload.argv": argv},
-        {
-            "workload": "python",
-            "workload.target": f"{program}:build",
-            "workload.framework": framework,
-            "measure.warmup": 1,
-        },
-    )
-    yield paired_row(f"{framework}, `workload=script` against a bare loop", script, loop)
-    yield paired_row(f"{framework}, `workload=python` against a bare loop", function, loop)
+    """The script and the function each have a core, which they share with a bare loop.
+
+    Each round has a new bare loop, since one process may be some percent slower than the next.
+    """
+    bare = (sys.executable, program)
+    keys = ("measure.seconds=4", "measure.repeats=1")
+    function = (f"workload.target={program}:build", f"workload.framework={framework}")
+    sweeps = {
+        "workload=script": (*keys, "--", *bare),
+        "workload=python": (*keys, *function, "measure.warmup=2"),
+    }
+
+    def compare(workload: str, core: int) -> Row:
+        sweep, pairs = (workload, *sweeps[workload]), []
+        for number in range(_ROUNDS):
+            own = folder / f"{framework}{core}-{number}"
+            pairs += shared_core.throughputs(own, core, bare, sweep, head_start=1)
+        ours, theirs = map(list, zip(*pairs, strict=True))
+        return paired_row(f"{framework}, `{workload}` against a bare loop", ours, theirs)
+
+    with ThreadPoolExecutor() as threads:
+        yield from threads.map(compare, sweeps, sorted(os.sched_getaffinity(0)))
 
 
 def _tuned(folder: Path, program: Path, *keys: str) -> tuple[Row, dict[str, str]]:
@@ -96,7 +101,7 @@ def _against_run_cpu(folder: Path, program: Path) -> Iterator[Row]:
 
 
 def _in_rounds(folder: Path, *cases: dict[str, Any]) -> list[list[float]]:
-    """Each case's throughput in every round."""
+    """Each case's throughput in every round of one sweep."""
     (folder / "cases.yaml").write_text(json.dumps({"cases": cases}))
     keys = ("study=cases.yaml", f"measure.repeats={_ROUNDS}", f"measure.seconds={_SECONDS}")
     trials = expt(folder, *keys, "--json").report["trials"]

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from self_timed import loop
+from step_log import logged
 
 BATCH, SIZES = 256, (784, 1024, 1024, 10)
 
@@ -31,15 +31,16 @@ class Training:
 
     def step(self):
         self.params = update(self.params, self.images, self.labels)
-        return BATCH
+        return self.params
 
 
 def build():
     from expt import Step
 
-    return Step(Training().step, items=BATCH, unit="samples/s")
+    return Step(logged(Training().step, BATCH), items=BATCH, unit="samples/s")
 
 
 if __name__ == "__main__":
-    training = Training()
-    loop(training.step, lambda: jax.block_until_ready(training.params))
+    step = logged(Training().step, BATCH)
+    while True:
+        step()

@@ -1,8 +1,9 @@
 """Runs mobilenet.py, and logs when each training step began and ended, and its samples.
 
-python own_clock.py LOG --data images
+STEP_LOG=steps.log python own_clock.py --data images
 """
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -11,7 +12,6 @@ import keras
 import mobilenet
 
 BATCH = 32
-log_path = sys.argv.pop(1)
 files = len(list(Path(sys.argv[sys.argv.index("--data") + 1]).glob("*/*.jpg")))
 training_files = files - len(range(0, files, 10))
 
@@ -28,5 +28,5 @@ class Checkpoint(keras.callbacks.ModelCheckpoint):
 
 
 keras.callbacks.ModelCheckpoint = Checkpoint
-with open(log_path, "w", buffering=1) as log:
+with open(os.environ["STEP_LOG"], "w", buffering=1) as log:
     mobilenet.main()

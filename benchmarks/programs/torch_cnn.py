@@ -1,7 +1,7 @@
 """Trains a small convolutional network in PyTorch, from a DataLoader with a worker."""
 
 import torch
-from self_timed import loop
+from step_log import logged
 from torch import nn
 
 BATCH = 64
@@ -30,9 +30,8 @@ def make_step():
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(images), labels).backward()
         optimizer.step()
-        return len(images)
 
-    return step
+    return logged(step, BATCH)
 
 
 def build():
@@ -42,4 +41,6 @@ def build():
 
 
 if __name__ == "__main__":
-    loop(make_step())
+    step = make_step()
+    while True:
+        step()

@@ -20,8 +20,9 @@ from benchmarks.harness import HERE, Row, expt, timed
 
 _PARTS = os.environ.get("PARTS", "torch jax tune-torch tune-jax minilm").split()
 _ROUNDS = int(os.environ.get("ROUNDS", "10"))
-_BUDGET = f"tune.budget={os.environ.get('BUDGET', '300')}"
+_BUDGET = f"tune.budget={os.environ.get('BUDGET', 'auto')}"
 _SECONDS = 3
+_KEEP_MEMORY = ("MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**32}")
 _PACKAGES = HERE.parent / ".venv/frameworks/site-packages"
 _PROGRAMS = {"torch": HERE / "programs/torch_cnn.py", "jax": HERE / "programs/jax_mlp.py"}
 
@@ -33,7 +34,7 @@ def run(folder: Path) -> Iterator[Row]:
             if framework in _PARTS:
                 yield from _against_bare_loop(folder, framework, str(program))
             if f"tune-{framework}" in _PARTS:
-                yield _tuned(folder, program)[0]
+                yield _tuned(folder, HERE / f"programs/{framework}_cnn.py")[0]
         if "minilm" in _PARTS:
             yield from _against_run_cpu(folder, HERE / "programs/minilm.py")
 
@@ -42,12 +43,14 @@ def _against_bare_loop(folder: Path, framework: str, program: str) -> Iterator[R
     """The script and the function each have a core, which they share with a bare loop.
 
     Each round has a new bare loop, since one process may be some percent slower than the next.
+    Most of that is how often glibc returns memory to the kernel, so on both sides it never does.
     """
-    bare = (sys.executable, program)
-    keys = ("measure.seconds=4", "measure.repeats=1")
+    script = (sys.executable, program)
+    bare = ("env", *_KEEP_MEMORY, *script)
+    keys = ("measure.seconds=4", "measure.repeats=1", *(f"+env.{x}" for x in _KEEP_MEMORY))
     function = (f"workload.target={program}:build", f"workload.framework={framework}")
     sweeps = {
-        "workload=script": (*keys, "--", *bare),
+        "workload=script": (*keys, "--", *script),
         "workload=python": (*keys, *function, "measure.warmup=2"),
     }
 

@@ -2,7 +2,7 @@
 
 The machine's speed drifts by more than the difference in question. So the unobserved run shares one
 core with each launch, which gives them equal time, and the two are compared over the same seconds.
-That holds only while both compute. Both append a line for each step to the file that STEP_LOG names.
+That holds only while both compute. Both log their steps to the file that STEP_LOG names.
 """
 
 import os

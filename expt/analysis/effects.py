@@ -115,11 +115,16 @@ def _effect(key: str, base: str, value: str, pairs: list[_Pair], alpha: float) -
     significant, size = overall.is_nonzero(alpha), f"×{ratio:.2f} ({low:.2f}–{high:.2f})"
     change = f"{'raises' if ratio > 1 else 'lowers'} throughput, {size}"
     sentence = f"{key} from {base} to {value} "
-    sentence += change if significant else f"makes no clear difference, {size}"
-    if overall.is_hidden_by_rounding(alpha):
-        sentence += ", as rounding in the program's output could explain it"
-    elif not significant and (low > 1 or high < 1):
-        sentence += ", once the number of comparisons is allowed for"
+    if significant:
+        sentence += change
+    elif overall.is_hidden_by_rounding(alpha):
+        sentence += f"makes no clear difference, {size}, "
+        sentence += "as rounding in the program's output could explain it"
+    elif low > 1 or high < 1:
+        sentence += f"may {'raise' if ratio > 1 else 'lower'} throughput, {size}, "
+        sentence += "but among so many comparisons that could be chance"
+    else:
+        sentence += f"makes no clear difference, {size}"
     depends_on = None
     if interaction := _interaction(pairs, alpha):
         depends_on, first, second = interaction

@@ -88,8 +88,11 @@ def _on_turns(results: Sequence[TrialResult]) -> Iterator[str]:
         yield f"{which} took turns with others of their round, which cancels the machine's drift."
     for alike in grouped(ways, lambda pair: pair[1].left_out):
         if reason := alike[0][1].left_out:
-            who = "Each launch" if len(alike) == len(ways) else f"A launch of {_trials_in(alike)}"
-            yield f"{who} ran by itself, without turns: {reason}."
+            if len(alike) == len(ways):
+                yield f"Each launch ran by itself, without turns: {reason}."
+            else:
+                some = "1 launch" if len(alike) == 1 else f"{len(alike)} launches"
+                yield f"{some} ran without turns, of {_trials_in(alike)}: {reason}."
     if restless := [pair for pair in ways if pair[1].worked_while_waiting]:
         yield (
             f"Launches of {_trials_in(restless)} worked while waiting for their turns. They may "

@@ -58,6 +58,8 @@ class Tuning:
     """The sweep's latency limit, if it has one."""
     budget: float | None = None
     """The seconds that `tune.budget` came to. An older search did not store them."""
+    dropped: int = 0
+    """How many of `space` it left out, since they vary keys that do not reach the workload."""
 
 
 @dataclass(frozen=True)
@@ -324,6 +326,7 @@ def _tuning(
         is_over=is_over,
         max_latency_ms=sweep.settings.tune.max_latency_ms,
         budget=search.budget,
+        dropped=search.dropped,
     )
     ran = [result for result in results.values() if result.values]
     if ran and all(result.over_latency_limit for result in ran):

@@ -16,7 +16,8 @@ from expt.report import document, pictures, terminal, webpage, winner
 from expt.report.console import print_line, print_status
 from expt.report.pictures.canvas import Picture
 from expt.store import summaries
-from expt.store.folder import SweepStore, write_atomically
+from expt.store.files import write_atomically
+from expt.store.folder import SweepStore
 from expt.tracking import address, client, pages, sync
 from expt.tracking.client import TrackingError
 

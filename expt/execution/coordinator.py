@@ -27,7 +27,7 @@ from expt.execution.messages import (
     RankSpec,
     Waiting,
 )
-from expt.execution.table import Seat
+from expt.execution.turn_scheduler import Participant
 from expt.store.records import Failure
 
 START_SECONDS = 300.0
@@ -72,12 +72,12 @@ class Coordinator:
         size: int,
         pacing_ranks: int | None = None,
         ports: Sequence[int] = (),
-        seat: Seat | None = None,
+        participant: Participant | None = None,
     ) -> None:
         """Listen at `address` on one of `ports`, or with no address on a Unix socket.
 
         A window opens and closes once `pacing_ranks` say so, or all of them by default.
-        With a `seat`, the ranks wait there for their turns.
+        With a `participant`, the ranks wait for their turns.
         """
         token = secrets.token_hex(16)
         if address:
@@ -95,7 +95,7 @@ class Coordinator:
         self._at_barrier = defaultdict[type, dict[int, Message]](dict)
         self._ended: set[int] = set()
         self._failed_at: float | None = None
-        self._seat = seat
+        self._participant = participant
 
     def run(
         self,
@@ -138,15 +138,17 @@ class Coordinator:
                 self.log.failure = Failure(FailureKind.NOT_STARTED, cause)
 
     def _wait_for_ends(self, timeout: float | None, stop: threading.Event) -> None:
-        start, seat = time.monotonic(), self._seat
+        start, participant = time.monotonic(), self._participant
         while len(self._ended) < self._size and not stop.is_set():
             now = time.monotonic()
-            if seat and seat.is_dismissed:
+            if participant and participant.is_dismissed:
                 return
             if self._failed_at:
                 if now > self._failed_at + _GRACE_SECONDS:
                     return
-            elif timeout and now > start + timeout + (seat.waited_seconds if seat else 0):
+            elif timeout and now > start + timeout + (
+                participant.waited_seconds if participant else 0
+            ):
                 cause = f"timed out after {timeout:g} s (measure.timeout, or the job's time limit)"
                 self.log.failure = Failure(FailureKind.TIMEOUT, cause)
                 return
@@ -212,11 +214,11 @@ class Coordinator:
                         _send(channel, answer)
 
     def _answer(self, arrivals: list[Message]) -> Message | None:
-        """Return what releases a barrier. For turns, that waits until the table has one to give."""
+        """Return what releases a barrier. For turns, that waits until one is due."""
         first = arrivals[0]
         if isinstance(first, Offer | Waiting):
-            assert self._seat
-            return self._seat.wait([x for x in arrivals if isinstance(x, Offer | Waiting)])
+            assert self._participant
+            return self._participant.wait([x for x in arrivals if isinstance(x, Offer | Waiting)])
         if isinstance(first, messages.Ready):
             paces = (x.step_seconds for x in arrivals if isinstance(x, messages.Ready))
             return messages.Go(max(paces))

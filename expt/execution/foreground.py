@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import msgspec
 
 from expt.errors import StoppedEarly
-from expt.execution import foreground_rank
+from expt.execution import foreground_rank, network
 from expt.execution.allocation import Starter
 from expt.execution.foreground_rank import (
     ENDING,
@@ -60,7 +60,7 @@ def run(job: Job, starter: Starter | None, address: str | None) -> int:
     sys.stdout.flush()
     sys.stderr.flush()
     if not starter and len(job.spec.ranks) == 1:
-        held, free = foreground_rank.free_port(_LOOPBACK)
+        held, free = network.free_port(_LOOPBACK)
         held.close()
         foreground_rank.become(job.of_rank(0, [free]))
     leader = _Leader(job)

@@ -17,7 +17,7 @@ import msgspec
 
 from expt import signals
 from expt.config import deferred
-from expt.execution import binding
+from expt.execution import binding, network
 from expt.hardware import proc, syscalls
 from expt.hardware.tripwire import CHECK_SECONDS, Tripwire
 from expt.placement import environment
@@ -121,18 +121,11 @@ def catch_signals(*numbers: int) -> int:
     return woken
 
 
-def free_port(host: str) -> tuple[socket.socket, str]:
-    """A socket that holds a free port until it is closed, and its `host:port`."""
-    is_ipv6 = ":" in host
-    held = socket.create_server((host, 0), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
-    return held, f"{f'[{host}]' if is_ipv6 else host}:{held.getsockname()[1]}"
-
-
 def supervise(connection: Connection, rank: int, host: str, token: str = "") -> None:
     """Run the rank that the other end describes, until that end hangs up."""
     syscalls.adopt_orphans()
     woken = catch_signals(*ENDING, *PRIVATE, signal.SIGCHLD)
-    held, address = free_port(host)
+    held, address = network.free_port(host)
     connection.send(Hello(token, rank, address))
     pid, status, was_asked, has_reported = 0, None, False, False
     tripwire = Tripwire()
@@ -173,9 +166,7 @@ def _start(job: RankJob, tripwire: Tripwire) -> int:
         os.close(started)
         return pid
     try:
-        os.setsid()
-        syscalls.die_with_parent()
-        tripwire.cover_own_group()
+        tripwire.start_session()
         if job.plan.rank:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         become(job)
@@ -203,9 +194,8 @@ def _say(text: str) -> None:
 
 def main() -> None:
     endpoint = msgspec.json.decode(os.environ.pop(ENDPOINT_VARIABLE), type=Endpoint)
-    given = [os.environ[name] for name in endpoint.rank_variables if name in os.environ]
     connected = socket.create_connection((endpoint.host, endpoint.port))
-    rank = int(given[0]) if given else 0
+    rank = environment.own_rank(os.environ, endpoint.rank_variables)
     supervise(Connection(connected), rank, connected.getsockname()[0], endpoint.token)
 
 

@@ -1,4 +1,4 @@
-"""Which launches of a round are alive together, and running them at one table.
+"""Which launches of a round are alive together, and running them in turns.
 
 What can be told from a trial's keys is decided here. What only a warm rank shows, it tells itself:
 see `turn_taking`.
@@ -14,12 +14,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from expt.config.schema import Config
 from expt.errors import BadInput, LaunchError
-from expt.execution.table import RESTLESS, Seat, Table
+from expt.execution.turn_scheduler import RESTLESS, Participant, TurnScheduler
 from expt.hardware.topology import Topology
 from expt.placement.spec import LaunchSpec
 from expt.store.records import Interleaving, LaunchKey, LaunchRecord, Sweep
 
-MOST_SEATS = 16
+MOST_PARTICIPANTS = 16
 """With more, a launch's turns would be too far apart for the drift between them to cancel."""
 
 _NO_COMPANY = "no other launch of its round could take turns with it on the same CPUs"
@@ -71,11 +71,11 @@ class Interleaver:
         self._spec_of, self._stop = spec_of, stop
         self._companies: dict[int, Hashable] = {}
         self._barred: dict[int, str] = {}
-        """The trials that did badly at a table, with the reason."""
+        """The trials that did badly in turns, with the reason."""
         self._crowded_out: set[LaunchKey] = set()
 
     def without_turns(self, key: LaunchKey) -> Interleaving:
-        """Return what to record of a launch that had no seat."""
+        """Return what to record of a launch that took no turns."""
         if not self._sweep.settings.may_interleave or key.phase == "search":
             return Interleaving()
         return Interleaving(left_out=self._objection(key) or _NO_COMPANY)
@@ -94,54 +94,56 @@ class Interleaver:
             and not self._objection(key)
             and self._company(key.trial) == self._company(first.trial)
         ]
-        return found[: math.ceil(len(found) / math.ceil(len(found) / MOST_SEATS))]
+        return found[: math.ceil(len(found) / math.ceil(len(found) / MOST_PARTICIPANTS))]
 
     def run(
         self,
         group: list[LaunchKey],
-        launch: Callable[[LaunchKey, Seat], LaunchRecord | None],
+        launch: Callable[[LaunchKey, Participant], LaunchRecord | None],
         fits_in_time: Callable[[LaunchKey, float, float], bool],
     ) -> tuple[list[LaunchRecord], list[LaunchKey]]:
         """Run as many of the launches as fit. Return their records, and the keys still to run.
 
-        `fits_in_time` gets the seconds that the seated launches need, and the most that one has.
+        `fits_in_time` gets the seconds that the waiting launches need, and the most that one has.
         """
-        table, waiting, longest = Table(self._stop), deque(group), 0.0
-        started: dict[LaunchKey, tuple[Seat, Future[LaunchRecord | None]]] = {}
+        scheduler, waiting, longest = TurnScheduler(self._stop), deque(group), 0.0
+        started: dict[LaunchKey, tuple[Participant, Future[LaunchRecord | None]]] = {}
 
-        def at_seat(key: LaunchKey, seat: Seat) -> LaunchRecord | None:
+        def take_part(key: LaunchKey, participant: Participant) -> LaunchRecord | None:
             try:
-                return launch(key, seat)
+                return launch(key, participant)
             finally:
-                seat.leave()
+                participant.leave()
 
         with ThreadPoolExecutor(len(group)) as pool:
             try:
                 while waiting and not self._stop.is_set():
-                    in_time = fits_in_time(waiting[0], table.seconds_to_play(), longest)
-                    if started and not (in_time and table.has_room()):
+                    in_time = fits_in_time(waiting[0], scheduler.seconds_needed(), longest)
+                    if started and not (in_time and scheduler.has_room()):
                         break
                     key = waiting.popleft()
                     is_forced = self._sweep.trials[key.trial].config.measure.interleave is True
-                    seat = Seat(is_forced, joins_others=not table.is_empty)
-                    started[key] = seat, pool.submit(at_seat, key, seat)
-                    start, before = time.monotonic(), table.seconds_to_play()
-                    table.admit(seat)
-                    its_own = time.monotonic() - start + table.seconds_to_play() - before
+                    participant = Participant(is_forced, joins_others=not scheduler.is_empty)
+                    started[key] = participant, pool.submit(take_part, key, participant)
+                    start, before = time.monotonic(), scheduler.seconds_needed()
+                    scheduler.admit(participant)
+                    its_own = time.monotonic() - start + scheduler.seconds_needed() - before
                     longest = max(longest, its_own)
-                    if seat.is_dismissed:
+                    if participant.is_dismissed:
                         break
-                is_full = bool(waiting) or any(seat.is_dismissed for seat, _ in started.values())
-                spoilers = table.play(_NO_ROOM if is_full else _NO_COMPANY)
+                is_full = bool(waiting) or any(
+                    participant.is_dismissed for participant, _ in started.values()
+                )
+                spoilers = scheduler.run_turns(_NO_ROOM if is_full else _NO_COMPANY)
             finally:
-                table.clear()
+                scheduler.clear()
         records, again = [], []
-        for key, (seat, future) in started.items():
-            if seat in spoilers:
+        for key, (participant, future) in started.items():
+            if participant in spoilers:
                 self._barred[key.trial] = RESTLESS
-            if seat.lacked_memory:
+            if participant.lacked_memory:
                 self._barred[key.trial] = "it ran out of memory beside other launches"
-            if seat.is_dismissed and not (spoilers or seat.lacked_memory):
+            if participant.is_dismissed and not (spoilers or participant.lacked_memory):
                 self._crowded_out.add(key)
             if record := future.result():
                 records.append(record)

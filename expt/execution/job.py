@@ -22,7 +22,7 @@ from expt.execution.interleaving import Interleaver
 from expt.execution.runner import LaunchRunner
 from expt.execution.screening import Screening
 from expt.execution.starting import ForkServers
-from expt.execution.table import Seat
+from expt.execution.turn_scheduler import Participant
 from expt.hardware import proc, syscalls
 from expt.placement import lanes
 from expt.placement.lanes import Lane
@@ -216,7 +216,9 @@ class _Job:
         for key in group:
             keys.remove(key)
         records, left = self.interleaver.run(
-            group, lambda key, seat: self._launch(key, self.free_lanes, seat), self._fits_in_time
+            group,
+            lambda key, participant: self._launch(key, self.free_lanes, participant),
+            self._fits_in_time,
         )
         keys.extendleft(reversed(left))
         lost = [record for record in records if self._take_in(record)]
@@ -233,12 +235,12 @@ class _Job:
         return is_first or 1.2 * (others + expected) + 5 < self.allocation.seconds_left()
 
     def _launch(
-        self, key: LaunchKey, held: list[Lane], seat: Seat | None = None
+        self, key: LaunchKey, held: list[Lane], participant: Participant | None = None
     ) -> LaunchRecord | None:
         screening = self.screenings.get(key)
-        record = self.runner.run(key, held, screening.config if screening else None, seat)
+        record = self.runner.run(key, held, screening.config if screening else None, participant)
         if record:
-            way = seat.outcome if seat else self.interleaver.without_turns(key)
+            way = participant.outcome if participant else self.interleaver.without_turns(key)
             record = replace(record, interleaving=way)
             record = screening.conclude(record) if screening else record
             try:

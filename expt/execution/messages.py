@@ -88,7 +88,7 @@ class Stop(_Message, frozen=True):
 
 
 class Offer(_Message, frozen=True):
-    """What the table must know of a warm rank, or of all of a launch's."""
+    """What the scheduler of turns must know of a warm rank, or of all of a launch's."""
 
     window_seconds: float
     shortest_turn: float

@@ -34,6 +34,13 @@ def listen(address: str, ports: Sequence[int], backlog: int) -> socket.socket:
     raise OSError(f"no port from {ports[0]} to {ports[-1]} is free; widen launcher.ports")
 
 
+def free_port(host: str) -> tuple[socket.socket, str]:
+    """A socket that holds a free port until it is closed, and its `host:port`."""
+    is_ipv6 = ":" in host
+    held = socket.create_server((host, 0), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
+    return held, f"{f'[{host}]' if is_ipv6 else host}:{held.getsockname()[1]}"
+
+
 def address_towards(hosts: Iterable[str], families: Sequence[socket.AddressFamily]) -> str:
     """Return this machine's address on the network of `hosts`, in the first family with a route.
 

@@ -19,7 +19,7 @@ from expt.execution.coordinator import Coordinator, LaunchLog
 from expt.execution.messages import Hello, RankSpec
 from expt.execution.script_starts import ScriptStarts
 from expt.execution.starting import ForkServers
-from expt.execution.table import Seat
+from expt.execution.turn_scheduler import Participant
 from expt.hardware import allocators
 from expt.placement import environment, lanes
 from expt.placement import spec as specs
@@ -76,17 +76,17 @@ class LaunchRunner:
         key: LaunchKey,
         held: Sequence[Lane],
         config: Config | None = None,
-        seat: Seat | None = None,
+        participant: Participant | None = None,
     ) -> LaunchRecord | None:
-        """Run a launch. None if the job was stopped under it, or it must leave its `seat` and run
-        again: it is then missing, not failed.
+        """Run a launch. None if the job was stopped under it, or its turns were ended and it must
+        run again: it is then missing, not failed.
 
         Ranks that do not start are started again, until it is clear that the trial is at fault:
         it has failed twice in a row while the scheduler was well. `config` replaces the trial's.
         """
         is_suspect = False
         for _ in range(_MOST_RESTARTS):
-            record = self._attempt(key, held, config, seat)
+            record = self._attempt(key, held, config, participant)
             if not (record and record.failure and self._may_be_the_schedulers(record.failure)):
                 return record
             cause = record.failure.cause
@@ -104,7 +104,11 @@ class LaunchRunner:
         return is_no_ranks and self.allocation.address is not None
 
     def _attempt(
-        self, key: LaunchKey, held: Sequence[Lane], config: Config | None, seat: Seat | None
+        self,
+        key: LaunchKey,
+        held: Sequence[Lane],
+        config: Config | None,
+        participant: Participant | None,
     ) -> LaunchRecord | None:
         config = config or self.store.sweep.trials[key.trial].config
         launch_id, start = self.store.open_launch(key, self.job), time.monotonic()
@@ -118,16 +122,16 @@ class LaunchRunner:
             shares_cores=self.shares_cores,
         )
         try:
-            record = self._launch(record, config, self.spec_for(config, held), seat)
+            record = self._launch(record, config, self.spec_for(config, held), participant)
         except (LaunchError, BadInput) as error:
             _log.debug("%s could not be started", launch_id, exc_info=True)
             record = replace(record, failure=Failure(FailureKind.NOT_STARTED, str(error)))
         finally:
             self.store.close_launch(key, self.job, launch_id)
-        if seat and seat.must_run_again(record.failure):
+        if participant and participant.must_run_again(record.failure):
             return None
         if self._scripts.must_repeat(launch_id):
-            return None if self.stop.is_set() else self._attempt(key, held, config, seat)
+            return None if self.stop.is_set() else self._attempt(key, held, config, participant)
         # Whatever stops a job may reach its ranks a moment before it reaches the job.
         if record.failure and (not self.allocation.is_held() or self.stop.wait(0.05)):
             self.stop.set()
@@ -135,11 +139,15 @@ class LaunchRunner:
         if not (record.failure and record.failure.kind == FailureKind.NOT_STARTED):
             self._has_whole_job = False
         _log.debug("%s ended: %s", launch_id, record.failure or record.throughput)
-        seconds = time.monotonic() - start - (seat.waited_seconds if seat else 0)
+        seconds = time.monotonic() - start - (participant.waited_seconds if participant else 0)
         return replace(_with_error(record), seconds=seconds)
 
     def _launch(
-        self, record: LaunchRecord, config: Config, spec: LaunchSpec, seat: Seat | None
+        self,
+        record: LaunchRecord,
+        config: Config,
+        spec: LaunchSpec,
+        participant: Participant | None,
     ) -> LaunchRecord:
         log_folder, size = self.store.logs(record.id), len(spec.ranks)
         warm_server = self.fork_servers.get(spec.fork_server) if spec.fork_server else None
@@ -147,11 +155,11 @@ class LaunchRunner:
         starter = None if warm_server else self.allocation.rank_starter(config, spec)
         _log.debug("%s: %s, started by %s", record.id, spec, starter.argv if starter else "a fork")
         timeout = estimate.timeout(config)
-        self._has_whole_job &= not (seat and seat.has_company)
+        self._has_whole_job &= not (participant and participant.has_company)
         with contextlib.ExitStack() as stack:
             pacing_ranks = config.workload.pacing_ranks(size)
             coordinator = Coordinator(
-                self.allocation.address, size, pacing_ranks, self.allocation.ports, seat
+                self.allocation.address, size, pacing_ranks, self.allocation.ports, participant
             )
             if starter:
                 process = starting.start_supervisors(starter, coordinator.endpoint, log_folder)
@@ -164,7 +172,7 @@ class LaunchRunner:
                 record = replace(record, import_seconds=time.monotonic() - asked)
                 server.fork_supervisors(coordinator.endpoint, size)
             coordinator.run(
-                lambda hellos: self._rank_specs(record, config, spec, hellos, bool(seat)),
+                lambda hellos: self._rank_specs(record, config, spec, hellos, bool(participant)),
                 process.failure,
                 timeout and min(timeout, self._most_seconds()),
                 self.stop,

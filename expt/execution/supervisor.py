@@ -8,7 +8,6 @@ import os
 import pty
 import select
 import signal
-import socket
 import sys
 import time
 import tty
@@ -21,7 +20,7 @@ import msgspec
 from expt import collectors, frameworks, redaction, signals
 from expt.config import deferred, schema
 from expt.errors import BadInput, FailureKind
-from expt.execution import binding, leftovers, own_tracking, profiling
+from expt.execution import binding, leftovers, network, own_tracking, profiling
 from expt.execution.logs import Log
 from expt.execution.messages import (
     ENDPOINT_VARIABLE,
@@ -48,18 +47,13 @@ def supervise(endpoint: Endpoint, run_warm_rank: RunWarmRank | None = None) -> N
     syscalls.adopt_orphans()
     rank = endpoint.rank
     if rank is None:
-        given = [os.environ[name] for name in endpoint.rank_variables if name in os.environ]
-        rank = int(given[0]) if given else 0
+        rank = environment.own_rank(os.environ, endpoint.rank_variables)
     with contextlib.suppress(EOFError, ConnectionError):
         channel = Channel.connect(endpoint)
         host = channel.socket.getsockname()[0] if endpoint.port else "127.0.0.1"
-        # Held until every rank has one, so that no two are offered the same port.
-        is_ipv6 = ":" in host
-        with socket.create_server(
-            (host, 0), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET
-        ) as offer:
+        held, address = network.free_port(host)
+        with held:  # until every rank has one, so that no two are offered the same port
             cpus = tuple(sorted(os.sched_getaffinity(0)))
-            address = f"{f'[{host}]' if is_ipv6 else host}:{offer.getsockname()[1]}"
             channel.send(Hello(endpoint.token, rank, os.getpid(), cpus, address))
             spec = channel.receive()
         assert isinstance(spec, RankSpec)
@@ -209,9 +203,7 @@ class _Supervisor:
     def _become_rank(self, out: int, err: int, clock: int) -> NoReturn:
         program = self._spec.program
         try:
-            os.setsid()
-            syscalls.die_with_parent()
-            self._tripwire.cover_own_group()
+            self._tripwire.start_session()
             os.dup2(out, 1)
             os.dup2(err, 2)
             os.chdir(self._spec.directory)

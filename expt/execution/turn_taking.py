@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from expt.collectors import Observer
 from expt.execution.messages import Message, Offer, RankSpec, Turn, Waiting
-from expt.execution.table import RESTLESS
 from expt.execution.timing import Timer, Window, repeat
+from expt.execution.turn_scheduler import RESTLESS
 from expt.hardware import headroom, proc
 
 _GRACE_MS = 3
@@ -70,7 +70,7 @@ class TurnTaker:
     """The slowest rank's step, which all ranks agree on."""
 
     def offer(self, files_before: set[str] | None, inherited_bytes: int) -> Turn:
-        """Describe the warm rank to the table, and return its first turn.
+        """Describe the warm rank to the scheduler of turns, and return its first turn.
 
         `files_before` is given for the user's own code: what was open before it ran.
         """

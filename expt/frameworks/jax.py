@@ -2,7 +2,6 @@
 
 import random
 import re
-import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks, xplane
 from expt.frameworks.base import Facts, Framework
 from expt.hardware.proc import Blocked, Thread
-from expt.scripts.tracing import CLOCK_MARK, start_jax_trace
+from expt.scripts.tracing import start_jax_trace
 from expt.step import Context
 from expt.trace import Trace
 
@@ -123,12 +122,8 @@ class Jax(Framework):
     def start_trace(self, folder: Path) -> None:
         import jax
 
-        try:
+        with ranks.starting_profiler(RuntimeError, jax.profiler.TraceAnnotation):
             start_jax_trace(jax, str(folder))
-        except RuntimeError as error:
-            raise LaunchError(f"the profiler could not start: {error}") from None
-        with jax.profiler.TraceAnnotation(f"{CLOCK_MARK} {time.monotonic()!r}"):
-            pass
 
     def stop_trace(self) -> None:
         import jax

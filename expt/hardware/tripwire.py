@@ -11,7 +11,7 @@ import os
 import signal
 import time
 
-from expt.hardware import proc
+from expt.hardware import proc, syscalls
 
 CHECK_SECONDS = 0.5
 """How long a process that has left the rank's group can go unnoticed."""
@@ -27,8 +27,10 @@ class Tripwire:
         self._for_groups: dict[int, _Pipe] = {}
         self._next_check = time.monotonic() + CHECK_SECONDS
 
-    def cover_own_group(self) -> None:
-        """In the rank, once it leads a process group."""
+    def start_session(self) -> None:
+        """In the rank: lead a new session, whose processes die with the supervisor."""
+        os.setsid()
+        syscalls.die_with_parent()
         _arm(self._for_rank, os.getpid())
         _close(self._for_rank)
 

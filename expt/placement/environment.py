@@ -1,7 +1,7 @@
 """The variables that a trial sets for its ranks, and those that it takes away."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from expt import frameworks
 from expt.config.schema import Config
@@ -133,3 +133,8 @@ def influential(inherited: Mapping[str, str]) -> list[str]:
     """Variables that may change the speed, but that ranks keep, as sites often need them."""
     kept = applied(inherited, {})
     return sorted(name for name in kept if any(one.reads(name) for one in frameworks.every()))
+
+
+def own_rank(variables: Mapping[str, str], names: Iterable[str]) -> int:
+    """Return the rank that mpiexec or srun has put in the first of these variables, else 0."""
+    return next((int(variables[name]) for name in names if name in variables), 0)

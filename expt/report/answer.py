@@ -81,10 +81,10 @@ def figure(one: TrialResult) -> str:
 
 def tuning_sentence(tuning: Tuning) -> str:
     """Return a search's outcome in words."""
-    tried = f"Tried {tuning.tried} of {tuning.space} settings."
+    tried = f"Tried {tuning.tried} of {tuning.space - tuning.dropped} settings."
     if tuning.winner is None or tuning.chosen is None:
         return f"{tried} There is no winner: {_why_no_winner(tuning)}."
-    if tuning.tried == 1 and tuning.space > 1:
+    if tuning.tried == 1 and tuning.space - tuning.dropped > 1:
         return f"{tried} That was only the default settings: raise tune.budget."
     if not tuning.stock_will_do:
         limit = "memory" if tuning.stock.over_memory_limit else "latency"
@@ -93,13 +93,19 @@ def tuning_sentence(tuning: Tuning) -> str:
         return f"{tried} The best of them and the defaults were then measured in fresh launches."
     sentence = f"{tried} Nothing beat the defaults."
     if tuning.winner is not tuning.stock:
-        sentence += f" The best was {tuning.winner.trial.name}."
+        sentence += f" The best was {_changes(tuning.winner, tuning.stock)}."
     if tuning.gain and tuning.interval:
         size = _ratio(tuning.gain, tuning.interval, "their throughput")
         sentence += f" In fresh launches it ran at {size}."
     if tuning.gain_within_rounding:
         sentence += f" Rounding in the program's output could explain that gain. {ROUNDING_ADVICE}"
     return sentence
+
+
+def _changes(one: TrialResult, stock: TrialResult) -> str:
+    """Return a search's trial as the overrides in which it differs from the default settings."""
+    changed = (x for x in one.trial.varied.items() if x not in stock.trial.varied.items())
+    return " ".join(f"{key}={value}" for key, value in changed) or one.trial.name
 
 
 def _why_no_winner(tuning: Tuning) -> str:
@@ -126,7 +132,8 @@ def _as_created(sweep: Sweep) -> str:
 def _sentence(facts: Conclusion, result: SweepResult) -> str:
     if not facts.best:
         return tuning_sentence(result.tuning) if result.tuning else _nothing_to_use(facts, result)
-    best, name = facts.best, facts.best.trial.name
+    best = facts.best
+    name = _changes(best, result.tuning.stock) if result.tuning else best.trial.name
     baseline = "the default settings" if result.tuning else f"the baseline, {_baseline_name(facts)}"
     if facts.outcome == Outcome.GAIN:
         assert facts.gain and facts.interval

@@ -143,6 +143,7 @@ def _rank(rank: RankRecord) -> dict[str, Any]:
 def _tuning(tuning: Tuning) -> dict[str, Any]:
     return {
         "space": tuning.space,
+        "dropped": tuning.dropped,
         "tried": tuning.tried,
         "budget": tuning.budget,
         "chosen": tuning.chosen and tuning.chosen.trial.name,

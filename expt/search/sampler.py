@@ -74,7 +74,8 @@ def _decide(funds: Budget, state: SearchState) -> tuple[list[LaunchKey], SearchS
         return [LaunchKey(sweep.stock, 0, "search")], state
     if state.winner is None:
         idle = tuple(sorted({*state.idle_keys, *pruning.idle_keys(sweep, funds.searched)}))
-        search, state = _Search(funds, idle), replace(state, idle_keys=idle)
+        search = _Search(funds, idle)
+        state = replace(state, idle_keys=idle, dropped=int(search.is_dropped.sum()))
         if not phase(history, "confirm") and (picks := search.picks()):
             return [LaunchKey(n, _next_repeat(history.get(n, ())), "search") for n in picks], state
         state = replace(state, winner=search.best, rounds=search.rounds, untried=search.untried())
@@ -192,10 +193,14 @@ class _Search:
             picks.append(self._less_known(pick, picks, is_affordable))
         return picks
 
+    @cached_property
+    def is_dropped(self) -> Any:
+        """A mask of the untried trials that differ from another only in keys without effect."""
+        return pruning.repeats_another(self.sweep, self.idle) & (self.counts == 0)
+
     def _is_open(self) -> Any:
         """Return a mask of the trials that are still worth a launch."""
-        closed = pruning.repeats_another(self.sweep, self.idle) & (self.counts == 0)
-        closed |= pruning.same_as_stock(self.axes, self.size)
+        closed = self.is_dropped | pruning.same_as_stock(self.axes, self.size)
         losers = [n for n, runs in self.searched.items() if self._has_clearly_lost(n, runs)]
         good = [n for n, runs in self.searched.items() if throughputs(runs) and n not in losers]
         closed |= pruning.with_losing_value(self.axes, self.size, losers, good)

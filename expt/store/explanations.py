@@ -10,7 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from expt.store.folder import SweepStore, write_atomically
+from expt.store.files import write_atomically
+from expt.store.folder import SweepStore
 from expt.store.profiles import Operation
 
 _NAME = "explanation.json"

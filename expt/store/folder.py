@@ -34,8 +34,7 @@ from expt.errors import BadInput, BadKey, suggest
 from expt.hardware.machine import Machine
 from expt.placement.spec import LaunchSpec
 from expt.store import files, journal
-from expt.store.files import MANIFEST
-from expt.store.files import write_atomically as write_atomically
+from expt.store.files import MANIFEST, write_atomically
 from expt.store.records import (
     FORMAT,
     JobRecord,

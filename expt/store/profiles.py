@@ -11,7 +11,8 @@ from pathlib import Path
 
 import msgspec
 
-from expt.store.folder import SweepStore, write_atomically
+from expt.store.files import write_atomically
+from expt.store.folder import SweepStore
 
 PARTS = ("input", "compute", "communication", "python", "other")
 

@@ -239,6 +239,8 @@ class SearchState:
     """The choices, as `key=value`, that none of its launches had when it chose its winner."""
     budget: float | None = None
     """The seconds that `tune.budget` came to."""
+    dropped: int = 0
+    """How many settings it left out because they vary keys that do not reach the workload."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from expt.analysis import effects, results, schedule, statistics
 from expt.report import outline
-from expt.store.records import LaunchKey, LaunchRecord, Status, Sweep, SweepSettings
+from expt.store.records import Extension, LaunchKey, LaunchRecord, Status, Sweep, SweepSettings
 from tests.support import result_of, trials_of
 
 PAIR, GRID = ("+vars.a=0,1",), ("+vars.a=0,1", "+vars.b=0,1")
@@ -212,3 +212,25 @@ def test_a_resumed_sweep_repeats_no_launch_and_comes_to_an_end(seed, cut):
     keys = [x.key for x in kept + launches(sweep, launch, history=schedule.by_trial(kept))]
     assert len(set(keys)) == len(keys) <= 36
     assert {LaunchKey(n, repeat) for n in range(3) for repeat in range(3)} <= set(keys)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("repeats", [3, 5])
+def test_an_added_trials_interval_holds_though_the_machine_has_changed_speed(repeats):
+    """Trial 2 is added beside the best old one, on a machine that is now a third slower."""
+    means, misses, widths = (100, 100, 120), [], []
+    first = sweep_of("+vars.a=0,1,2", f"measure.repeats={repeats}")
+    for seed in range(600):
+        launch = machine(random.Random(seed), means, (0.03,), drift=0.1)
+        old = [launch(LaunchKey(n, r)) for n in (0, 1) for r in range(repeats)]
+        anchor = max((0, 1), key=lambda n: sum(x.throughput for x in old if x.key.trial == n))
+        new = [launch(LaunchKey(n, repeats + r)) for n in (anchor, 2) for r in range(repeats)]
+        new = [replace(x, throughput=x.throughput * 2 / 3) for x in new]
+        rounds = dict.fromkeys((anchor, 2), repeats)
+        added = Extension(0, ("vars.a=2",), repeats, rounds, repeats, {2: anchor})
+        trials = results.summarize(replace(first, extensions=(added,)), old + new, {}, {}).trials
+        low, high = trials[2].ratio_to(trials[1 - anchor]).interval
+        misses.append(not low <= 1.2 <= high)
+        widths.append(high / low)
+    assert at_most_five_percent(misses)
+    assert fmean(widths) < {3: 1.35, 5: 1.17}[repeats]

@@ -1,4 +1,4 @@
-"""The table and its rules, with launches that only talk."""
+"""The scheduling of turns, with launches that only talk."""
 
 import threading
 from collections import deque
@@ -46,22 +46,24 @@ class Job:
     def fits(self, key, others, guess):
         return others + guess < self.seconds
 
-    def launch(self, key, seat):
+    def launch(self, key, participant):
         size, failure, waits = self.sizes[key.trial], None, 0
         self.attempts.append(key.trial)
         self.held += size
         if self.held > 100:
             failure = Failure(FailureKind.OUT_OF_MEMORY, "")
         else:
-            answer = seat.wait([Offer(2.0, 0.0, {"memory": size}, {"memory": 100 - self.held})])
+            answer = participant.wait(
+                [Offer(2.0, 0.0, {"memory": size}, {"memory": 100 - self.held})]
+            )
             while isinstance(answer, Turn) and answer.is_one_of_several:
                 waits += 1
-                answer = seat.wait([Waiting(waits, waits * (key.trial in self.restless))])
+                answer = participant.wait([Waiting(waits, waits * (key.trial in self.restless))])
         self.held -= size
-        if seat.must_run_again(failure):
+        if participant.must_run_again(failure):
             return None
         assert key.trial not in self.ways
-        self.ways[key.trial] = seat.outcome
+        self.ways[key.trial] = participant.outcome
         return launch_of(key.trial, 0, None if failure else 1.0)
 
     @property

@@ -74,6 +74,7 @@ def test_the_default_budget_finds_and_confirms_the_allocators_gain():
     tunings = [result.tuning for result, _ in runs]
     truths = [slow_page_faults(one.winner.trial.config) / 100 for one in tunings]
     assert {one.space for one in tunings} == {65 + 7}  # for TensorFlow, and for other frameworks
+    assert {one.space - one.dropped for one in tunings} == {65}
     assert min(one.tried for one in tunings) >= 8
     assert fmean(truth >= 1.15 for truth in truths) >= 0.85
     assert fmean(one.beats_stock for one in tunings) >= 0.7

@@ -26,7 +26,7 @@ ROUNDS = ("+vars.i=1,2,3", "measure.repeats=6")
 SHORT = ("measure.seconds=0.2", "measure.warmup=0.02", "+vars.i=1,2", "measure.repeats=4")
 
 
-class Killer:
+class FaultInjector:
     def __init__(self, shell, seed):
         self.shell, self.chance, self.kills = shell, random.Random(seed), Counter()
 
@@ -40,7 +40,7 @@ class Killer:
             process, before = self.shell.start(*arguments()), self.kills.total()
             while not self.has_ended(process, self.chance.uniform(0, longest_pause)):
                 if self.kills.total() < most or until_it_ends:
-                    self.strike()
+                    self.send_signal()
             until(lambda: not self.shell.processes(), seconds=10)
             errors = process.communicate()[1].partition("its last lines")[0]
             # Python itself prints one for a SIGINT that comes before expt's first line.
@@ -56,7 +56,7 @@ class Killer:
             process.wait(seconds)
         return process.returncode is not None
 
-    def strike(self):
+    def send_signal(self):
         if self.chance.random() < 0.15:
             self.kills["all of expt at once"] += bool(self.shell.kill_all_of_expt())
         elif pids := sorted(self.shell.processes()):
@@ -70,7 +70,7 @@ class Killer:
         return {path: data for path in paths if b'"status":"ok"' in (data := path.read_bytes())}
 
     def sweep(self, *arguments, longest_pause):
-        """Run a sweep under kills, and return its launches once it has been resumed in peace."""
+        """Run a sweep under kills, and return its launches once it has been resumed without any."""
 
         def next_command():
             is_stored = any(self.shell.path.glob("outputs/*/sweep.json"))
@@ -95,55 +95,55 @@ def check_rates(shell, launches):
         assert f"rate: {launch['throughput']:.0f}" in shell.log(launch)
 
 
-def command(killer):
-    report = killer.sweep(RATE, *ROUNDS, *WORK, longest_pause=1.5)
-    check_rates(killer.shell, whole(report, [6] * 3))
+def command(injector):
+    report = injector.sweep(RATE, *ROUNDS, *WORK, longest_pause=1.5)
+    check_rates(injector.shell, whole(report, [6] * 3))
 
 
-def script(killer):
+def script(injector):
     """Real Keras, forked warm, whose steps of 32 samples take 30 ms at least."""
     program = ("--", PYTHON, PROGRAMS / "scripts/fit_arrays.py")
     keys = ("workload=script", "workload.max_warmup=0.2", *SHORT)
-    for launch in whole(killer.sweep(*keys, *program, longest_pause=8), [4] * 2):
+    for launch in whole(injector.sweep(*keys, *program, longest_pause=8), [4] * 2):
         (rank,) = launch["ranks"]
         assert rank["steps"] >= 5
         assert 0 < launch["throughput"] <= 1.03 * 32 / 0.03
-    assert not (killer.shell.path / "after_the_loop").exists()
+    assert not (injector.shell.path / "after_the_loop").exists()
 
 
-def turns(killer):
+def turns(injector):
     """Two launches of two ranks each, whose steps use 2 ms of CPU."""
     target = f"workload.target={PROGRAMS / 'turns.py'}:logged"
     keys = ("workload=python", target, "placement.ranks=2", "measure.interleave=true", *SHORT)
-    launches = whole(killer.sweep(*keys, longest_pause=5), [4] * 2)
+    launches = whole(injector.sweep(*keys, longest_pause=5), [4] * 2)
     assert all(0 < launch["throughput"] <= 1.03 * 2 / 0.002 for launch in launches)
 
 
-def extend(killer):
-    shell, more = killer.shell, ("extend", "vars.i=2,3")
+def extend(injector):
+    shell, more = injector.shell, ("extend", "vars.i=2,3")
     shell.run(RATE, "+vars.i=1", "measure.repeats=6", *WORK)
-    killer.run(lambda: killer.chance.choice([more, more, ("resume", "--retry")]), 1.5)
+    injector.run(lambda: injector.chance.choice([more, more, ("resume", "--retry")]), 1.5)
     shell.run(*more, status=None)
     check_rates(shell, whole(shell.json("resume", "--retry"), [12, 6, 6]))
 
 
-def explain(killer):
-    shell = killer.shell
+def explain(injector):
+    shell = injector.shell
     before = shell.json("+vars.nap=0.1,0.2", "measure.repeats=1", "--", "sleep", "${vars.nap}")
     asked = ("explain", "--against", "vars.nap=0.2")
-    killer.run(lambda: asked, 1.5)
+    injector.run(lambda: asked, 1.5)
     short, long = shell.json(*asked)["trials"]
     assert short["step_ms"] >= 100
     assert long["step_ms"] >= 200
     assert whole(shell.json("report"), [1, 1]) == whole(before, [1, 1])
 
 
-def execute(killer):
-    shell, rendezvous = killer.shell, killer.chance.choice(["none", "mpi"])
+def execute(injector):
+    shell, rendezvous = injector.shell, injector.chance.choice(["none", "mpi"])
     job = ("placement.ranks=2", f"workload.rendezvous={rendezvous}", "measure.repeats=1")
     before = shell.json(*job, "--", "true")
     endless = ("exec", "--", "sh", "-c", "sleep 500 & exec sleep 500")
-    killer.run(lambda: endless, 1.2, until_it_ends=True)
+    injector.run(lambda: endless, 1.2, until_it_ends=True)
     shell.run("exec")
     assert shell.json("report")["trials"] == before["trials"]
 
@@ -155,9 +155,9 @@ SHARES = {command: 0.2, script: 0.1, turns: 0.14, extend: 0.2, explain: 0.16, ex
 def test_kills_lose_nothing_count_nothing_twice_and_leave_nothing_running(shell, kind):
     kills, seeds = Counter(), itertools.count()
     while kills.total() < KILLS * SHARES[kind]:
-        killer = Killer(shell, next(seeds))
-        kind(killer)
+        injector = FaultInjector(shell, next(seeds))
+        kind(injector)
         assert not shell.processes()
-        kills += killer.kills
+        kills += injector.kills
         shutil.rmtree(shell.path / "outputs")
     print(f"{kills.total()} kills: {dict(kills)}")

@@ -1,14 +1,12 @@
 """What runs inside a rank, where TensorFlow may be imported."""
 
 import importlib
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from expt.config.schema import Config
 from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks
-from expt.scripts.tracing import CLOCK_MARK
 from expt.step import Context
 
 
@@ -53,12 +51,8 @@ def synchronize() -> None:
 def start_trace(folder: Path) -> None:
     import tensorflow as tf
 
-    try:
+    with ranks.starting_profiler(tf.errors.OpError, tf.profiler.experimental.Trace):
         tf.profiler.experimental.start(str(folder))
-    except tf.errors.OpError as error:
-        raise LaunchError(f"the profiler could not start: {error.message}") from None
-    with tf.profiler.experimental.Trace(f"{CLOCK_MARK} {time.monotonic()!r}"):
-        pass
 
 
 def stop_trace() -> None:

@@ -3,7 +3,6 @@
 import os
 import random
 import re
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -14,7 +13,7 @@ from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks
 from expt.frameworks.base import Facts, Framework
 from expt.frameworks.torch import kineto
-from expt.scripts.tracing import CLOCK_MARK, TORCH_TRACE, TorchTrace
+from expt.scripts.tracing import TORCH_TRACE, TorchTrace
 from expt.step import Context
 from expt.trace import Trace
 
@@ -127,12 +126,8 @@ class Torch(Framework):
     def start_trace(self, folder: Path) -> None:
         import torch
 
-        try:
+        with ranks.starting_profiler(RuntimeError, torch.profiler.record_function):
             self._trace = TorchTrace(torch, str(folder))
-        except RuntimeError as error:
-            raise LaunchError(f"the profiler could not start: {error}") from None
-        with torch.profiler.record_function(f"{CLOCK_MARK} {time.monotonic()!r}"):
-            pass
 
     def stop_trace(self) -> None:
         self._trace.stop()

@@ -23,7 +23,7 @@ from expt.hardware.machine import Machine
 from expt.hardware.topology import Topology, grouped, regular
 from expt.schedulers.slurm import commands, options
 from expt.schedulers.slurm.commands import SlurmError, ask, on_cluster
-from expt.store.folder import write_atomically
+from expt.store.files import write_atomically
 
 # With these options of sbatch, a job may see other CPUs than without.
 _NARROWING = ("hint", "threads-per-core", "core-spec", "thread-spec", "extra-node-info")

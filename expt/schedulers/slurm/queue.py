@@ -9,7 +9,8 @@ from expt.hardware.sysfs import text_of
 from expt.lines import last_lines
 from expt.schedulers.slurm import options
 from expt.schedulers.slurm.commands import SlurmError, ask, on_cluster, rows
-from expt.store.folder import SweepStore, write_atomically
+from expt.store.files import write_atomically
+from expt.store.folder import SweepStore
 from expt.store.records import JobRecord, JobState, Status
 
 _WAITING = (

@@ -20,7 +20,7 @@ from expt.schedulers.slurm.commands import SlurmError
 from expt.schedulers.slurm.options import Shape
 from expt.schedulers.slurm.requests import Submission
 from expt.schedulers.slurm.watching import pause
-from expt.store.folder import write_atomically
+from expt.store.files import write_atomically
 
 _SECONDS = 300
 

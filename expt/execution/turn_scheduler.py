@@ -1,5 +1,5 @@
-"""Launches that are alive together and take turns. The job's thread deals, and each launch has a
-thread of its own with a seat.
+"""Launches that are alive together and take turns. The job's thread schedules the turns, and each
+launch has a thread of its own.
 
 Exactly one launch works at any moment, be it starting, being timed or ending. So one that fails
 is also cleared away before the next turn begins.
@@ -27,8 +27,8 @@ _TOO_SHORT = "its window is too short to be cut into turns"
 RESTLESS = "it works while it waits, as a prefetching input or a spinning pool does"
 
 
-class Seat:
-    """One launch's place at a table."""
+class Participant:
+    """One launch's link to the scheduler of its turns."""
 
     def __init__(self, is_forced: bool, joins_others: bool) -> None:
         """A forced launch takes turns even where they may bias its figure."""
@@ -63,109 +63,116 @@ class Seat:
         """In the launch's thread: nothing of it runs any more."""
         self._reports.put(None)
 
-    def hear(self) -> Offer | Waiting | None:
+    def receive(self) -> Offer | Waiting | None:
         """In the job's thread: wait until the launch has stopped working. None if it has left."""
         return self._reports.get()
 
-    def tell(self, answer: Turn | Stop | None) -> Offer | Waiting | None:
+    def resume(self, answer: Turn | Stop | None) -> Offer | Waiting | None:
         """In the job's thread: let the launch work, and wait until it has stopped."""
         self.is_dismissed |= answer is None
         self._answers.put(answer)
-        return self.hear()
+        return self.receive()
 
 
-class Table:
+class TurnScheduler:
+    """Lets one of its participants work at a time."""
+
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
-        self._seats: list[Seat] = []
+        self._participants: list[Participant] = []
         self._held: Counter[str] = Counter()
         self._free: dict[str, int] = {}
 
     @property
     def is_empty(self) -> bool:
-        return not self._seats
+        return not self._participants
 
     def has_room(self) -> bool:
         """Return whether another launch should fit beside those that wait."""
         return self._has_free(_ROOM_FOR_ANOTHER)
 
-    def seconds_to_play(self) -> float:
+    def seconds_needed(self) -> float:
         """Return about how long the launches that wait will take."""
-        return _TURNS_OVERHEAD * sum(x.offer.window_seconds for x in self._seats if x.offer)
+        return _TURNS_OVERHEAD * sum(x.offer.window_seconds for x in self._participants if x.offer)
 
-    def admit(self, seat: Seat) -> None:
-        """Wait until a launch that has just been started is warm, and seat it.
+    def admit(self, participant: Participant) -> None:
+        """Wait until a launch that has just been started is warm, and add it.
 
         One that objects to turns is timed at once, in one piece.
         """
-        for other in self._seats:
+        for other in self._participants:
             other.has_company = True
-        if not isinstance(offer := seat.hear(), Offer):
+        if not isinstance(offer := participant.receive(), Offer):
             return
-        seat.offer, before = offer, (self._held, self._free)
+        participant.offer, before = offer, (self._held, self._free)
         self._held, self._free = self._held + Counter(offer.holds), self._free | offer.free
-        if self._seats and not self._has_free(_CROWDED):
-            seat.tell(None)
-        elif offer.objection and not seat.is_forced:
-            seat.outcome = Interleaving(left_out=offer.objection)
-            seat.tell(Turn(1.0))
+        if self._participants and not self._has_free(_CROWDED):
+            participant.resume(None)
+        elif offer.objection and not participant.is_forced:
+            participant.outcome = Interleaving(left_out=offer.objection)
+            participant.resume(Turn(1.0))
         else:
-            self._seats.append(seat)
+            self._participants.append(participant)
             return
         self._held, self._free = before
 
-    def play(self, why_alone: str) -> list[Seat]:
+    def run_turns(self, why_alone: str) -> list[Participant]:
         """Have the launches take their turns, and end. `why_alone` is for a single one's record.
 
         Return those that spoiled the turns by working while they waited. None has ended then.
         """
-        seats, spoilers = list(self._seats), list[Seat]()
-        offers = [seat.offer for seat in seats if seat.offer]
+        participants, spoilers = list(self._participants), list[Participant]()
+        offers = [participant.offer for participant in participants if participant.offer]
         counts = [turn_order.turn_count(x.window_seconds, x.shortest_turn) for x in offers]
-        if max(counts, default=1) == 1 or len(seats) == 1:
-            self._run_in_one_piece(why_alone if len(seats) == 1 else _TOO_SHORT)
+        if max(counts, default=1) == 1 or len(participants) == 1:
+            self._run_in_one_piece(why_alone if len(participants) == 1 else _TOO_SHORT)
             return []
-        waits: dict[Seat, Waiting] = {}
+        waits: dict[Participant, Waiting] = {}
         for launch, share in turn_order.order(counts):
-            seat = seats[launch]
+            participant = participants[launch]
             if self._stop.is_set() or spoilers:
                 return spoilers
-            if seat not in self._seats:
+            if participant not in self._participants:
                 continue
-            report = seat.tell(Turn(share, is_one_of_several=True))
+            report = participant.resume(Turn(share, is_one_of_several=True))
             if not isinstance(report, Waiting):
-                self._seats.remove(seat)
+                self._participants.remove(participant)
                 continue
-            waits[seat] = report
-            if not seat.is_forced and _is_restless(report, offers[launch]):
-                spoilers.append(seat)
+            waits[participant] = report
+            if not participant.is_forced and _is_restless(report, offers[launch]):
+                spoilers.append(participant)
         if not spoilers:
-            self._wrap_up(seats, counts, waits)
+            self._wrap_up(participants, counts, waits)
         return spoilers
 
     def clear(self) -> None:
         """Dismiss the launches that still wait."""
-        while self._seats:
-            self._seats.pop().tell(None)
+        while self._participants:
+            self._participants.pop().resume(None)
 
     def _has_free(self, factor: float) -> bool:
         return all(self._free[name] >= factor * held for name, held in self._held.items())
 
     def _run_in_one_piece(self, why: str) -> None:
-        while self._seats and not self._stop.is_set():
-            seat = self._seats.pop(0)
-            seat.outcome = Interleaving(left_out=why)
-            seat.tell(Turn(1.0))
+        while self._participants and not self._stop.is_set():
+            participant = self._participants.pop(0)
+            participant.outcome = Interleaving(left_out=why)
+            participant.resume(Turn(1.0))
 
     def _wrap_up(
-        self, seats: Sequence[Seat], counts: Sequence[int], waits: dict[Seat, Waiting]
+        self,
+        participants: Sequence[Participant],
+        counts: Sequence[int],
+        waits: dict[Participant, Waiting],
     ) -> None:
-        for seat, count in zip(seats, counts, strict=True):
-            if seat in self._seats and seat.offer:
-                is_restless = _is_restless(waits[seat], seat.offer)
-                seat.outcome = Interleaving(count, len(seats), worked_while_waiting=is_restless)
-                self._seats.remove(seat)
-                seat.tell(Stop())
+        for participant, count in zip(participants, counts, strict=True):
+            if participant in self._participants and participant.offer:
+                is_restless = _is_restless(waits[participant], participant.offer)
+                participant.outcome = Interleaving(
+                    count, len(participants), worked_while_waiting=is_restless
+                )
+                self._participants.remove(participant)
+                participant.resume(Stop())
 
 
 def _merged(reports: Sequence[Offer | Waiting]) -> Offer | Waiting:

@@ -26,8 +26,8 @@ def on_search(sweep: Sweep, history: schedule.History, search: SearchState) -> I
     if sweep.settings.tune.budget == "auto" and search.budget:
         yield f"tune.budget=auto came to {search.budget:,.0f} s, going by the first launch."
     # A framework's threads are searched as threading.intra_op, whether or not it uses OpenMP.
-    for key in (key for key in search.idle_keys if key != "threading.omp"):
-        yield f"The search stopped varying {key}, which was seen not to reach the workload."
+    if idle := [key for key in search.idle_keys if key != "threading.omp"]:
+        yield f"The search stopped varying {', '.join(idle)}, which did not reach the workload."
     if search.untried and len(schedule.phase(history, "search")) > 1:
         more = len(search.untried) - _MOST_NAMES
         names = ", ".join(search.untried[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

@@ -177,6 +177,11 @@ class Trial:
     """The arguments that run this trial alone."""
     notes: tuple[str, ...] = ()
 
+    def changes_from(self, other: "Trial") -> str:
+        """Return its name without the values that `other` has too."""
+        changed = (f"{key}={x}" for key, x in self.varied.items() if other.varied.get(key) != x)
+        return " ".join(changed) or self.name
+
 
 def to_tree(config: Config) -> dict[str, Any]:
     tree: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(config))

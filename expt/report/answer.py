@@ -93,19 +93,13 @@ def tuning_sentence(tuning: Tuning) -> str:
         return f"{tried} The best of them and the defaults were then measured in fresh launches."
     sentence = f"{tried} Nothing beat the defaults."
     if tuning.winner is not tuning.stock:
-        sentence += f" The best was {_changes(tuning.winner, tuning.stock)}."
+        sentence += f" The best was {tuning.winner.trial.changes_from(tuning.stock.trial)}."
     if tuning.gain and tuning.interval:
         size = _ratio(tuning.gain, tuning.interval, "their throughput")
         sentence += f" In fresh launches it ran at {size}."
     if tuning.gain_within_rounding:
         sentence += f" Rounding in the program's output could explain that gain. {ROUNDING_ADVICE}"
     return sentence
-
-
-def _changes(one: TrialResult, stock: TrialResult) -> str:
-    """Return a search's trial as the overrides in which it differs from the default settings."""
-    changed = (x for x in one.trial.varied.items() if x not in stock.trial.varied.items())
-    return " ".join(f"{key}={value}" for key, value in changed) or one.trial.name
 
 
 def _why_no_winner(tuning: Tuning) -> str:
@@ -132,8 +126,7 @@ def _as_created(sweep: Sweep) -> str:
 def _sentence(facts: Conclusion, result: SweepResult) -> str:
     if not facts.best:
         return tuning_sentence(result.tuning) if result.tuning else _nothing_to_use(facts, result)
-    best = facts.best
-    name = _changes(best, result.tuning.stock) if result.tuning else best.trial.name
+    best, name = facts.best, result.sweep.short_name(facts.best.trial.index)
     baseline = "the default settings" if result.tuning else f"the baseline, {_baseline_name(facts)}"
     if facts.outcome == Outcome.GAIN:
         assert facts.gain and facts.interval

@@ -188,7 +188,8 @@ def _ranking(
     ids = [str(numbers[result.trial.index]) for result in group]
     keys = list(dict.fromkeys(key for result in group for key in result.trial.varied))
     by_key = len(keys) > 1 and max(len(result.trial.name) for result in group) > _LONGEST_NAME
-    keys = [k for k in keys if len({r.trial.varied.get(k) for r in group}) > 1] or keys
+    unset = "null" if sweep.tuning else None  # a search leaves out other frameworks' keys
+    keys = [k for k in keys if len({r.trial.varied.get(k, unset) for r in group}) > 1] or keys
     rows = []
     for label, result in zip(ids, group, strict=True):
         name = (

@@ -131,5 +131,5 @@ class ProgressDisplay:
         )
         if record.status == Status.CANCELLED:
             found = record.cause or found
-        name = self._sweep.trials[record.key.trial].name
+        name = self._sweep.short_name(record.key.trial)
         return f"[{position}] {name}: {found}" + (f" ({outlook})" if outlook else "")

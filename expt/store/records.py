@@ -111,6 +111,11 @@ class Sweep:
     def is_added_round(self, number: int) -> bool:
         return bool(self.extensions) and number >= self.extensions[0].first_round
 
+    def short_name(self, index: int) -> str:
+        """Return a trial's name; in a search, only what it changes of the default settings."""
+        trial = self.trials[index]
+        return trial.name if self.stock is None else trial.changes_from(self.trials[self.stock])
+
     def is_added_trial(self, index: int) -> bool:
         return any(index in extension.anchors for extension in self.extensions)
 

@@ -10,6 +10,7 @@ FRAMEWORKS := .venv/frameworks/site-packages
 
 demo: $(RUNNABLE)
 	$(BIN)/python -m expt workload=matmul threading=omp1,omp2 runtime.onednn=false,true measure.seconds=1 -m
+	@echo; $(BIN)/python -m expt report | sed -n '1,/^$$/p'
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not alone and not sites"

@@ -1,6 +1,5 @@
-"""The batched product in a plain timing loop: `bare_loop.py BATCH SECONDS`."""
+"""The batched product in a plain timing loop."""
 
-import sys
 import time
 
 
@@ -15,7 +14,3 @@ def products_a_second(batch: int, seconds: float) -> float:
         tf.matmul(left, right)
         steps += 1
     return steps * batch / elapsed
-
-
-if __name__ == "__main__":
-    print("rate:", products_a_second(int(sys.argv[1]), float(sys.argv[2])))

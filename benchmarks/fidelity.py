@@ -1,46 +1,44 @@
-"""Whether expt's number is a bare loop's, and a warm start's a cold one's.
+"""Whether expt's number is a bare loop's, in each framework. PARTS chooses among them.
 
-The three run as trials of one sweep, so they are interleaved, and each round gives a pair.
+Each launch shares a core with a new bare loop, since one process may be some percent slower than
+the next. Most of that is how often glibc returns memory to the kernel, so here it never does.
 """
 
-import json
-import math
+import functools
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import fmean
 
-from benchmarks.harness import HERE, Row, expt
-from expt.analysis.statistics import Estimate
+from benchmarks import shared_core
+from benchmarks.harness import HERE, Row, paired_row, with_frameworks
 
-_ROUNDS = int(os.environ.get("ROUNDS", "200"))
-_SECONDS = 1.5
+_PROGRAMS = {"tensorflow": "tensorflow_mlp.py", "torch": "torch_cnn.py", "jax": "jax_mlp.py"}
+_ROUNDS = int(os.environ.get("ROUNDS", "10"))
+_KEEP_MEMORY = ("MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**32}")
 
 
 def run(folder: Path) -> Iterator[Row]:
-    bare = [sys.executable, str(HERE / "bare_loop.py"), "64", str(_SECONDS)]
-    cases = [
-        {"workload": "command", "workload.argv": bare, "workload.metric": r"rate: (\S+)"},
-        {"workload": "matmul", "measure.start": "warm"},
-        {"workload": "matmul", "measure.start": "cold"},
-    ]
-    (folder / "three.yaml").write_text(json.dumps({"cases": cases}))
-    settings = ("threading=omp2", f"measure.repeats={_ROUNDS}", f"measure.seconds={_SECONDS}")
-    trials = expt(folder, "study=three.yaml", *settings, "--json").report["trials"]
-    loop, warm, cold = ([launch["throughput"] for launch in trial["launches"]] for trial in trials)
-    yield paired_row("throughput, against a bare loop", warm, loop)
-    yield paired_row("throughput, warm against cold", warm, cold)
+    cores = sorted(os.sched_getaffinity(0))
+    with with_frameworks(), ThreadPoolExecutor() as threads:
+        for framework in os.environ.get("PARTS", "").split() or _PROGRAMS:
+            compare = functools.partial(_against_bare_loop, folder, framework)
+            yield from threads.map(compare, ("script", "python"), cores)
 
 
-def paired_row(measure: str, ours: list[float], theirs: list[float]) -> Row:
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    spread = Estimate.from_launches(ratios)
-    paired = replace(spread, value=fmean(map(math.log, ratios)))
-    ratio, (low, high) = paired.ratio()
-    return Row(
-        measure,
-        *(f"{fmean(ours):,.0f}/s", f"{fmean(theirs):,.0f}/s"),
-        f"{ratio:.3f} ({low:.3f}–{high:.3f}), {len(ratios)} rounds",
-    )
+def _against_bare_loop(folder: Path, framework: str, workload: str, core: int) -> Row:
+    program = str(HERE / "programs" / _PROGRAMS[framework])
+    sweep = [f"workload={workload}", "measure.seconds=4", "measure.repeats=1"]
+    sweep += [f"+env.{variable}" for variable in _KEEP_MEMORY]
+    if workload == "script":
+        sweep += ["--", sys.executable, program]
+    else:
+        sweep += [f"workload.target={program}:build", f"workload.framework={framework}"]
+        sweep += ["measure.warmup=2"]
+    bare, pairs = ("env", *_KEEP_MEMORY, sys.executable, program), []
+    for number in range(_ROUNDS):
+        own = folder / f"{framework}-{workload}-{number}"
+        pairs += shared_core.throughputs(own, core, bare, sweep, head_start=1)
+    ours, theirs = map(list, zip(*pairs, strict=True))
+    return paired_row(f"{framework}, `workload={workload}` against a bare loop", ours, theirs)

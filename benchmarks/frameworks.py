@@ -1,69 +1,29 @@
-"""PyTorch and JAX: whether expt's numbers are a bare loop's, and what `tune` finds.
-
-PARTS chooses among `torch`, `jax`, `tune-torch`, `tune-jax` and `minilm`.
-"""
+"""What `tune` finds for PyTorch and JAX scripts. PARTS chooses among them."""
 
 import json
 import os
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import yaml
 
-from benchmarks import shared_core
-from benchmarks.fidelity import paired_row
-from benchmarks.harness import HERE, Row, expt, timed
+from benchmarks.harness import HERE, Row, expt, paired_row, timed, with_frameworks
 
-_PARTS = os.environ.get("PARTS", "torch jax tune-torch tune-jax minilm").split()
+_PARTS = os.environ.get("PARTS", "torch jax minilm").split()
 _ROUNDS = int(os.environ.get("ROUNDS", "10"))
 _BUDGET = f"tune.budget={os.environ.get('BUDGET', 'auto')}"
 _SECONDS = 3
-_KEEP_MEMORY = ("MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**32}")
-_PACKAGES = HERE.parent / ".venv/frameworks/site-packages"
-_PROGRAMS = {"torch": HERE / "programs/torch_cnn.py", "jax": HERE / "programs/jax_mlp.py"}
 
 
 def run(folder: Path) -> Iterator[Row]:
-    path = os.pathsep.join(filter(None, [str(_PACKAGES), os.environ.get("PYTHONPATH")]))
-    with mock.patch.dict(os.environ, PYTHONPATH=path):
-        for framework, program in _PROGRAMS.items():
+    with with_frameworks():
+        for framework in ("torch", "jax"):
             if framework in _PARTS:
-                yield from _against_bare_loop(folder, framework, str(program))
-            if f"tune-{framework}" in _PARTS:
                 yield _tuned(folder, HERE / f"programs/{framework}_cnn.py")[0]
         if "minilm" in _PARTS:
             yield from _against_run_cpu(folder, HERE / "programs/minilm.py")
-
-
-def _against_bare_loop(folder: Path, framework: str, program: str) -> Iterator[Row]:
-    """The script and the function each have a core, which they share with a bare loop.
-
-    Each round has a new bare loop, since one process may be some percent slower than the next.
-    Most of that is how often glibc returns memory to the kernel, so on both sides it never does.
-    """
-    script = (sys.executable, program)
-    bare = ("env", *_KEEP_MEMORY, *script)
-    keys = ("measure.seconds=4", "measure.repeats=1", *(f"+env.{x}" for x in _KEEP_MEMORY))
-    function = (f"workload.target={program}:build", f"workload.framework={framework}")
-    sweeps = {
-        "workload=script": (*keys, "--", *script),
-        "workload=python": (*keys, *function, "measure.warmup=2"),
-    }
-
-    def compare(workload: str, core: int) -> Row:
-        sweep, pairs = (workload, *sweeps[workload]), []
-        for number in range(_ROUNDS):
-            own = folder / f"{framework}{core}-{number}"
-            pairs += shared_core.throughputs(own, core, bare, sweep, head_start=1)
-        ours, theirs = map(list, zip(*pairs, strict=True))
-        return paired_row(f"{framework}, `{workload}` against a bare loop", ours, theirs)
-
-    with ThreadPoolExecutor() as threads:
-        yield from threads.map(compare, sweeps, sorted(os.sched_getaffinity(0)))
 
 
 def _tuned(folder: Path, program: Path, *keys: str) -> tuple[Row, dict[str, str]]:

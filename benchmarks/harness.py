@@ -1,14 +1,21 @@
-"""Timing whole programs."""
+"""Timing whole programs, and the rows that report on them."""
 
 import compileall
+import contextlib
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
+from unittest import mock
+
+from expt.analysis.statistics import Estimate
 
 HERE = Path(__file__).parent
 _FIRST_RELEASE = "aef6e3b"
@@ -59,3 +66,21 @@ def first_release(folder: Path) -> tuple[str, ...]:
     (tree / "conf").rename(tree / "expt/conf")
     compileall.compile_dir(tree / "expt", quiet=1)  # as pip does
     return "env", f"PYTHONPATH={tree}", sys.executable, "-m", "expt"
+
+
+def paired_row(measure: str, ours: list[float], theirs: list[float]) -> Row:
+    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+    spread = Estimate.from_launches(ratios)
+    paired = replace(spread, value=fmean(map(math.log, ratios)))
+    ratio, (low, high) = paired.ratio()
+    return Row(
+        measure,
+        *(f"{fmean(ours):,.0f}/s", f"{fmean(theirs):,.0f}/s"),
+        f"{ratio:.3f} ({low:.3f}–{high:.3f}), {len(ratios)} rounds",
+    )
+
+
+def with_frameworks() -> contextlib.AbstractContextManager[object]:
+    """Let programs import the PyTorch and JAX that `make bench` installs."""
+    paths = (str(HERE.parent / ".venv/frameworks/site-packages"), os.environ.get("PYTHONPATH"))
+    return mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths)))

@@ -11,8 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import shared_core
-from benchmarks.fidelity import paired_row
-from benchmarks.harness import HERE, Row, timed
+from benchmarks.harness import HERE, Row, paired_row, timed
 
 _ROUNDS_A_CORE = int(os.environ.get("ROUNDS", "10")) // 2
 _HEAD_START_SECONDS = 30

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean, median
 
-from benchmarks.fidelity import paired_row
-from benchmarks.harness import HERE, Row, expt, first_release, timed
+from benchmarks.harness import HERE, Row, expt, first_release, paired_row, timed
 
 _ROUNDS = int(os.environ.get("ROUNDS", "30"))
 _TWO_LAUNCHES = ("measure.repeats=2", "measure.seconds=0.1")

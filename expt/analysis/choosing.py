@@ -26,9 +26,10 @@ def choose(result: SweepResult, wanted: str) -> TrialResult:
         if not 1 <= int(wanted) <= len(ranked):
             raise BadInput(f"There is no trial {wanted}: the ranking has rows 1 to {len(ranked)}.")
         return ranked[int(wanted) - 1]
-    for one in ranked:
-        if one.trial.name == wanted:
-            return one
+    by_name = {result.sweep.short_name(one.trial.index): one for one in reversed(ranked)}
+    by_name |= {one.trial.name: one for one in reversed(ranked)}
+    if wanted in by_name:
+        return by_name[wanted]
     names = [BEST, BASELINE, *(one.trial.name for one in ranked[:_MOST_NAMES])]
     raise BadInput(
         f"There is no trial {wanted!r}. Give a row's number in `expt report`, or a name. "

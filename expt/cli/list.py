@@ -52,6 +52,10 @@ def _matches(folder: Path, one: Summary, words: list[str]) -> bool:
     return all(word in text for word in words)
 
 
+def _best(one: Summary) -> str:
+    return one.best_short_name or one.best or MISSING
+
+
 def _figure(one: Summary) -> str:
     return f"{number(one.throughput)} {one.unit}" if one.throughput else MISSING
 
@@ -64,7 +68,7 @@ def _name(folder: Path, one: Summary) -> str:
 
 def _table(found: dict[Path, Summary]) -> Iterator[str]:
     rows = [
-        (_name(folder, one), one.status, one.measured, one.best or MISSING, _figure(one))
+        (_name(folder, one), one.status, one.measured, _best(one), _figure(one))
         for folder, one in found.items()
     ]
     cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (_HEADER, *rows)]
@@ -83,4 +87,4 @@ def _highest(found: dict[Path, Summary]) -> Iterator[str]:
     ranked = sorted(found.items(), key=lambda pair: pair[1].throughput or 0)
     for folder, one in {one.unit: (folder, one) for folder, one in ranked if one.unit}.values():
         where = f" on {', '.join(one.hosts[:3])}" if one.hosts else ""
-        yield printable(f"Highest: {_figure(one)}{where}, with {one.best}, in {folder.name}")
+        yield printable(f"Highest: {_figure(one)}{where}, with {_best(one)}, in {folder.name}")

@@ -68,7 +68,7 @@ def explain(store: SweepStore, request: Request) -> Explanation:
     if request.tries_advice and not pieces:
         notes.append("There was nothing to try: no finding advises an override for speed.")
     found = Explanation(store.sweep.id, launches.sweep.id, "", tuple(explained), advice=pieces)
-    found = _compared(found, subjects, notes)
+    found = _compared(store.sweep, found, subjects, notes)
     explanations.save(launches, found)
     for trace in set(launches.path.glob("profiles/*/rank*/")) - kept:
         shutil.rmtree(trace, ignore_errors=True)
@@ -176,7 +176,9 @@ def _run(launches: SweepStore) -> SweepResult:
     return measured
 
 
-def _compared(found: Explanation, subjects: Sequence[TrialResult], notes: list[str]) -> Explanation:
+def _compared(
+    sweep: Sweep, found: Explanation, subjects: Sequence[TrialResult], notes: list[str]
+) -> Explanation:
     """Return the explanation with its differences, its sentence and its notes."""
     trials = found.trials
     kinds = {
@@ -191,5 +193,6 @@ def _compared(found: Explanation, subjects: Sequence[TrialResult], notes: list[s
             differences=breakdown.differences(*trials),
             differences_by_part=breakdown.differences(*trials, by_part=True),
         )
-    sentence = wording.sentence(trials, found.differences)
+    named = [structs.replace(one, name=sweep.short_name(one.index)) for one in trials]
+    sentence = wording.sentence(named, found.differences)
     return structs.replace(found, sentence=sentence, notes=tuple(dict.fromkeys(notes)))

@@ -43,7 +43,8 @@ def _summary(result: SweepResult) -> Summary:
         shown + (f" and {workloads - 1} more" if workloads > 1 else ""),
         tuple(sorted({host for trial in result.trials for host in trial.hosts})),
         str(result.status),
-        *((best.trial.name, best.throughput, best.unit) if best else ()),
+        *((best.trial.name, best.throughput, best.unit) if best else (None, None, None)),
+        sweep.short_name(best.trial.index) if best else None,
     )
 
 

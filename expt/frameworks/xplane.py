@@ -83,7 +83,9 @@ def _classify(operation: str) -> tuple[str, str, bool]:
 
     oneDNN's kernels get the names of those that they replace, so that trials compare.
     """
-    name = re.sub(r"^_Mkl(Native)?|^_(?=Fused)|\.\d+(\.clone)?$", "", operation)
+    name = re.sub(
+        r"^_Mkl(Native)?|^_(?=Fused)|(?<=Filter)WithBias$|\.\d+(\.clone)?$", "", operation
+    )
     if name.startswith(_FUNCTION):  # only a function that XLA has compiled is one kernel
         return "compute", "XLA", True
     for part, pattern in ("input", _INPUT), ("communication", _COMMUNICATION), ("other", _PLUMBING):

@@ -39,12 +39,27 @@ def sentence(trials: Sequence[ExplainedTrial], differences: Sequence[Difference]
             f"{number(first.step_ms + more)} ms against {number(first.step_ms)}."
         )
     sign, word = (1, "more") if more > 0 else (-1, "less")
-    shares = _largest({one.name: sign * one.ms for one in differences}, abs(more))
+    costs = _net_of_replaced({one.name: sign * one.ms for one in differences}, trials)
+    shares = _largest(costs, abs(more))
     return (
         f"For the same work, {against.name} takes {number(first.step_ms + more)} ms where "
         f"{first.name} takes {number(first.step_ms)}. Of the {number(abs(more))} ms {word}"
         f"{' a step' if first.parts else ''}, {shares}."
     )
+
+
+def _net_of_replaced(costs: dict[str, float], trials: Sequence[ExplainedTrial]) -> dict[str, float]:
+    """Return the differences, with the operations that only one trial has as a single entry.
+
+    Fused or compiled kernels do the same work under other names, so only their sum is a loss.
+    """
+    first, second = ({operation.name for operation in one.operations} for one in trials)
+    if first <= second or second <= first:
+        return costs
+    replaced = sorted(first ^ second, key=lambda name: -costs[name])
+    name = f"operations that differ, such as {replaced[0]} in place of {replaced[-1]}"
+    shared = {name: ms for name, ms in costs.items() if name not in replaced}
+    return shared | {name: sum(costs[x] for x in replaced)}
 
 
 def _largest(costs: dict[str, float], total: float) -> str:

@@ -25,6 +25,7 @@ class Summary(msgspec.Struct, frozen=True):
     best: str | None = None
     throughput: float | None = None
     unit: str | None = None
+    best_short_name: str | None = None
 
 
 Stamp = tuple[int, ...]

@@ -51,6 +51,15 @@ def test_the_sentence_names_the_largest_costs_of_a_batch_twice_the_size():
     )
 
 
+def test_an_operation_is_not_blamed_for_work_that_the_other_trial_does_under_another_name():
+    fast = explained("fast", 32, {"FusedConv2D": 29.0, "MaxPool": 2.0})
+    slow = explained("slow", 32, {"Conv2D": 30.0, "BiasAdd": 3.0, "MaxPool": 18.0})
+    assert sentence([fast, slow], breakdown.differences(fast, slow)).endswith(
+        "Of the 20 ms more a step, 16 are in MaxPool and 4 in operations that differ, "
+        "such as Conv2D in place of FusedConv2D."
+    )
+
+
 def profiled(*parts, seen=None):
     (trial,) = trials_of("workload=mnist")
     ranks = [rank_of(n, str(n), seen) for n in range(len(parts))]

@@ -3,7 +3,14 @@ import signal
 
 import pytest
 
-from tests.store.test_released_sweeps import LAUNCHES, STOPPED, TUNED, UNFINISHED, movable_copy
+from tests.store.test_released_sweeps import (
+    EXTENDED,
+    LAUNCHES,
+    STOPPED,
+    TUNED,
+    UNFINISHED,
+    movable_copy,
+)
 from tests.support import by_name, until
 
 RATE = r"workload.metric='rate: (\S+)'"
@@ -140,8 +147,8 @@ def test_a_value_added_to_a_search_is_tried_on_its_winner_and_can_win(shell, swe
     assert " 6" in (shell.folder().path / "tuned.sh").read_text()
 
 
-@pytest.mark.parametrize("name", [TUNED, UNFINISHED])
-def test_a_sweep_of_the_first_release_can_be_extended(shell, name):
+@pytest.mark.parametrize("name", [TUNED, UNFINISHED, EXTENDED])
+def test_a_sweep_of_an_earlier_release_can_be_extended(shell, name):
     folder = movable_copy(shell, name)
     report = shell.json("extend", folder, "+env.MORE=1", "measure.repeats=6")
     added = [trial for trial in report["trials"] if "env.MORE" in trial["name"]]

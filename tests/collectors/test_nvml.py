@@ -82,18 +82,29 @@ def test_the_real_library_has_what_the_stand_in_offers(rig):
         assert nvml.Device(Gpu("0")).read().throttles == cause
 
 
-# Figures that `nvidia-smi -q` recorded on real GPUs, from the test data of Telegraf's nvidia_smi
-# input: utilization, watts, total and free MiB, the clock and its maximum, and the event reasons.
+# Figures that `nvidia-smi -q` recorded on real GPUs: utilization, watts, total and free MiB, the
+# clock and its maximum, and the event reasons. The first four are from the test data of Telegraf's
+# nvidia_smi input, the RTX 2070 from a user's published notes, and the K40m from xCAT's manual.
 RECORDED = {
     "A100 in MIG mode": (None, 67.03, 81920, 80999, 1275, 1410, 0),
     "T4": (0, 26.78, 15360, 13939, 585, 1590, 0),
     "RTX PRO 6000": (0, 3.97, 97887, 31531, 180, 3090, 0),
     "RTX 4000 SFF Ada": (0, 8.81, 20475, 16482, 210, 3105, pynvml.nvmlClocksEventReasonGpuIdle),
+    "RTX 2070": (0, 11.93, 7982, 7979, 300, 2100, pynvml.nvmlClocksEventReasonSwPowerCap),
+    "K40m": (
+        99,
+        67.85,
+        11519,
+        11464,
+        745,
+        875,
+        pynvml.nvmlClocksEventReasonApplicationsClocksSetting,
+    ),
 }
 
 
 @pytest.mark.parametrize("model", RECORDED)
-def test_a_real_gpu_at_rest_is_idle_and_its_low_clock_is_no_throttling(rig, model):
+def test_a_real_gpu_is_idle_only_at_rest_and_its_usual_clock_is_no_throttling(rig, model):
     percent, watts, total, free, clock, max_clock, reasons = RECORDED[model]
     rig.first |= {
         "UtilizationRates": None if percent is None else busy(percent),
@@ -108,7 +119,7 @@ def test_a_real_gpu_at_rest_is_idle_and_its_low_clock_is_no_throttling(rig, mode
     rig.run(2)
     (use,) = rig.facts()["gpus"]
     assert (use.utilization, use.watts) == (percent, pytest.approx(watts))
-    assert set(diagnose([on_gpu(**vars(use))])) == (set() if percent is None else {"idle_gpu"})
+    assert set(diagnose([on_gpu(**vars(use))])) == ({"idle_gpu"} if percent == 0 else set())
 
 
 def test_averages_that_reach_back_before_the_window_are_left_out(rig):

@@ -1,5 +1,5 @@
-"""`format1_*/` hold real sweeps of the first release, each with its `report.json` as it read then.
-Never edit them."""
+"""`format1_*/` hold real sweeps of releases, each with its `report.json` as it read then. Never
+edit them. `format1_extended` is a search that 27c1b14 ran and extended; the rest are aef6e3b's."""
 
 import json
 import shutil
@@ -10,8 +10,8 @@ import pytest
 from tests.store.test_format import holds
 
 TUNED, STOPPED = "format1_tuning/finished", "format1_tuning/stopped"
-UNFINISHED = "format1_unfinished"
-LAUNCHES = {TUNED: 14, STOPPED: 2, UNFINISHED: 2}
+UNFINISHED, EXTENDED = "format1_unfinished", "format1_extended"
+LAUNCHES = {TUNED: 14, STOPPED: 2, UNFINISHED: 2, EXTENDED: 15}
 
 
 def copy_of(shell, name):
@@ -67,6 +67,12 @@ def test_a_finished_search_stays_finished(shell):
     report = resumed(shell, TUNED)
     assert len(launches(report)) == LAUNCHES[TUNED]
     assert report["tuning"]["gain"] == pytest.approx(2.3)
+
+
+def test_an_extended_search_keeps_the_added_winner(shell):
+    report = resumed(shell, EXTENDED)
+    assert len(launches(report)) == LAUNCHES[EXTENDED]
+    assert report["tuning"]["chosen"] == "vars.batch=8"
 
 
 def test_a_stopped_search_goes_on_to_its_winner(shell):

@@ -69,6 +69,8 @@ def _is_held_down(use: GpuUse, cause: str) -> bool:
     share = use.throttled.get(cause, 0)
     if cause != "power":
         return share >= _THROTTLED_SHARE
+    if use.utilization is not None and use.utilization < _IDLE_PERCENT:
+        return False  # some GPUs report their power limit as the reason for an idle clock
     clock = use.clock_mhz / use.max_clock_mhz if use.clock_mhz and use.max_clock_mhz else 1
     return share >= _CAPPED_SHARE and clock <= _CAPPED_CLOCK
 

@@ -40,7 +40,10 @@ def sentence(trials: Sequence[ExplainedTrial], differences: Sequence[Difference]
         )
     sign, word = (1, "more") if more > 0 else (-1, "less")
     costs = _net_of_replaced({one.name: sign * one.ms for one in differences}, trials)
-    shares = _largest(costs, abs(more))
+    shares, offset = _largest(costs, abs(more)), min(costs, key=lambda name: costs[name])
+    if -costs[offset] >= _NOTABLE_SHARE * abs(more):  # or the shares would exceed the whole
+        verb = "saves" if more > 0 else "loses"
+        shares += f"; it {verb} {number(-costs[offset])} in {_PHRASES.get(offset, offset)}"
     return (
         f"For the same work, {against.name} takes {number(first.step_ms + more)} ms where "
         f"{first.name} takes {number(first.step_ms)}. Of the {number(abs(more))} ms {word}"

@@ -51,6 +51,17 @@ def test_the_sentence_names_the_largest_costs_of_a_batch_twice_the_size():
     )
 
 
+def test_the_sentence_names_the_saving_that_makes_its_costs_exceed_the_difference():
+    fast = explained("fast", 32, {"Conv2D": 27.0, "MaxPool": 2.0})
+    slow = explained("slow", 32, {"Conv2D": 17.0, "MaxPool": 32.0})
+    assert sentence([fast, slow], breakdown.differences(fast, slow)).endswith(
+        "Of the 20 ms more a step, 30 are in MaxPool; it saves 10 in Conv2D."
+    )
+    assert sentence([slow, fast], breakdown.differences(slow, fast)).endswith(
+        "Of the 20 ms less a step, 30 are in MaxPool; it loses 10 in Conv2D."
+    )
+
+
 def test_an_operation_is_not_blamed_for_work_that_the_other_trial_does_under_another_name():
     fast = explained("fast", 32, {"FusedConv2D": 29.0, "MaxPool": 2.0})
     slow = explained("slow", 32, {"Conv2D": 30.0, "BiasAdd": 3.0, "MaxPool": 18.0})

@@ -43,8 +43,10 @@ def _summary(result: SweepResult) -> Summary:
         shown + (f" and {workloads - 1} more" if workloads > 1 else ""),
         tuple(sorted({host for trial in result.trials for host in trial.hosts})),
         str(result.status),
-        *((best.trial.name, best.throughput, best.unit) if best else (None, None, None)),
-        sweep.short_name(best.trial.index) if best else None,
+        best=best.trial.name if best else None,
+        throughput=best.throughput if best else None,
+        unit=best.unit if best else None,
+        best_short_name=sweep.short_name(best.trial.index) if best else None,
     )
 
 

@@ -29,6 +29,7 @@ SHORT = ("measure.seconds=0.2", "measure.warmup=0.02", "+vars.i=1,2", "measure.r
 class FaultInjector:
     def __init__(self, shell, seed):
         self.shell, self.chance, self.kills = shell, random.Random(seed), Counter()
+        self.interrupted = set()
 
     def run(self, arguments, longest_pause, until_it_ends=False):
         """Start `arguments()` again and again under kills, until it ends well or has had enough.
@@ -60,10 +61,12 @@ class FaultInjector:
         if self.chance.random() < 0.15:
             self.kills["all of expt at once"] += bool(self.shell.kill_all_of_expt())
         elif pids := sorted(self.shell.processes()):
-            number = self.chance.choice(SIGNALS)
+            number, pid = self.chance.choice(SIGNALS), self.chance.choice(pids)
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.chance.choice(pids), number)
+                os.kill(pid, number)
                 self.kills[number.name] += 1
+                if number == signal.SIGINT:
+                    self.interrupted.add(pid)
 
     def good_records(self):
         paths = self.shell.path.glob("outputs/*/launches/t*.json")
@@ -104,11 +107,14 @@ def script(injector):
     """Real Keras, forked warm, whose steps of 32 samples take 30 ms at least."""
     program = ("--", PYTHON, PROGRAMS / "scripts/fit_arrays.py")
     keys = ("workload=script", "workload.max_warmup=0.2", *SHORT)
+    past_the_loop = injector.shell.path / "after_the_loop"
+    past_the_loop.write_text("")
     for launch in whole(injector.sweep(*keys, *program, longest_pause=8), [4] * 2):
         (rank,) = launch["ranks"]
         assert rank["steps"] >= 5
         assert 0 < launch["throughput"] <= 1.03 * 32 / 0.03
-    assert not (injector.shell.path / "after_the_loop").exists()
+    # Python runs `finally` on a SIGINT sent to the script itself. Nothing else may make it run.
+    assert set(map(int, past_the_loop.read_text().split())) <= injector.interrupted
 
 
 def turns(injector):

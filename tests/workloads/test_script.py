@@ -1,5 +1,7 @@
 """`workload=script` from the command line. tests/scripts has the many styles of program."""
 
+import os
+import signal
 import textwrap
 
 import pytest
@@ -16,6 +18,7 @@ from tests.support import (
     codes,
     launch_of,
     trials_of,
+    until,
 )
 
 SCRIPTS = PROGRAMS / "scripts"
@@ -128,6 +131,25 @@ def test_a_program_with_no_loop_or_a_crash_gives_no_figure(shell, code, said):
     trial = stand_in(shell, code, "workload.patience=4", status=1)
     assert (trial["throughput"], said in trial["error"]) == (None, True)
     assert not shell.processes()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_terminals_signal_does_not_make_the_script_save(shell, number):
+    saves_on_signal = f"""
+        import signal
+        signal.signal({number:d}, lambda *_: Path("saved").touch())
+        train(5)
+        Path("started").touch()
+        train()
+    """
+    shell.write("job.py", PRELUDE + textwrap.dedent(saves_on_signal))
+    job = ("workload=script", "measure.seconds=100", "--", PYTHON, "job.py")
+    process = shell.start(*job, env=WITHOUT_TENSORFLOW, prefix=["setsid"])
+    until((shell.path / "started").exists)
+    os.killpg(process.pid, number)
+    shell.wait(process, status=130)
+    until(lambda: not shell.processes(), seconds=10)
+    assert not (shell.path / "saved").exists()
 
 
 def test_a_python_that_would_skip_the_hook_is_refused(shell):

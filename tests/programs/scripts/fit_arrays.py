@@ -1,7 +1,7 @@
 """argparse and Keras 3 on arrays, with short epochs that end in a partial batch. 30 ms a step."""
 
 import argparse
-from pathlib import Path
+import os
 
 import keras
 import planted
@@ -20,4 +20,5 @@ try:
     x, y = planted.arrays(options.rows)
     model.fit(x, y, batch_size=options.batch_size, epochs=options.epochs, callbacks=[logger])
 finally:
-    Path("after_the_loop").touch()
+    with open("after_the_loop", "a") as file:
+        print(os.getpid(), file=file)

@@ -140,7 +140,8 @@ def _run(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
         length = f", {'with a budget of' if plan.budget else 'about'} {duration(seconds)}"
         if plan.budget and sweep.settings.tune.budget == "auto":
             length += ", or more if its launches are slow"
-    print_status(f"Sweep {sweep.id}: {count(len(plan.trials), 'trial')}{length}", "bold")
+    subject = "a search" if plan.budget else count(len(plan.trials), "trial")
+    print_status(f"Sweep {sweep.id}: {subject}{length}", "bold")
     try:
         with _submitted(store, plan) as waiting:
             if not sweep.settings.launcher.wait:

@@ -37,7 +37,7 @@ class ProgressDisplay:
             self._total = sum(sweep.planned_launches(trial.index) for trial in sweep.trials)
         for record in done:
             self._add(record)
-        self._budget = budget.LEAST_AUTO_SECONDS
+        self._budget = budget.total_seconds(sweep, self._history)
         self._bar = Progress(
             BarColumn(),
             MofNCompleteColumn(),

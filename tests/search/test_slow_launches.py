@@ -103,6 +103,8 @@ def test_the_default_budget_follows_the_cost_of_a_launch(start, least, most, cap
     for record in records:
         display.update([record])
     assert capsys.readouterr().err.count("so the budget is") == (start > 1)
+    progress.ProgressDisplay(result.sweep, records[:-1], None, 1).update(records)
+    assert "so the budget is" not in capsys.readouterr().err, "it is no news to `extend`"
 
 
 @pytest.mark.parametrize("budget", [45, 100, 200, 300])

@@ -109,7 +109,7 @@ class RealJob:
             if needs_folder:
                 self._make_folder(launch["dir"])
             job = foreground.Job(spec, launch, self._directory)
-            return foreground.run(job, starter, allocation.address)
+            return foreground.run(job, starter, allocation.address, allocation.ports)
 
     @contextlib.contextmanager
     def _held(self) -> Iterator[Allocation]:

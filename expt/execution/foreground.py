@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from expt.errors import StoppedEarly
+from expt.errors import LaunchError, StoppedEarly
 from expt.execution import foreground_rank, network
 from expt.execution.allocation import Starter
 from expt.execution.foreground_rank import (
@@ -52,10 +52,10 @@ class Job:
         return RankJob(plan, variables, argv, dict(self.launch), self.directory)
 
 
-def run(job: Job, starter: Starter | None, address: str | None) -> int:
+def run(job: Job, starter: Starter | None, address: str | None, ports: Sequence[int]) -> int:
     """Return the status of the first rank to fail, or 0. A lone local rank replaces this process.
 
-    `starter` and `address` are an Allocation's. This takes over the process's signals.
+    `starter`, `address` and `ports` are an Allocation's. This takes over the process's signals.
     """
     sys.stdout.flush()
     sys.stderr.flush()
@@ -64,7 +64,8 @@ def run(job: Job, starter: Starter | None, address: str | None) -> int:
         held.close()
         foreground_rank.become(job.of_rank(0, [free]))
     leader = _Leader(job)
-    started = leader.started_by(starter, address or _LOOPBACK) if starter else leader.forked()
+    address = address or _LOOPBACK
+    started = leader.started_by(starter, address, ports) if starter else leader.forked()
     with contextlib.closing(leader), started:
         return leader.lead()
 
@@ -97,9 +98,12 @@ class _Leader:
                 os.waitpid(pid, 0)
 
     @contextlib.contextmanager
-    def started_by(self, starter: Starter, address: str) -> Iterator[None]:
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        with socket.create_server((address, 0), family=family, backlog=self._size) as server:
+    def started_by(self, starter: Starter, address: str, ports: Sequence[int]) -> Iterator[None]:
+        try:
+            server = network.listen(address, ports, backlog=self._size)
+        except OSError as error:
+            raise LaunchError(str(error)) from None
+        with server:
             self._events.register(server, selectors.EVENT_READ)
             port = server.getsockname()[1]
             endpoint = Endpoint(address, port, self._token, starter.rank_variables)

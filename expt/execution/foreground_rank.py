@@ -194,7 +194,13 @@ def _say(text: str) -> None:
 
 def main() -> None:
     endpoint = msgspec.json.decode(os.environ.pop(ENDPOINT_VARIABLE), type=Endpoint)
-    connected = socket.create_connection((endpoint.host, endpoint.port))
+    try:
+        connected = socket.create_connection((endpoint.host, endpoint.port))
+    except OSError as error:
+        sys.exit(
+            f"expt: a rank cannot reach `expt exec` at port {endpoint.port} of {endpoint.host} "
+            f"({error}). It has ended, or a firewall blocks that port."
+        )
     rank = environment.own_rank(os.environ, endpoint.rank_variables)
     supervise(Connection(connected), rank, connected.getsockname()[0], endpoint.token)
 

@@ -2,11 +2,13 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from expt.execution import foreground_rank
 from expt.execution.foreground import GRACE_SECONDS
 from tests.support import BOTH, FIRST, PROGRAMS, PYTHON, ROOT, SECOND, need_numactl, until
 
@@ -241,3 +243,19 @@ def test_it_needs_no_numactl_and_imports_nothing_heavy(shell, shapes):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "expt.execution.foreground" in imported
     assert not imported & {"scipy", "numpy", "mlflow", "matplotlib", "submitit", "rich"}
+
+
+def test_a_rank_that_cannot_reach_exec_says_so_in_one_line(shell):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        host, port = refusing.getsockname()
+        endpoint = json.dumps({"host": host, "port": port, "token": "", "rank_variables": []})
+        done = subprocess.run(
+            [PYTHON, "-m", foreground_rank.__name__],
+            env=shell.env | {foreground_rank.ENDPOINT_VARIABLE: endpoint},
+            capture_output=True,
+            text=True,
+        )
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert f"port {port} of {host}" in line

@@ -7,7 +7,7 @@ import pytest
 
 from expt.execution.foreground import GRACE_SECONDS
 from tests.cli.test_exec import SAVING, await_files, execute, start
-from tests.support import PYTHON, until
+from tests.support import PYTHON, free_port, until
 
 LIMIT = 'squeue -h -j "$SLURM_JOB_ID" -o %l'
 PLAIN, MPI = (("--trial", f"workload.rendezvous={name}") for name in ("tf_config", "mpi"))
@@ -40,6 +40,15 @@ def test_mpi_ranks_meet_under_the_limit_that_was_asked_for(shell, cluster, sweep
     command = ("sh", "-c", f'{LIMIT}; exec "$@"', "sh", PYTHON, "-c", program)
     done = execute(shell, sweep, *MPI, "launcher.timeout_min=600", "--", *command)
     assert done.stdout.split() == ["10:00:00"] * 2
+
+
+def test_ranks_reach_it_on_the_port_that_the_sweep_was_given(shell, cluster):
+    port = free_port()
+    # The rank's parent is its supervisor, whose environment began with the endpoint.
+    show = ("--", "sh", "-c", r"tr '\0' '\n' < /proc/$PPID/environ | grep _ENDPOINT=")
+    shape = ("placement.nodes=2", "placement.ranks=1", "measure.repeats=1")
+    shell.run("launcher=slurm", f"launcher.ports={port}", *shape, *show)
+    assert execute(shell).stdout.count(f'"port":{port},') == 2
 
 
 def test_a_failing_rank_stops_the_other_and_gives_its_status(shell, cluster, sweep):

@@ -1,5 +1,6 @@
 """What a search need not try: knobs that do not reach the workload, and sizes that cannot fit."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -20,15 +21,17 @@ _OBSERVED_KNOBS = ("runtime.", "threading.", "precision.xla")
 _LITTLE_MEMORY = ("runtime.", "threading", "placement")
 """The keys that change a launch's memory by a share, and not by a multiple."""
 _FAR_OVER = 1.25
+_CLEAR_RATIO = 1.2
+"""Throughputs this far apart are not put down to noise."""
 
 
 def idle_keys(sweep: Sweep, searched: History) -> tuple[str, ...]:
-    """Return the knobs that were seen not to reach the workload."""
+    """Return the knobs that were seen not to reach the workload, and measured no differently."""
     varied = dict.fromkeys(key for trial in sweep.trials for key in trial.varied)
     if not (knobs := [key for key in varied if key.startswith(_OBSERVED_KNOBS)]):
         return ()
     outcomes = defaultdict[tuple[str, str], list[bool]](list)
-    unread: set[str] = set()
+    unread: list[set[str]] = []
     for index, records in searched.items():
         if not (good := [record for record in records if record.throughput]):
             continue
@@ -37,7 +40,7 @@ def idle_keys(sweep: Sweep, searched: History) -> tuple[str, ...]:
         idle = {finding.subject for finding in found if finding.code == "no_effect"}
         framework = frameworks.for_trial(trial.config)
         if framework.name == frameworks.AUTO:
-            unread |= _unread_keys(sweep, good[0])
+            unread += [_unread_keys(sweep, record) for record in good]
         elif good[0].versions and framework.name not in good[0].versions:
             idle |= set(framework.key_variables.values())
         for key in knobs:
@@ -46,8 +49,26 @@ def idle_keys(sweep: Sweep, searched: History) -> tuple[str, ...]:
     # What does nothing at one size, as huge pages do for a small batch, may at another.
     enough = 3 if any(key.startswith(_OWN_KEYS) for key in varied) else 1
     keys = {key for (key, _), seen in outcomes.items() if all(seen) and len(seen) >= enough}
-    keys |= {key for key in unread.intersection(knobs) if not _is_users_own(sweep, key)}
-    return tuple(sorted(keys))
+    # A look can miss a library, and trials can run different programs: every launch must agree.
+    never_read = set(knobs).intersection(*unread) if unread else set()
+    keys |= {key for key in never_read if not _is_users_own(sweep, key)}
+    return tuple(sorted(keys - _with_measured_effect(sweep, searched, keys)))
+
+
+def _with_measured_effect(sweep: Sweep, searched: History, idle: set[str]) -> set[str]:
+    """Return the idle keys that are all that lies between two trials of clearly different speed."""
+    alike = defaultdict[frozenset[tuple[str, str]], list[int]](list)
+    speeds = {n: found for n, records in searched.items() if (found := throughputs(records))}
+    for index in speeds:
+        varied = sweep.trials[index].varied
+        alike[frozenset(item for item in varied.items() if item[0] not in idle)].append(index)
+    pairs = (pair for trials in alike.values() for pair in itertools.permutations(trials, 2))
+    return {
+        key
+        for fast, slow in pairs
+        if min(speeds[fast]) > _CLEAR_RATIO * max(speeds[slow])
+        for key, _ in sweep.trials[fast].varied.items() ^ sweep.trials[slow].varied.items()
+    }
 
 
 def _unread_keys(sweep: Sweep, launch: LaunchRecord) -> set[str]:

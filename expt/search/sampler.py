@@ -73,7 +73,7 @@ def _decide(funds: Budget, state: SearchState) -> tuple[list[LaunchKey], SearchS
     if not history.get(sweep.stock):
         return [LaunchKey(sweep.stock, 0, "search")], state
     if state.winner is None:
-        idle = tuple(sorted({*state.idle_keys, *pruning.idle_keys(sweep, funds.searched)}))
+        idle = pruning.idle_keys(sweep, funds.searched)
         search = _Search(funds, idle)
         state = replace(state, idle_keys=idle, dropped=int(search.is_dropped.sum()))
         if not phase(history, "confirm") and (picks := search.picks()):

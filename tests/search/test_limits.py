@@ -123,6 +123,19 @@ def test_a_knob_that_does_not_reach_the_workload_is_dropped():
     assert any("stopped varying runtime.allocator" in note for note in result.notes)
 
 
+@pytest.mark.parametrize("others", [(), ("threading.inter_op=0,1",), ("+vars.a=1,2,4",)])
+def test_a_value_that_does_not_reach_the_workload_hides_no_gain_of_another(others):
+    def fields(config):
+        allocator = config.runtime.allocator.replace("jemalloc", "system")
+        seen = {"allocator": allocator, "inter_op": config.threading.inter_op or 2}
+        speed = 150.0 if allocator == "tcmalloc" else 100.0
+        return {"throughput": speed, "ranks": [rank_of(seen=seen)]}
+
+    result, _ = searched(trials_of("runtime.allocator=system,tcmalloc,jemalloc", *others), fields)
+    assert result.tuning.chosen.trial.config.runtime.allocator == "tcmalloc"
+    assert not any("stopped varying" in note for note in result.notes)
+
+
 @pytest.mark.parametrize(
     ("start", "override", "short"),
     [(0.4, "tune.screen=0.25", 0.5), (10, "tune.screen=0.25", 2), (0.4, "tune.screen=1", 2)],

@@ -1,5 +1,7 @@
 """A search of a command keeps to the knobs of what its first launch loaded."""
 
+import itertools
+
 import pytest
 
 from expt.cli import invocation
@@ -56,6 +58,24 @@ def test_fixing_one_of_tensorflows_knobs_loses_no_setting_of_the_others():
 
 def test_a_knob_that_is_passed_to_the_command_is_searched_whatever_that_loads():
     assert THREADS in searched((), None, "--", "true", "${threading.intra_op}")[0]
+
+
+@pytest.mark.parametrize("blind", range(12))
+@pytest.mark.parametrize("usually", [None, ("tensorflow",)])
+def test_one_launch_that_shows_no_framework_does_not_end_the_search_of_its_knobs(usually, blind):
+    words = ["placement.cpus_per_rank=2", "runtime.allocator=system", "--", "true"]
+    sweep = search_of(composing.search(invocation.read(words).arguments).trials)
+    numbers = itertools.count()
+
+    def launch(key, config):
+        runtimes = () if next(numbers) == blind else usually
+        seen = dict.fromkeys(("intra_op", "inter_op", "onednn", "xla")) | {"runtimes": runtimes}
+        speed = (150 if config.runtime.onednn else 100) * (1 + config.threading.inter_op)
+        return launch_of(key.trial, key.repeat, speed, [rank_of(seen=seen)], key.phase)
+
+    result, _ = run_search(sweep, launch)
+    assert result.tuning.gain == pytest.approx(3)
+    assert not any("runtime.onednn" in note for note in result.notes)
 
 
 def test_a_real_command_is_seen_to_load_blas_and_gets_omp_num_threads(shell):

@@ -146,8 +146,10 @@ def test_the_space_follows_the_machine_and_respects_what_the_user_fixed():
 def test_tuning_a_command_leaves_a_study_and_a_shell_line_that_both_work(shell):
     need_numactl()
     script = 'echo "rate: 1$TF_ENABLE_ONEDNN_OPTS$TF_NUM_INTEROP_THREADS" "it\'s ${vars.word}"'
+    # sh lives long enough to show that it loads no TensorFlow, whose keys must then be asked for.
+    script, asked = f"sleep 0.1; {script}", ("runtime.onednn=false,true", "threading.inter_op=0,1")
     fixed = (r"workload.metric='rate: (\S+)'", "+vars.word='a b'", "runtime.allocator=system")
-    report = shell.json("tune", *fixed, "--", "sh", "-c", script)
+    report = shell.json("tune", *fixed, *asked, "--", "sh", "-c", script)
     assert shell.folder().search_state().is_over
     assert (report["tuning"]["gain"], report["tuning"]["beats_stock"]) == (pytest.approx(111), True)
     folder = shell.folder().path

@@ -317,6 +317,7 @@ def test_tuning_runs_on_slurm_and_ends_in_an_srun_line(shell, cluster):
         SLURM,
         metric,
         *fixed,
+        "runtime.onednn=false,true",  # asked for, as sh loads no TensorFlow
         "measure.repeats=2",
         "--",
         "sh",

@@ -10,7 +10,9 @@ import numpy as np
 from expt import frameworks
 from expt.analysis import ceilings, findings
 from expt.analysis.schedule import History, throughputs
+from expt.config.schema import Trial
 from expt.errors import FailureKind
+from expt.hardware.topology import grouped
 from expt.search.grid import Axis
 from expt.search.space import INTRA_OP, OMP
 from expt.store.records import LaunchRecord, Sweep
@@ -57,18 +59,19 @@ def idle_keys(sweep: Sweep, searched: History) -> tuple[str, ...]:
 
 def _with_measured_effect(sweep: Sweep, searched: History, idle: set[str]) -> set[str]:
     """Return the idle keys that are all that lies between two trials of clearly different speed."""
-    alike = defaultdict[frozenset[tuple[str, str]], list[int]](list)
     speeds = {n: found for n, records in searched.items() if (found := throughputs(records))}
-    for index in speeds:
-        varied = sweep.trials[index].varied
-        alike[frozenset(item for item in varied.items() if item[0] not in idle)].append(index)
-    pairs = (pair for trials in alike.values() for pair in itertools.permutations(trials, 2))
+    alike = grouped(speeds, lambda index: _varied_apart_from(sweep.trials[index], idle))
+    pairs = (pair for trials in alike for pair in itertools.permutations(trials, 2))
     return {
         key
         for fast, slow in pairs
         if min(speeds[fast]) > _CLEAR_RATIO * max(speeds[slow])
         for key, _ in sweep.trials[fast].varied.items() ^ sweep.trials[slow].varied.items()
     }
+
+
+def _varied_apart_from(trial: Trial, keys: Collection[str]) -> frozenset[tuple[str, str]]:
+    return frozenset(item for item in trial.varied.items() if item[0] not in keys)
 
 
 def _unread_keys(sweep: Sweep, launch: LaunchRecord) -> set[str]:
@@ -91,7 +94,7 @@ def _is_users_own(sweep: Sweep, key: str) -> bool:
         return True
     firsts: dict[frozenset[tuple[str, str]], object] = {}
     for trial in (trial for trial in sweep.trials[1:] if key in trial.varied):
-        rest = frozenset(item for item in trial.varied.items() if item[0] != key)
+        rest = _varied_apart_from(trial, [key])
         given = trial.config.workload, trial.config.env
         if firsts.setdefault(rest, given) != given:
             return True
@@ -101,7 +104,7 @@ def _is_users_own(sweep: Sweep, key: str) -> bool:
 def repeats_another(sweep: Sweep, idle: Collection[str]) -> Any:
     """Return a mask of the trials that differ from an earlier one only in idle keys, or that are
     meant for a program which has no use for knobs that this one has."""
-    firsts: dict[tuple[tuple[str, str], ...], int] = {}
+    firsts: dict[frozenset[tuple[str, str]], int] = {}
     repeats = np.zeros(len(sweep.trials), dtype=bool)
     stock = sweep.trials[0]
     framework = frameworks.for_trial(stock.config)
@@ -111,7 +114,7 @@ def repeats_another(sweep: Sweep, idle: Collection[str]) -> Any:
         if needed - trial.varied.keys():
             repeats[trial.index] = True
             continue
-        rest = tuple(sorted(item for item in trial.varied.items() if item[0] not in idle))
+        rest = _varied_apart_from(trial, idle)
         repeats[trial.index] = firsts.setdefault(rest, trial.index) != trial.index
     return repeats
 

@@ -86,6 +86,12 @@ def test_a_gan_with_nested_functions_and_a_validation_function(tmp_path):
     assert {"validation", "checkpoint"} <= set(result.asides)
 
 
+def test_closing_an_iterator_and_its_unused_batch_are_not_the_next_steps(tmp_path):
+    _, result = run(tmp_path, "cut_short.py", 8, 0.03)
+    validation = result.asides["validation"]
+    assert validation.seconds >= 0.3 * validation.count > 0
+
+
 def test_an_eager_optimizer(tmp_path):
     _, result = run(tmp_path, "eager.py", 24, 0.04)
     assert (result.kind, result.name, result.compute_dtype) == ("optimizer", "SGD", "float32")

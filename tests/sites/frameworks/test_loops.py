@@ -30,6 +30,22 @@ def test_torch_counts_the_loaders_samples_and_leaves_out_validation_and_saves(tm
     assert set(result.versions) == {"python", "torch", "numpy"}
 
 
+@pytest.mark.parametrize(
+    ("way", "samples"),
+    [
+        ("no_validation", 8),
+        ("slow_workers", 8),
+        ("persistent_workers", 8),
+        ("one_training_pass", 8),
+        ("steps_across_passes", 8),
+        ("used_after_closing", 7.5),
+    ],
+)
+def test_a_loop_that_stops_early_counts_only_the_batches_that_it_used(tmp_path, way, samples):
+    rank, result = run(tmp_path, ["torch_cut_short.py", way])
+    check(rank, result, samples, 0.03)
+
+
 def test_a_compiled_model_is_timed_and_compiles_to_the_same_graphs(tmp_path):
     argv = [PYTHON, HERE / "torch_compiled.py", "0"]
     with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as alone:

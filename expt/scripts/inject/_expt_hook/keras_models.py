@@ -13,7 +13,8 @@ import time
 from typing import Any
 
 from . import batches, keras_data, tensorflow_functions
-from .recorder import Call, Fetches, Recorder, Source, commonest_dtype
+from .fetches import Fetches
+from .recorder import Call, Recorder, Source, commonest_dtype
 
 _POLICIES = {"mixed": "mixed_float16", "bfloat16": "mixed_bfloat16"}
 _PHASES = {"fit": "train", "evaluate": "test", "predict": "predict"}

@@ -15,6 +15,7 @@ from typing import Any
 from . import user_code
 from .counts import UncountedCalls
 from .devices import Device, Devices
+from .fetches import Fetches
 from .link import Link
 
 INPUT_MARK = "expt input"
@@ -66,15 +67,6 @@ class Call:
         return not count or (self.traced and count < _MOST_DESCRIPTIONS)
 
 
-class Fetches:
-    """What Python has taken from iterators since the last call."""
-
-    count = samples = 0
-    seconds = 0.0
-    start: float | None = None
-    pipeline: int | None = None
-
-
 class ThreadState(threading.local):
     def __init__(self) -> None:
         self.number = threading.get_native_id()
@@ -83,8 +75,8 @@ class ThreadState(threading.local):
         self.call: Call | None = None
         self.depth = 0
         """Above zero inside a compiled function, a fetch or a save, where nothing is reported."""
-        self.last_call: tuple[int | None, int | None] = (None, None)
-        """The numbers of its source and its pipeline."""
+        self.last_read: tuple[int | None, int | None] = (None, None)
+        """The latest call that read from a pipeline: the numbers of its source and of that."""
         self.is_saving = False
         self.queued = 0
         """The batches that wait in a queue which the input pipeline does not show."""
@@ -202,7 +194,9 @@ class Recorder:
             synced,
             fetches.pipeline,
         ]
-        thread.last_call, thread.fetches = (source.number, fetches.pipeline), Fetches()
+        if fetches.pipeline is not None:
+            thread.last_read = source.number, fetches.pipeline
+        thread.fetches = Fetches()
         if source.may_fetch_in_graph:
             self._add_uncounted(source, event)
         else:
@@ -217,6 +211,7 @@ class Recorder:
 
     def add_pipeline(self, stages: dict[str, Any]) -> int:
         """Reports a new pass over an input, and returns its number."""
+        self.thread.fetches.stop_reading(self.thread.last_read[1])
         number = next(self.numbers)
         self.link.add("pipeline", number, stages)
         return number
@@ -236,18 +231,24 @@ class Recorder:
 
     def add_fetch(self, start: float, samples: int, batches: int, pipeline: int | None) -> None:
         """Counts what Python has just taken from an iterator for the next call."""
-        fetches = self.thread.fetches
-        fetches.seconds += time.monotonic() - start
-        fetches.start = fetches.start or start
-        fetches.samples += samples
-        fetches.count += batches
-        fetches.pipeline = fetches.pipeline if pipeline is None else pipeline
+        self.thread.fetches.add(start, samples, batches, pipeline)
 
     def note_exhausted(self, pipeline: int | None, start: float) -> None:
         """Finding the end of the data belongs to the loop that was reading it."""
-        source, last_pipeline = self.thread.last_call
-        if pipeline is not None and last_pipeline == pipeline:
-            self.link.add("span", source, start, time.monotonic())
+        self.thread.fetches.has_reached_end = True
+        if self.was_reading(pipeline):
+            self.link.add("span", self.thread.last_read[0], start, time.monotonic())
+
+    def note_closed(self, pipeline: int | None, start: float) -> None:
+        """So does closing the iterator, which waits for its threads or workers."""
+        fetches = self.thread.fetches
+        if self.was_reading(pipeline):
+            fetches.stop_reading(pipeline)
+            if fetches.start is None:  # or the next loop has begun, and this is part of its time
+                self.link.add("span", self.thread.last_read[0], start, time.monotonic())
+
+    def was_reading(self, pipeline: int | None) -> bool:
+        return pipeline is not None and self.thread.last_read[1] == pipeline
 
     def _add_uncounted(self, source: Source, event: list[Any]) -> None:
         with self.link.lock:

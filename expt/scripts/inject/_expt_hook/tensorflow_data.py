@@ -30,6 +30,7 @@ def patch(tf: Any, recorder: Recorder) -> FetchCounter:
     fetches = _Fetches(tf, recorder, counter)
     iterator_class = _module("data.ops.iterator_ops").OwnedIterator
     fetches.watch_creation(iterator_class)
+    fetches.watch_closing(iterator_class)
     fetches.watch_fetch(iterator_class, "_next_internal", fetches.count_batch)
     fetches.watch_fetch(iterator_class, "get_next_as_optional", fetches.count_optional)
     fetches.watch_optional(_module("data.ops.optional_ops")._OptionalImpl)
@@ -110,11 +111,11 @@ class _Fetches:
         return self._is_visible() and self._recorder.thread.call is None
 
     def _describe_pipeline(self, datasets: list[Any]) -> tensorflow_pipelines.Pipeline:
-        pipeline = tensorflow_pipelines.Pipeline(next(self._recorder.numbers), datasets)
+        pipeline = tensorflow_pipelines.Pipeline(datasets)
         fields = pipeline.fields()
         fields["prefetched"] += self._recorder.thread.queued
         fields["epoch_length"] = self._recorder.thread.steps_per_epoch or fields["length"]
-        self._recorder.link.add("pipeline", pipeline.number, fields)
+        pipeline.number = self._recorder.add_pipeline(fields)
         return pipeline
 
     def watch_creation(self, iterator_class: Any) -> None:
@@ -129,6 +130,19 @@ class _Fetches:
                 self._recorder.thread.fetches.start = start
 
         iterator_class._create_iterator = watched
+
+    def watch_closing(self, iterator_class: Any) -> None:
+        """Closing an iterator can wait seconds for the thread that autotunes it."""
+        recorder = self._recorder
+
+        def close(iterator: Any) -> None:
+            pipeline = vars(iterator).get(_PIPELINE)
+            if pipeline and recorder.was_reading(pipeline.number):
+                start = time.monotonic()
+                vars(iterator).pop("_iterator_resource", None)  # or it would close after this
+                recorder.note_closed(pipeline.number, start)
+
+        iterator_class.__del__ = recorder.guarded(close)
 
     def watch_distribution(self, dataset_class: Any) -> None:
         original = dataset_class.__iter__

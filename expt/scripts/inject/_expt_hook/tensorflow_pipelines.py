@@ -16,8 +16,8 @@ _AUTOTUNE, _INFINITE = -1, -1
 class Pipeline:
     """One iterator's pipeline. Sizes are in the batches that the iterator hands out."""
 
-    def __init__(self, number: int, datasets: list[Any]) -> None:
-        self.number = number
+    def __init__(self, datasets: list[Any]) -> None:
+        self.number: int | None = None
         self._batched = self._autotuned = False
         self._prefetched = self._shuffled = 0.0
         self._caches: list[tuple[Any, float | None]] = []

@@ -20,6 +20,8 @@ def patch(torch: Any, recorder: Recorder) -> None:
     loaders = _Loaders(data, recorder)
     loaders.watch_creation(data.DataLoader)
     loaders.watch_fetches(data.dataloader._BaseDataLoaderIter)
+    loaders.watch_closing(data.dataloader._SingleProcessDataLoaderIter)
+    loaders.watch_closing(data.dataloader._MultiProcessingDataLoaderIter)
     _watch_indices(data.dataloader._BaseDataLoaderIter)
     _watch_workers(data._utils.worker, recorder)
 
@@ -112,6 +114,17 @@ class _Loaders:
             return batch
 
         iterator_class.__next__ = watched
+
+    def watch_closing(self, iterator_class: Any) -> None:
+        original = getattr(iterator_class, "__del__", lambda _: None)
+        note_closed = self._recorder.guarded(self._recorder.note_closed)
+
+        def watched(iterator: Any) -> None:
+            start = time.monotonic()
+            original(iterator)
+            note_closed(vars(iterator).get(_PIPELINE), start)
+
+        iterator_class.__del__ = watched
 
     def _count(self, iterator: Any, batch: Any) -> int | None:
         """The samples in a batch of a stream."""

@@ -7,13 +7,19 @@ import subprocess
 
 import pytest
 
+from expt.analysis.findings.machine import FAULTS_A_SECOND
 from expt.hardware import allocators
 from tests.support import BOTH, FIRST, PYTHON, advice_for, cgroup, codes, followed, need
 
 pytestmark = pytest.mark.alone
 
-LOOP = "import time\nend = time.time() + 0.7\nwhile time.time() < end: "
-SPIN = (PYTHON, "-S", "-c", f"{LOOP}pass")
+
+def looping(statement, seconds):
+    loop = f"import time\nend = time.time() + {seconds}\nwhile time.time() < end: {statement}"
+    return PYTHON, "-S", "-c", loop
+
+
+SPIN = looping("pass", 0.7)
 TWICE = ("sh", "-c", '"$@" & "$@"; wait', "sh", *SPIN)
 ONE_CPU = "placement.cpus_per_rank=1"
 
@@ -26,6 +32,7 @@ def check_remedy(shell, found, overrides, command, **options):
     cured = followed(overrides, advice)
     well = shell.trial("measure.repeats=1", *cured, "--", *command, **options)
     assert not found & codes(well), advice
+    return well
 
 
 @pytest.mark.parametrize(
@@ -42,11 +49,15 @@ def test_advice_on_cpus_removes_its_finding(shell, found, overrides, command):
 
 
 def test_tcmalloc_removes_page_faults(shell):
+    """Any allocator faults each page in once, and on a virtual machine what that costs varies
+    fivefold. So the run is long enough, and keeps its pages, for the count alone to decide."""
     need(allocators.find("tcmalloc"), "tcmalloc")
     with open("/sys/kernel/mm/transparent_hugepage/enabled") as setting:
         if "[always]" in setting.read():
             pytest.skip("needs small pages, and this kernel gives huge ones unasked")
-    check_remedy(shell, {"page_faults"}, [ONE_CPU], (*SPIN[:-1], f"{LOOP}bytearray(40 << 20)"))
+    overrides = [ONE_CPU, "+env.TCMALLOC_RELEASE_RATE=0"]
+    well = check_remedy(shell, {"page_faults"}, overrides, looping("bytearray(40 << 20)", 1.5))
+    assert well["launches"][0]["metrics"]["page_faults_per_s"] < FAULTS_A_SECOND
 
 
 def test_cpus_that_fit_the_quota_end_the_throttling(shell):

@@ -1,3 +1,4 @@
+import compileall
 import copy
 import functools
 import os
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from expt.config.groups import Groups
-from tests.support import PROGRAMS, Shell
+from tests.support import PROGRAMS, ROOT, Shell
 
 QUICK_WITHOUT = {"shell", "module_shell", "daemons", "tensorflow"}
 """The fixtures and markers that make a test slow."""
@@ -53,6 +54,11 @@ def pytest_configure(config):
     if is_quick_run(config):
         folders = [str(PROGRAMS / "refused"), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+
+
+def pytest_sessionstart():
+    """Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile expt anew."""
+    compileall.compile_dir(ROOT / "expt", quiet=1)
 
 
 def pytest_ignore_collect(collection_path, config):

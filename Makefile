@@ -18,7 +18,7 @@ test: $(READY)
 
 # Other MPIs, Pythons, shells and servers, which the scripts in .ci install; and the longest tests.
 test-sites: $(READY) $(FRAMEWORKS)
-	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "sites and not alone"
+	$(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder -m "sites and not alone"
 	$(BIN)/python -m pytest -m "sites and alone"
 
 kills: $(READY)

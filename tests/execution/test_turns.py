@@ -97,6 +97,7 @@ def test_a_crash_in_a_turn_costs_only_that_launch_and_lack_of_memory_none(shell)
     assert not shell.processes()
 
 
+@pytest.mark.sites
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_kill_during_the_turns_leaves_nothing_and_the_round_resumes_whole(shell, number):
     hold = shell.write("hold", "")

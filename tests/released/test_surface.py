@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import BOTH, PYTHON
 
+pytestmark = pytest.mark.sites
+
 HERE = Path(__file__).parent
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.sites import software
 
+LONGEST_FILES = {"test_kills.py", "test_manual.py"}
+
 
 @pytest.fixture(scope="session")
 def site_venv():
@@ -25,6 +27,8 @@ def user_shell(site_venv):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """The longest files start first, so that neither worker is left to finish one alone."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.sites)

@@ -25,6 +25,8 @@ from tests.tracking.browser import (
 )
 from tests.tracking.sweeps import store_explanation, store_made_up
 
+pytestmark = pytest.mark.sites
+
 RATE = (r"workload.metric='rate: (\S+)'", "workload.unit=items/s", "measure.repeats=2")
 CRASHED, TWO_WORKLOADS = "2020-01-01_00-00-00-aaaa", "2020-01-02_00-00-00-bbbb"
 GRID = ("threading=omp1,omp2", "placement=shared,compact", "measure.repeats=3")

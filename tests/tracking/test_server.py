@@ -16,6 +16,7 @@ def server(shell, monkeypatch):
     return Server(shell)
 
 
+@pytest.mark.sites
 def test_a_server_that_is_down_or_dies_midway_is_filled_in_later_and_gets_no_secret(
     shell, server, runs_in
 ):

@@ -93,6 +93,7 @@ def test_nothing_is_written_beside_the_outputs_folder(main_job, module_shell):
     }
 
 
+@pytest.mark.sites
 def test_syncing_a_killed_sweep_and_then_its_resumption_duplicates_nothing(shell, runs_in):
     script = "echo >> n; [ $(wc -l < n) != 3 ] || { touch held; sleep 500; }"
     process = shell.start("measure.repeats=4", "outputs=nos résultats?", "--", "sh", "-c", script)
@@ -126,6 +127,7 @@ def test_an_explanation_reaches_a_sweep_that_was_synced_before_it(tmp_path, runs
     assert all(found.sentence in (files / f"report.{x}").read_text() for x in ("html", "json"))
 
 
+@pytest.mark.sites
 def test_several_commands_can_create_one_store_at_once(shell, runs_in):
     for n in range(3):
         shell.run(f"+vars.i={n},{n + 10}", *BRIEF, "--", "true")

@@ -45,15 +45,26 @@ def logged_sleep(context):
     return Step(run, items=10, unit="naps/s")
 
 
+def _sleeping(seconds_after):
+    """A step whose length follows from the steps before it, however long it waited for its turn."""
+    slept = 0.0
+
+    def run():
+        nonlocal slept
+        seconds = seconds_after(slept)
+        slept += seconds
+        time.sleep(seconds)
+
+    return run
+
+
 def slowing():
-    start = time.monotonic()
-    return lambda: time.sleep(0.002 + 0.05 * (time.monotonic() - start))
+    return _sleeping(lambda slept: 0.002 + 0.05 * slept)
 
 
 def settling():
     """Its steps get shorter for a second, and then stay as they are."""
-    start = time.monotonic()
-    return lambda: time.sleep(0.01 + 0.02 * max(start + 1 - time.monotonic(), 0))
+    return _sleeping(lambda slept: 0.01 + 0.02 * max(1 - slept, 0))
 
 
 def not_finite():

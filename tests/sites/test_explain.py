@@ -22,6 +22,7 @@ def explain_delay(shell, script, *overrides):
     return found["differences"][0], found["trials"][1]
 
 
+@pytest.mark.alone
 def test_a_slow_map_under_keras_is_named_with_its_stage(shell):
     first, trial = explain_delay(shell, "fit_slow_map.py")
     assert (first["name"], first["ms"]) == ("input", PLANTED_MS)
@@ -30,6 +31,7 @@ def test_a_slow_map_under_keras_is_named_with_its_stage(shell):
     assert trial["slowest_stage"]["ms"] == PLANTED_MS
 
 
+@pytest.mark.alone
 def test_a_late_rank_is_named_with_its_cause(shell):
     first, trial = explain_delay(shell, "late_rank.py", "placement.ranks=2", MPI)
     assert (first["name"], first["ms"]) == ("communication", PLANTED_MS)
@@ -38,6 +40,7 @@ def test_a_late_rank_is_named_with_its_cause(shell):
     assert (late["rank"], late["ms"], late["where"]) == (1, PLANTED_MS, "input")
 
 
+@pytest.mark.alone
 def test_ranks_on_two_slurm_nodes_are_profiled_there(shell, cluster):  # noqa: F811
     job = ("launcher=slurm", "placement.nodes=2", "workload=script", MPI)
     shell.run(*job, *BRIEF, "--", PYTHON, PROGRAMS / "scripts/late_rank.py", "0.02")

@@ -68,6 +68,7 @@ def test_a_loaders_worker_counts_for_its_rank_and_waiting_for_it_is_input_bound(
     assert {"linear", "mm"} <= {operation["name"] for operation in explained["operations"]}
 
 
+@pytest.mark.alone
 def test_ddp_is_one_job_of_bound_ranks_and_a_late_one_is_explained(shell):
     job = ("placement.ranks=2", "workload.rendezvous=torch")
     trial = shell.trial(*SCRIPT, *job, *TRAIN, "--late=0.03")

@@ -15,6 +15,7 @@ from expt.execution.messages import Measured
 from expt.hardware.topology import grouped
 from expt.placement.plan import RankPlan
 from expt.placement.spec import LaunchSpec
+from expt.store import named_files
 from expt.store.records import Failure, LaunchRecord, Observation, RankRecord, Status
 from expt.workloads.programs import Figure, RankRun, Reading
 
@@ -157,6 +158,7 @@ def _with_figure(record: LaunchRecord, figure: Figure) -> LaunchRecord:
         rounding=figure.job.rounding,
         notes=figure.job.notes,
         versions=figure.job.versions,
+        files=named_files.digests_of(figure.job.files),
     )
 
 

@@ -4,6 +4,7 @@ It is pure: events and the time come in as arguments.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from expt.errors import LaunchError
 from expt.scripts import events
@@ -107,7 +108,8 @@ class Measurement:
         if window is None:
             leader, window = self._longest_unfinished(leader.priority)
         self._refuse_twins(leader, window)
-        return build_result(leader, window, self._seen_loops(leader), self._notes(leader))
+        result = build_result(leader, window, self._seen_loops(leader), self._notes(leader))
+        return replace(result, files=tuple(sorted(self._files_read)))
 
     def _candidates(self) -> list[Candidate]:
         return [candidate for process in self.processes for candidate in process.candidates]

@@ -64,6 +64,8 @@ class LoopResult:
     end: float
     notes: list[str]
     framework: str | None = None
+    files: tuple[str, ...] = ()
+    """The program's own source files, by their absolute paths."""
 
     def observed(self) -> dict[str, object]:
         """Values for fields of the rank's observation, which beat what was seen from outside."""

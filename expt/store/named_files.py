@@ -14,7 +14,16 @@ _LARGEST_READ = 256 << 20
 def digests(configs: Iterable[Config]) -> dict[str, str]:
     """Return a digest for each file, by its path from the working directory."""
     own_code = (config for config in configs if config.workload.OWN_CODE)
-    names = dict.fromkeys(name for config in own_code for name in _candidates(config))
+    return digests_of(name for config in own_code for name in _candidates(config))
+
+
+def digests_of(paths: Iterable[str]) -> dict[str, str]:
+    """Return a digest for each path that is a file.
+
+    Those below the working directory are named from there, so that it can be moved.
+    """
+    here = os.path.join(os.getcwd(), "")
+    names = dict.fromkeys(os.path.normpath(path.removeprefix(here)) for path in paths)
     return {name: found for name in names if (found := digest(name))}
 
 

@@ -311,6 +311,8 @@ class LaunchRecord:
     versions: dict[str, str] = field(default_factory=dict)
     """The Python and libraries of a program that has its own."""
     interleaving: Interleaving = Interleaving()
+    files: dict[str, str] = field(default_factory=dict)
+    """A digest of each source file of its own that a script had imported."""
 
     @property
     def cause(self) -> str | None:

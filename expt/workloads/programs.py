@@ -59,6 +59,8 @@ class Reading:
     """Values for fields of the rank's observation, seen from inside the program."""
     versions: dict[str, str] = field(default_factory=dict)
     """The program's own Python and libraries."""
+    files: tuple[str, ...] = ()
+    """The source files of its own that it had imported, by their absolute paths."""
 
 
 @dataclass(frozen=True)

@@ -163,6 +163,7 @@ class _ScriptWatcher(Watcher):
             step_ms=tuple(result.step_ms[:: len(result.step_ms) // _MOST_STEPS_SENT + 1]),
             observed=result.observed(),
             versions=result.versions,
+            files=result.files,
         )
 
     def is_tracing(self) -> bool:

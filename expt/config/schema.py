@@ -41,6 +41,11 @@ class Placement:
         None, "CPUs' worth of time that `fill` and `auto` may use; null is the cgroup's.", above=0
     )
 
+    @property
+    def asked_gpus(self) -> int:
+        """The GPUs that each rank must have."""
+        return self.gpus_per_rank
+
 
 @dataclass(frozen=True)
 class Threading:

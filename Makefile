@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 RUNNABLE := .venv/.runnable
 READY := .venv/.installed
+SANDBOX := $(wildcard expt/sandbox/native/*)
 # Apart from the rest, since TensorFlow and Keras would take seconds to import them in every test.
 FRAMEWORKS := .venv/frameworks/site-packages
 
@@ -44,12 +45,12 @@ wheel-check: $(READY)
 pins: $(READY)
 	$(BIN)/pip list --format=freeze --exclude expt --exclude pip --exclude setuptools > constraints.txt
 
-$(RUNNABLE): pyproject.toml constraints.txt
+$(RUNNABLE): pyproject.toml constraints.txt $(SANDBOX)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
 	touch $@
 
-$(READY): pyproject.toml constraints.txt
+$(READY): pyproject.toml constraints.txt $(SANDBOX)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable '.[dev]'
 	touch $@ $(RUNNABLE)

@@ -44,6 +44,8 @@ class FailureKind(enum.StrEnum):
     """A rank's supervisor or node went away."""
     NO_MATCH = "no_match"
     """The program ran, and showed nothing to measure."""
+    HARMFUL = "harmful"
+    """It was stopped before a write that could not be kept from the user's files or servers."""
     BAD_RESULT = "bad_result"
     """It ran, and what it gave cannot be trusted."""
 

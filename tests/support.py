@@ -8,6 +8,7 @@ import re
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 import sys
 import time
@@ -328,3 +329,15 @@ def cgroup(controller, version_1, version_2):
     finally:
         with contextlib.suppress(OSError):
             group.rmdir()
+
+
+def snapshot(folder, leaving_out=("outputs", ".leases")):
+    """Every path below a folder, with its mode, and a file's time and bytes or a link's target."""
+    found = {}
+    for path in folder.rglob("*"):
+        if not path.relative_to(folder).parts[0].startswith(tuple(leaving_out)):
+            status = path.lstat()
+            is_file = stat.S_ISREG(status.st_mode)
+            content = (status.st_mtime_ns, path.read_bytes()) if is_file else None
+            found[path] = status.st_mode, os.readlink(path) if path.is_symlink() else content
+    return found

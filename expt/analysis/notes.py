@@ -1,5 +1,6 @@
 """The notes that a report prints beside a sweep's numbers."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from expt.analysis import latency, schedule
@@ -10,7 +11,7 @@ from expt.store.records import Interleaving, LaunchRecord, Sweep
 from expt.workloads.base import LONG_RUN_SECONDS
 
 ROUNDING_ADVICE = "Have the program print more digits, or time longer steps."
-_MOST_NAMES = 3
+_MOST_NAMES, _MOST_PATHS = 3, 4
 
 DOUBTS = (
     "warning: ",
@@ -58,6 +59,7 @@ def sweep_notes(sweep: Sweep, groups: Sequence[Sequence[TrialResult]]) -> tuple[
     notes += [note for result in results for note in _caveats(result)]
     notes += _withheld_verdicts(results)
     notes += _on_turns(results)
+    notes += _on_discarded_writes(sweep, results)
     return tuple(dict.fromkeys(notes))
 
 
@@ -98,6 +100,15 @@ def _on_turns(results: Sequence[TrialResult]) -> Iterator[str]:
             f"Launches of {_trials_in(restless)} worked while waiting for their turns. They may "
             "read too fast, and the others too slow. Use measure.interleave=auto."
         )
+
+
+def _on_discarded_writes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterator[str]:
+    """Yield one line that names what rehearsals would have changed, the commonest first."""
+    counts = Counter(path for one in results for x in one.launches for path in x.discarded_writes)
+    shown = [path.removeprefix(f"{sweep.directory}/") for path, _ in counts.most_common(_MOST_PATHS)]
+    if shown:
+        more = f", and {len(counts) - len(shown)} more" if len(counts) > len(shown) else ""
+        yield f"Discarded writes to {', '.join(shown)}{more}."
 
 
 def _trials_in(ways: Sequence[tuple[TrialResult, Interleaving]]) -> str:

@@ -17,6 +17,7 @@ from expt import signals, verbose
 from expt.analysis import schedule
 from expt.config.schema import Config
 from expt.errors import BadInput, FailureKind, LaunchError
+from expt.execution import rehearsals
 from expt.execution.allocation import Allocation, SchedulerDown
 from expt.execution.interleaving import Interleaver
 from expt.execution.runner import LaunchRunner
@@ -95,7 +96,9 @@ class _Job:
         self.width = min(launcher.parallel or len(self.free_lanes), len(self.free_lanes))
         """How many launches run at once."""
         log = self.store.path / f"jobs/{assignment.job}.fork_servers.log"
-        self.fork_servers = ForkServers(allocation, log, assignment.cpus, self.configs.values())
+        configs = self.configs.values()
+        has_rehearsals = any(rehearsals.is_rehearsed(config, self.store) for config in configs)
+        self.fork_servers = ForkServers(allocation, log, assignment.cpus, configs, has_rehearsals)
         self.runner = LaunchRunner(
             self.store,
             assignment.job,
@@ -122,6 +125,7 @@ class _Job:
             # Given up when the disk fills, so that the launch in hand and the cause can be written.
             # It has no name, so the kernel frees it however the job dies.
             self.reserve = stack.enter_context(tempfile.TemporaryFile(dir=self.store.path / "jobs"))
+            stack.callback(rehearsals.clear, self.store, self.assignment.job)
             stack.callback(self.fork_servers.close)
             pool = stack.enter_context(ThreadPoolExecutor(self.width))
             stack.callback(self.stop.set)

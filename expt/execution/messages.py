@@ -16,6 +16,7 @@ import msgspec
 
 from expt.errors import FailureKind
 from expt.placement.plan import RankPlan
+from expt.sandbox.scratch import Scratch
 from expt.store.records import Observation
 from expt.workloads.base import Table
 from expt.workloads.programs import Leftovers, Program, Reading
@@ -69,6 +70,8 @@ class RankSpec(_Message, frozen=True):
     trace: str | None = None
     """The folder for the rank's trace, if the launch is profiled."""
     may_take_turns: bool = False
+    scratch: Scratch | None = None
+    """Where its writes go, if the launch is a rehearsal."""
 
 
 class Ready(_Message, frozen=True):

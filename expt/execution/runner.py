@@ -17,6 +17,7 @@ from expt.execution import attribution, estimate, logs, outcome, starting
 from expt.execution.allocation import Allocation, SchedulerDown
 from expt.execution.coordinator import Coordinator, LaunchLog
 from expt.execution.messages import Hello, RankSpec
+from expt.execution.rehearsals import Rehearsals
 from expt.execution.script_starts import ScriptStarts
 from expt.execution.starting import ForkServers
 from expt.execution.turn_scheduler import Participant
@@ -25,6 +26,7 @@ from expt.placement import environment, lanes
 from expt.placement import spec as specs
 from expt.placement.lanes import Lane
 from expt.placement.spec import LaunchSpec
+from expt.sandbox.scratch import Scratch
 from expt.store import profiles
 from expt.store.folder import SweepStore
 from expt.store.records import Failure, LaunchKey, LaunchRecord, Status
@@ -53,6 +55,7 @@ class LaunchRunner:
 
     def __post_init__(self) -> None:
         self._scripts = ScriptStarts(self.store, self.allocation, self.fork_servers)
+        self._rehearsals = Rehearsals(self.store, self.job)
 
     def spec_for(self, config: Config, held: Sequence[Lane]) -> LaunchSpec:
         """The launch of a trial on these lanes of the job's machines."""
@@ -127,10 +130,11 @@ class LaunchRunner:
             _log.debug("%s could not be started", launch_id, exc_info=True)
             record = replace(record, failure=Failure(FailureKind.NOT_STARTED, str(error)))
         finally:
+            record = self._rehearsals.close(record)
             self.store.close_launch(key, self.job, launch_id)
         if participant and participant.must_run_again(record.failure):
             return None
-        if self._scripts.must_repeat(launch_id):
+        if self._scripts.must_repeat(launch_id) or self._rehearsals.must_repeat(record):
             return None if self.stop.is_set() else self._attempt(key, held, config, participant)
         # Whatever stops a job may reach its ranks a moment before it reaches the job.
         if record.failure and (not self.allocation.is_held() or self.stop.wait(0.05)):
@@ -154,7 +158,7 @@ class LaunchRunner:
         warm_server = warm_server or self._scripts.server(record.id, config, spec)
         starter = None if warm_server else self.allocation.rank_starter(config, spec)
         _log.debug("%s: %s, started by %s", record.id, spec, starter.argv if starter else "a fork")
-        timeout = estimate.timeout(config)
+        timeout, scratch = estimate.timeout(config), self._rehearsals.open(record, config)
         self._has_whole_job &= not (participant and participant.has_company)
         with contextlib.ExitStack() as stack:
             pacing_ranks = config.workload.pacing_ranks(size)
@@ -172,7 +176,9 @@ class LaunchRunner:
                 record = replace(record, import_seconds=time.monotonic() - asked)
                 server.fork_supervisors(coordinator.endpoint, size)
             coordinator.run(
-                lambda hellos: self._rank_specs(record, config, spec, hellos, bool(participant)),
+                lambda hellos: self._rank_specs(
+                    record, config, spec, hellos, bool(participant), scratch
+                ),
                 process.failure,
                 timeout and min(timeout, self._most_seconds()),
                 self.stop,
@@ -202,6 +208,7 @@ class LaunchRunner:
         spec: LaunchSpec,
         hellos: list[Hello],
         may_take_turns: bool,
+        scratch: Scratch | None,
     ) -> list[RankSpec]:
         launch_id = record.id
         tags = {
@@ -236,6 +243,7 @@ class LaunchRunner:
                 if is_profiled
                 else None,
                 may_take_turns=may_take_turns,
+                scratch=scratch,
             )
             for plan in spec.ranks
         ]

@@ -24,6 +24,7 @@ from expt.execution.messages import ENDPOINT_VARIABLE, Endpoint
 from expt.execution.warm_script import RECIPE_VARIABLE
 from expt.lines import last_lines
 from expt.placement import environment
+from expt.sandbox import library
 from expt.workloads.base import Workload
 
 _MOST_WARM_SERVERS = 12
@@ -119,9 +120,15 @@ class ForkServers:
     """A plain server, and a warm one for each import-time environment. A dead one is replaced."""
 
     def __init__(
-        self, allocation: Allocation, log: Path, cpus: Collection[int], trials: Iterable[Config]
+        self,
+        allocation: Allocation,
+        log: Path,
+        cpus: Collection[int],
+        trials: Iterable[Config],
+        has_rehearsals: bool,
     ) -> None:
         """Imports stay on `cpus`, if any are given: other cores may be another sweep's."""
+        self._has_rehearsals = has_rehearsals
         self._is_lean = all(_runs_only_our_code(config.workload) for config in trials)
         self._allocation, self._log, self._cpus = allocation, log, cpus
         self._servers: dict[str | None, ForkServer] = {}
@@ -176,6 +183,8 @@ class ForkServers:
     def _start_warm(self, options: list[str], variables: dict[str, str]) -> ForkServer:
         starter = self._allocation.fork_server_starter()
         variables = environment.applied(starter.environment, variables | environment.NO_GPUS)
+        if self._has_rehearsals:  # a library that is loaded later cannot stand in for the C library
+            variables = library.preloaded(variables)
         server = ForkServer(replace(starter, environment=variables), options, self._log)
         with contextlib.suppress(OSError):
             os.sched_setaffinity(server.popen.pid, self._cpus or os.sched_getaffinity(0))

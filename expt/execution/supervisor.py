@@ -36,6 +36,8 @@ from expt.frameworks.base import Facts
 from expt.hardware import proc, syscalls
 from expt.hardware.tripwire import CHECK_SECONDS, Tripwire
 from expt.placement import environment
+from expt.sandbox import node_folder
+from expt.sandbox.confinement import Confinement
 from expt.workloads.programs import Program
 
 RunWarmRank = Callable[[Channel, RankSpec], NoReturn]
@@ -48,7 +50,7 @@ def supervise(endpoint: Endpoint, run_warm_rank: RunWarmRank | None = None) -> N
     rank = endpoint.rank
     if rank is None:
         rank = environment.own_rank(os.environ, endpoint.rank_variables)
-    with contextlib.suppress(EOFError, ConnectionError):
+    with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
         channel = Channel.connect(endpoint)
         host = channel.socket.getsockname()[0] if endpoint.port else "127.0.0.1"
         held, address = network.free_port(host)
@@ -58,7 +60,11 @@ def supervise(endpoint: Endpoint, run_warm_rank: RunWarmRank | None = None) -> N
             spec = channel.receive()
         assert isinstance(spec, RankSpec)
         try:
-            channel.send(_Supervisor(channel, _resolved(spec), run_warm_rank).run())
+            confinement = None
+            if spec.scratch:  # held until all ranks have ended, as they share its memory
+                folder = stack.enter_context(node_folder.held(spec.scratch.token))
+                confinement = Confinement(spec.scratch, folder, rank)
+            channel.send(_Supervisor(channel, _resolved(spec), run_warm_rank, confinement).run())
         except (OSError, BadInput) as error:
             channel.send(Failed(FailureKind.NOT_STARTED, f"could not be started: {error}"))
         finally:
@@ -83,9 +89,16 @@ def _resolved(spec: RankSpec) -> RankSpec:
 
 
 class _Supervisor:
-    def __init__(self, channel: Channel, spec: RankSpec, run_warm_rank: RunWarmRank | None) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        spec: RankSpec,
+        run_warm_rank: RunWarmRank | None,
+        confinement: Confinement | None,
+    ) -> None:
         self._channel, self._spec, self._run_warm_rank = channel, spec, run_warm_rank
         config = schema.from_tree(spec.config)
+        self._confinement, self._writable = confinement, config.workload.writable_paths()
         self._framework = frameworks.for_trial(config)
         self._monitor = ProgramMonitor(channel, spec, config) if spec.program else None
         self._announced: Facts = {}
@@ -116,6 +129,8 @@ class _Supervisor:
         observation = monitor.observation() if monitor and not is_abandoned else None
         log.is_cut_off = not self._ended_at
         log.drain((out, err))
+        if self._confinement:
+            self._report_on_writes(self._confinement, code)
 
         ended_at = self._ended_at or time.monotonic()
         was_killed_by_kernel = code == -signal.SIGKILL and bool(self._ended_at)
@@ -137,18 +152,27 @@ class _Supervisor:
             left_running=left_running,
         )
 
+    def _report_on_writes(self, confinement: Confinement, code: int) -> None:
+        if cause := confinement.refusal(code):
+            self._channel.send(Failed(FailureKind.HARMFUL, cause))
+        elif self._monitor:
+            watcher = self._monitor.watcher
+            confinement.note_start(watcher.first_step_at(), watcher.first_figure_at())
+
     def _read_announcements(self, line: str) -> None:
         self._framework.read_output(line, self._announced)
 
     def _start(self, out: int, err: int, clock: int) -> str | None:
         """Fork the rank, which inherits its binding. Returns why its memory could not be bound."""
-        own_cpus = os.sched_getaffinity(0)
+        own_cpus, variables = os.sched_getaffinity(0), self._environment()
         binding_error = binding.bind(self._spec.plan)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._pid = os.fork()
         if not self._pid:
-            self._become_rank(out, err, clock)
+            self._become_rank(variables, out, err, clock)
         os.sched_setaffinity(0, own_cpus)
+        if self._confinement:
+            self._confinement.guard()
         for descriptor in (out, err, clock):
             os.close(descriptor)
         return binding_error
@@ -181,6 +205,7 @@ class _Supervisor:
             if monitor and not self._ended_at:
                 monitor.update()
                 is_over |= monitor.is_complete
+            is_over |= bool(self._confinement and self._confinement.refusal())
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     def _note_deaths(self) -> None:
@@ -197,10 +222,12 @@ class _Supervisor:
         """Kill the rank if it still runs, and return its exit code."""
         if not self._ended_at:
             proc.freeze_descendants()  # or a wrapper could go on to its next command
+            if self._confinement:
+                self._confinement.note_open_files()
             os.kill(self._pid, signal.SIGKILL)
         return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
 
-    def _become_rank(self, out: int, err: int, clock: int) -> NoReturn:
+    def _become_rank(self, variables: dict[str, str], out: int, err: int, clock: int) -> NoReturn:
         program = self._spec.program
         try:
             self._tripwire.start_session()
@@ -209,9 +236,10 @@ class _Supervisor:
             os.chdir(self._spec.directory)
             stdin = os.path.expanduser(program.stdin) if program and program.stdin else os.devnull
             os.dup2(os.open(stdin, os.O_RDONLY), 0)
-            variables = self._environment()
             os.environ.clear()
             os.environ.update(variables)
+            if self._confinement:
+                self._confinement.enter(program.argv[0] if program else None)
             if self._run_warm_rank:
                 os.close(clock)
                 self._run_warm_rank(self._channel, self._spec)
@@ -230,7 +258,12 @@ class _Supervisor:
         defaults = {} if self._monitor else self._framework.rank_defaults
         variables = environment.applied(os.environ, {**defaults, **self._spec.variables})
         variables = own_tracking.applied(variables, self._spec.tags, self._spec.variables)
-        return variables | (self._monitor.watcher.variables(variables) if self._monitor else {})
+        variables |= self._monitor.watcher.variables(variables) if self._monitor else {}
+        if not self._confinement:
+            return variables
+        spec = self._spec
+        own = [spec.launch["dir"], *map(os.path.dirname, filter(None, [spec.log, spec.trace]))]
+        return self._confinement.environment(variables, spec.directory, [*own, *self._writable])
 
     def _cold_rank_argv(self) -> tuple[str, ...]:
         connection = self._channel.socket

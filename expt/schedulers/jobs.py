@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
+from expt.execution import rehearsals
 from expt.store import copies
 from expt.store.folder import SweepStore
 from expt.store.records import JobRecord, JobState, Status
@@ -26,7 +27,10 @@ def states(store: SweepStore, poll: Poll) -> dict[str, JobState]:
 
 
 def record_ends(store: SweepStore, poll: Poll) -> dict[str, JobState]:
-    """As `states`, but keep why jobs ended, which a scheduler forgets within minutes."""
+    """As `states`, but keep why jobs ended, which a scheduler forgets within minutes.
+
+    What the rehearsals of a killed job had written is removed.
+    """
 
     def poll_and_record(store: SweepStore, jobs: Sequence[JobRecord]) -> dict[str, JobState]:
         polled = poll(store, jobs)
@@ -36,4 +40,8 @@ def record_ends(store: SweepStore, poll: Poll) -> dict[str, JobState]:
                     store.set_end(job, state)
         return polled
 
-    return states(store, poll_and_record)
+    found = states(store, poll_and_record)
+    for job in rehearsals.jobs_with_writes(store):
+        if job in found and not found[job].is_live:
+            rehearsals.clear(store, job)
+    return found

@@ -42,6 +42,8 @@ class Process:
         self.libraries = events.Libraries()
         self.sources: dict[int, events.Source] = {}
         self.calls: Counter[int] = Counter()
+        self.first_calls: dict[int, float] = {}
+        """When each source's first call began."""
         self.candidates: list[Candidate] = []
         """All that it has had, oldest first."""
         self.current: dict[int, Candidate] = {}
@@ -101,6 +103,7 @@ class Process:
     def _add_call(self, call: events.Call, opened: float | None) -> None:
         source = self.sources[call.source]
         self.calls[call.source] += 1
+        self.first_calls.setdefault(call.source, call.start)
         since_step = self._calls_since_step[source.thread]
         since_step[call.source] += 1
         current = self.current.get(source.thread)

@@ -93,6 +93,11 @@ class LoopWatcher:
         return leader.process.pid if leader else None
 
     @property
+    def first_step_at(self) -> float | None:
+        leader = self._measurement.leader
+        return leader.process.first_calls[leader.number] if leader else None
+
+    @property
     def is_safe_to_kill(self) -> bool:
         """After `park`: whether the loop has parked or is stuck, and no save is under way."""
         return self._measurement.is_safe_to_kill(time.monotonic())

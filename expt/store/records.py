@@ -311,6 +311,8 @@ class LaunchRecord:
     versions: dict[str, str] = field(default_factory=dict)
     """The Python and libraries of a program that has its own."""
     interleaving: Interleaving = Interleaving()
+    discarded_writes: tuple[str, ...] = ()
+    """The first hundred paths and addresses that a rehearsal would have changed."""
     files: dict[str, str] = field(default_factory=dict)
     """A digest of each source file of its own that a script had imported."""
 

@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from expt.errors import BadKey
 from expt.keys import key
+from expt.sandbox import library
 from expt.step import Context, Step
 from expt.workloads.programs import Figure, Program, RankRun, RunSettings, Watcher
 
@@ -128,6 +130,14 @@ class Workload:
         """A copy whose ranks stop early if they are slower than this, or itself if they cannot."""
         return self
 
+    def is_cut_short(self) -> bool:
+        """Whether it is work of the user's that expt ends early. Its writes are then discarded."""
+        return False
+
+    def writable_paths(self) -> tuple[str, ...]:
+        """What it really writes all the same."""
+        return ()
+
     # In a launch.
 
     def build(self, context: Context) -> Step:
@@ -185,6 +195,29 @@ class Workload:
     def straggler_advice(self) -> str | None:
         """An override of its own that would even out its ranks' work."""
         return None
+
+
+@dataclass(frozen=True)
+class OwnWorkload(Workload):
+    """Work of the user's own, which may write files."""
+
+    writable: tuple[str, ...] = key(
+        (), "Paths and URLs that a rehearsal really writes, beside `${launch.dir}` and caches."
+    )
+
+    OWN_CODE = True
+
+    def is_cut_short(self) -> bool:
+        return True
+
+    def writable_paths(self) -> tuple[str, ...]:
+        return self.writable
+
+    def check_runnable(self, world_size: int) -> None:
+        if "" in self.writable:
+            raise BadKey("workload.writable", "has an empty path. Write . for this folder.")
+        if self.is_cut_short() and "/" not in self.writable:
+            library.path()
 
 
 @dataclass(frozen=True)

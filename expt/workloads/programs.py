@@ -120,6 +120,14 @@ class Watcher:
     def update(self) -> None:
         """Take the news, without blocking."""
 
+    def first_step_at(self) -> float | None:
+        """When the first step began, by `time.monotonic`, if that is known."""
+        return None
+
+    def first_figure_at(self) -> float | None:
+        """Likewise when the program first printed its pace."""
+        return None
+
     def is_ready(self) -> bool:
         """Whether the window could open."""
         return False

@@ -15,8 +15,9 @@ from typing import Any, ClassVar, get_args
 from expt.errors import BadInput, BadKey, LaunchError, suggest
 from expt.finite import require_finite
 from expt.keys import key
+from expt.sandbox import journal
 from expt.step import Context, Step
-from expt.workloads.base import FrameworkName, Workload
+from expt.workloads.base import FrameworkName, OwnWorkload
 
 _PRECISION_UNUSED = (
     "the function neither reads context.dtype nor builds Keras layers, so every precision "
@@ -29,7 +30,7 @@ _XLA_UNUSED = (
 
 
 @dataclass(frozen=True)
-class Python(Workload):
+class Python(OwnWorkload):
     target: str = key("", "`file.py:function` or `module:function`, which returns the step.")
     args: dict[str, Any] = key({}, "Keyword arguments for the function.")
     unit: str | None = key(None, "The unit of throughput, unless the step names one.")
@@ -37,7 +38,7 @@ class Python(Workload):
         "auto", "What the function uses; auto is `env.KERAS_BACKEND`, else TensorFlow."
     )
 
-    OWN_CODE = BUILDS_OWN_GRAPHS = READS_VARS = True
+    BUILDS_OWN_GRAPHS = READS_VARS = True
     STORED_DEFAULTS: ClassVar[dict[str, object]] = {"framework": "tensorflow"}
 
     def framework_name(self, env: Mapping[str, str]) -> str:
@@ -112,6 +113,7 @@ class Python(Workload):
                 "it must return an expt.Step or a function to time"
             )
         step = made if isinstance(made, Step) else Step(made)
+        journal.note_first_step()
 
         def check(result: Any) -> object:
             was_passed = {context.dtype, context.precision} & set(map(str, self.args.values()))

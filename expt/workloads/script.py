@@ -14,7 +14,7 @@ from expt.scripts.result import LoopResult
 from expt.scripts.settings import WindowSettings
 from expt.scripts.tracing import TracedSteps
 from expt.scripts.watcher import LoopWatcher
-from expt.workloads.base import DTYPES, FrameworkName, Rendezvous, Workload
+from expt.workloads.base import DTYPES, FrameworkName, OwnWorkload, Rendezvous
 from expt.workloads.programs import Figure, Program, RankRun, Reading, RunSettings, Watcher
 
 _FEWEST_STEPS = 5
@@ -23,7 +23,7 @@ _MOST_STEPS_SENT = 20_000
 
 
 @dataclass(frozen=True)
-class Script(Workload):
+class Script(OwnWorkload):
     argv: tuple[str, ...] = key((), "The program and its arguments: all that follows `--`.")
     loop: str | None = key(
         None, "`fit`, `evaluate`, `predict`, a function's name or FILE:LINE; null is training."
@@ -42,7 +42,7 @@ class Script(Workload):
     framework: FrameworkName = key("auto", "Whose variables carry the keys; auto is every one's.")
 
     UNIT = "samples/s"
-    OWN_CODE = BUILDS_OWN_GRAPHS = True
+    BUILDS_OWN_GRAPHS = True
     STORED_DEFAULTS: ClassVar[dict[str, object]] = {"framework": "tensorflow"}
 
     def validate(self, precision: str) -> None:
@@ -127,6 +127,9 @@ class _ScriptWatcher(Watcher):
 
     def update(self) -> None:
         self._loop.pump()
+
+    def first_step_at(self) -> float | None:
+        return self._loop.first_step_at
 
     def is_ready(self) -> bool:
         return self._loop.is_ready

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from expt import signals
+from expt.execution import rehearsals
 from expt.hardware import proc, syscalls
 from expt.hardware.sysfs import text_of
 from expt.lines import last_lines
@@ -112,6 +113,7 @@ class LocalJob:
             with signals.deferred(), contextlib.suppress(OSError):
                 proc.kill_children(sparing=bystanders)
                 self._store.set_end(self._id, self._store.end_of(self._id) or end)
+            rehearsals.clear(self._store)  # the sweep has no other job on this machine
 
     def is_done(self) -> bool:
         return self._job.done()

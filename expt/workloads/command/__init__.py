@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 from expt.errors import BadKey
 from expt.keys import key
-from expt.workloads.base import FrameworkName, Rendezvous, Workload
+from expt.workloads.base import FrameworkName, OwnWorkload, Rendezvous
 from expt.workloads.command import expressions, first_revision, reduction
 from expt.workloads.command.averages import Average, RateReader
 from expt.workloads.command.keras_bars import KerasReader
@@ -19,7 +19,7 @@ KERAS, TQDM = "keras", "tqdm"
 
 
 @dataclass(frozen=True)
-class Command(Workload):
+class Command(OwnWorkload):
     argv: tuple[str, ...] = key((), "The program and its arguments: all that follows `--`.")
     metric: str | None = key(
         None,
@@ -42,7 +42,7 @@ class Command(Workload):
     framework: FrameworkName = key("auto", "Whose variables carry the keys; auto is every one's.")
     revision: int = key(2, "How output is read; 1 is kept for sweeps begun with it.", low=1, high=2)
 
-    OWN_CODE = BUILDS_OWN_GRAPHS = True
+    BUILDS_OWN_GRAPHS = True
     TIMES_STEPS = APPLIES_PRECISION = False
     STORED_DEFAULTS: ClassVar[dict[str, object]] = {"revision": 1, "framework": "tensorflow"}
 
@@ -83,7 +83,11 @@ class Command(Workload):
         are_copies = self.rendezvous == "none"
         return reduction.combine_run_times(runs, self.reduce, self.items_per_step, are_copies)
 
+    def is_cut_short(self) -> bool:
+        return self.stop_after is not None
+
     def check_runnable(self, world_size: int) -> None:
+        super().check_runnable(world_size)
         if self.metric and world_size > 1 and not self.reduce:
             raise BadKey(
                 "workload.reduce",

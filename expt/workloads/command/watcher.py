@@ -26,6 +26,7 @@ class OutputWatcher(Watcher):
         self._readers: list[RateReader | ExtraReader] = [rate, *extras] if rate else [*extras]
         self._error: str | None = None
         self._deadline = math.inf
+        self._first_figure_at: float | None = None
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         # A terminal is not enough for a Python whose output goes through a wrapper's pipe.
@@ -37,6 +38,11 @@ class OutputWatcher(Watcher):
                 reader.feed(line)
         except LaunchError as error:
             self._error, self._readers = str(error), []
+        if not self._first_figure_at and self.is_ready():
+            self._first_figure_at = time.monotonic()
+
+    def first_figure_at(self) -> float | None:
+        return self._first_figure_at
 
     def is_ready(self) -> bool:
         return bool(self._stop_after and self._sets_pace and self._rate and self._rate.has_begun)

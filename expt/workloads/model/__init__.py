@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from expt.errors import BadInput, BadKey
 from expt.step import Context, Step
-from expt.workloads.base import BuiltinStep, Summary
+from expt.workloads.base import BuiltinStep, OwnWorkload, Summary
 from expt.workloads.model import files
 from expt.workloads.model.files import Format
 from expt.workloads.model.keys import ModelKeys
@@ -35,9 +35,8 @@ _RUNTIMES: dict[Format | None, _Runtime] = {
 
 
 @dataclass(frozen=True)
-class Model(ModelKeys):
+class Model(ModelKeys, OwnWorkload):
     UNIT = "samples/s"
-    OWN_CODE = True
     STORED_DEFAULTS: ClassVar[dict[str, object]] = {"revision": 1, "max_drift": None}
 
     def imports_users_code(self) -> bool:

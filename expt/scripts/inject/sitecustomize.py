@@ -1,4 +1,4 @@
-"""Starts expt's hook in a measured program, then runs the `sitecustomize` that this one hides.
+"""Starts expt's hooks in a measured program, then runs the `sitecustomize` that this one hides.
 
 Every Python on the way to the program runs this file, so it must stay valid in Python 2.7.
 """
@@ -25,6 +25,10 @@ def _run_hidden_sitecustomize():
         sys.modules.setdefault(__name__, ours)
 
 
+if os.environ.get("EXPT_REMOTE") and sys.version_info >= (3, 9):
+    from _expt_hook import remote
+
+    remote.install()
 if os.environ.get("EXPT_HOOK") and sys.version_info >= (3, 9):
     import _expt_hook
 

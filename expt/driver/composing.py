@@ -115,7 +115,7 @@ def _with_sizes_fixed(config: Config, cpu_quota: float | None) -> Config:
     placement, workload = config.placement, config.workload
     if placement.cpu_quota is None:
         placement = replace(placement, cpu_quota=cpu_quota)
-    if placement.gpus_per_rank and isinstance(workload, SizedForGpu):
+    if placement.asked_gpus and isinstance(workload, SizedForGpu):
         workload = workload.sized_for_gpu()
     return replace(config, placement=placement, workload=workload)
 

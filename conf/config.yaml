@@ -3,7 +3,7 @@
 defaults:
   - _self_
   - workload: matmul
-  - placement: compact
+  - placement: compact  # inherit for your own code, unless a key asks for cores to be dealt
   - threading: default
   - precision: float32
   - launcher: local

@@ -25,6 +25,10 @@ class Context:
     vars: Mapping[str, Any] = field(default_factory=dict)
     inter_op: int = 0
     """`threading.inter_op`, for a library that takes it as an argument; 0 is its default."""
+    intra_op: int = 0
+    """`threading.intra_op`, likewise."""
+    bound: bool = False
+    """Whether expt has bound the rank to its CPUs."""
 
 
 @dataclass(frozen=True)

@@ -17,4 +17,4 @@ measure:
 when:
   - if: {max_gpus: 1}
     note: With fewer than two GPUs, a worker computes on two logical CPU devices.
-    placement: {gpus_per_rank: 0}
+    placement: {gpus_per_rank: auto}

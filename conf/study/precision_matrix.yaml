@@ -28,7 +28,7 @@ when:
   - if: {max_gpus: 0}
     note: There is no GPU, so this study runs on the CPU, with one batch size, no TF32 axis and three repeats.
     launcher: local
-    placement: {gpus_per_rank: 0}
+    placement: {gpus_per_rank: auto}
     vars: {batch: 4}
     precision: {tf32: true}
     measure: {repeats: 3}

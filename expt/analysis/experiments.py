@@ -85,16 +85,27 @@ def _profiling(one: TrialResult) -> Measure:
     )
 
 
+def _has_used_gpus(one: TrialResult) -> bool:
+    """Under `auto`, a rank may have had a GPU that its framework could not use."""
+    config, ranks = one.trial.config, one.example.ranks if one.example else ()
+    if not config.shares_out_gpus:
+        return bool(config.placement.asked_gpus)
+    is_amd = any(gpu.vendor == "amd" for rank in ranks for gpu in rank.gpus)  # no capability
+    return is_amd or any(rank.observation and rank.observation.gpu_capability for rank in ranks)
+
+
 def _ceilings(one: TrialResult) -> Iterator[tuple[Role, Config]]:
     """Return `matmul` on large matrices, and `stream`, with all of a trial's CPUs or GPUs."""
     config = one.trial.config
-    cpus, on_gpu = one.resolved.get("cpus_per_rank", 1), bool(config.placement.gpus_per_rank)
+    cpus, on_gpu = one.resolved.get("cpus_per_rank", 1), _has_used_gpus(one)
     side, calls = (_GPU_SIDE, 16) if on_gpu else (_SIDE, 1)
     keys = {
         Role.MATMUL: {"batch": 1 if on_gpu else cpus, "m": side, "k": side, "n": side},
         Role.STREAM: {"mib": 512 if on_gpu else 64 * cpus},
     }
     placement = replace(config.placement, ranks=cores.wanted_ranks(config))
+    if placement.gpus_per_rank == "auto":
+        placement = replace(placement, gpus_per_rank=int(on_gpu))
     if placement.ranks == "fill":
         placement = replace(placement, ranks=one.resolved.get("ranks", "fill"))
         if placement.name in SIZED_PLACEMENTS and placement.cpus_per_rank == "auto":

@@ -21,11 +21,8 @@ def check(config: Config) -> None:
         raise BadKey(
             "env.TF_CONFIG", "workload.rendezvous=tf_config sets it. Use one or the other."
         )
-    for name, value in config.env.items():
-        if not re.fullmatch(r"[^=\0\s]+", name) or "\0" in value:
-            raise BadKey(f"env.{name}", "cannot be an environment variable. Rename it.")
-        if name.endswith("_VISIBLE_DEVICES") and name.startswith(("CUDA", "HIP", "ROCR")):
-            raise BadKey(f"env.{name}", "use launcher.gpus=[0,1] and placement.gpus_per_rank.")
+    _check_variables("env", config.env)
+    _check_variables("shell", {} if config.shell == "auto" else config.shell)
     for name in ("read", "write"):
         event = getattr(config.bandwidth, name)
         if event and not counters.EVENT.fullmatch(event):
@@ -65,6 +62,15 @@ def with_latency_limit(config: Config) -> Config:
         )
     steps = max(config.measure.min_steps, _STEPS_FOR_P99)
     return dataclasses.replace(config, measure=dataclasses.replace(config.measure, min_steps=steps))
+
+
+def _check_variables(section: str, variables: dict[str, str]) -> None:
+    for name, value in variables.items():
+        key = f"{section}.{name}"
+        if not re.fullmatch(r"[^=\0\s]+", name) or "\0" in value:
+            raise BadKey(key, "cannot be an environment variable. Rename it.")
+        if name.endswith("_VISIBLE_DEVICES") and name.startswith(("CUDA", "HIP", "ROCR")):
+            raise BadKey(key, "use launcher.gpus=[0,1] and placement.gpus_per_rank.")
 
 
 def _check_placement(config: Config) -> None:

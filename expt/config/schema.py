@@ -1,5 +1,6 @@
 """Every key, with its type, default and meaning. A workload's keys are in its own file."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -27,12 +28,14 @@ class Placement:
     cpus_per_rank: int | Literal["auto"] = key(
         "auto", "Cores a rank, or hardware threads with `smt`; auto is an equal share.", low=1
     )
-    gpus_per_rank: int = key(0, "GPUs a rank; 0 hides them all.", low=0)
+    gpus_per_rank: int | Literal["auto"] = key(
+        "auto", "GPUs a rank; 0 hides them all, and auto shares them out to your own code.", low=0
+    )
     gpu_visibility: Literal["auto", "own", "all"] = key(
         "auto", "The GPUs that a rank sees; auto is own, or all for an MPI command."
     )
     smt: bool = key(False, "Use every hardware thread of a core.")
-    memory: Literal["local", "interleave", "none"] = key("local", "The memory policy.")
+    memory: Literal["local", "bind", "interleave", "none"] = key("local", "The memory policy.")
     numa_node: int | None = key(None, "Confine CPUs and memory to this NUMA node.", low=0)
     socket: int | None = key(None, "Confine them to this allowed socket, counted from 0.", low=0)
     cpus: tuple[str, ...] = key((), "For `explicit`: one CPU list for each rank.")
@@ -43,8 +46,8 @@ class Placement:
 
     @property
     def asked_gpus(self) -> int:
-        """The GPUs that each rank must have."""
-        return self.gpus_per_rank
+        """The GPUs that each rank must have. `auto` requires none."""
+        return 0 if self.gpus_per_rank == "auto" else self.gpus_per_rank
 
 
 @dataclass(frozen=True)
@@ -166,7 +169,20 @@ class Config:
     tune: Tune = field(default_factory=Tune)
     outputs: str = key("outputs", "The folder for sweeps and the default MLflow store.")
     env: dict[str, str] = key({}, "Further environment variables for the ranks.")
+    shell: dict[str, str] | Literal["auto"] = key(
+        "auto", "The shell's thread, allocator and XLA variables that ranks keep."
+    )
     vars: dict[str, Any] = key({}, "Your own values, to sweep and to refer to.")
+
+    @property
+    def shares_out_gpus(self) -> bool:
+        """Whether the ranks divide between them whatever GPUs their machine has."""
+        return self.placement.gpus_per_rank == "auto" and self.workload.OWN_CODE
+
+    @property
+    def takes_gpus(self) -> bool:
+        """Whether the ranks get GPUs on a machine that has some."""
+        return self.shares_out_gpus or self.placement.asked_gpus > 0
 
 
 @dataclass(frozen=True)
@@ -187,6 +203,19 @@ class Trial:
         changed = (f"{key}={x}" for key, x in self.varied.items() if other.varied.get(key) != x)
         return " ".join(changed) or self.name
 
+    @property
+    def hid_gpus_unasked(self) -> bool:
+        """Whether it was stored when `placement.gpus_per_rank` was 0 by default."""
+        own = itertools.takewhile(lambda word: word != "--", self.overrides)
+        is_named = any(word.startswith("placement.gpus_per_rank=") for word in own)
+        return self.config.placement.gpus_per_rank == 0 and not is_named
+
+
+def defaults_for(workload: Workload) -> Config:
+    """Return what runs if only this kind of workload is named. Your own code is not bound."""
+    placement = Placement("inherit" if workload.OWN_CODE else "compact")
+    return Config(type(workload)(workload.name), placement)
+
 
 def to_tree(config: Config) -> dict[str, Any]:
     tree: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(config))
@@ -194,9 +223,10 @@ def to_tree(config: Config) -> dict[str, Any]:
 
 
 def from_tree(tree: dict[str, Any]) -> Config:
-    """A config that was validated before. Keys that it lacks take their defaults."""
+    """A config that was validated before. Keys that it lacks take their defaults, but a sweep
+    that was stored without `shell` goes on without the shell's variables."""
     workload = workloads.from_stored(tree["workload"])
-    return replace(msgspec.convert(tree, Config), workload=workload)
+    return replace(msgspec.convert({"shell": {}} | tree, Config), workload=workload)
 
 
 def flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

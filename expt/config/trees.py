@@ -8,7 +8,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import InterpolationKeyError, OmegaConfBaseException
 
-from expt import redaction
+from expt import redaction, workloads
 from expt.config import deferred, references, typed
 from expt.config.groups import Groups
 from expt.config.overrides import REMOVED
@@ -19,6 +19,13 @@ from expt.spelling import nearest
 
 Tree = dict[str, Any]
 
+_AS_TYPED: dict[str, tuple[object, ...]] = {
+    "name": ("compact",),
+    "ranks": ("auto", 1),
+    "cpus_per_rank": ("auto",),
+    "smt": (False,),
+}
+"""The values of `placement.*` that leave the choice of CPUs open."""
 _LARGEST_PRODUCT = 1e300
 _PLAIN_REFERENCE = re.compile(r"\$\{(\w+)(?:\.\w+)*\}")
 
@@ -53,7 +60,23 @@ def assemble(point: dict[str, Any], groups: Groups) -> tuple[Tree, dict[str, str
             raise BadKey(key, f"comes with the option. Write {key.removesuffix('.name')}=OPTION.")
         if key not in GROUPS:
             _assign(tree, key, value)
+    if "placement" not in chosen and "placement.smt" not in point and _runs_as_typed(tree):
+        tree["placement"]["name"] = choices["placement"] = "inherit"
     return tree, choices
+
+
+def _runs_as_typed(tree: Tree) -> bool:
+    """Whether it is the user's own code, and no key asks for cores to be dealt to it."""
+    sections: list[Any] = [tree.get(name) for name in ("workload", "placement", "launcher")]
+    if not all(isinstance(section, dict) for section in sections):
+        return False
+    workload, placement, launcher = sections
+    return (
+        workloads.find(workload.get("name")).OWN_CODE
+        and all(placement.get(key, usual[0]) in usual for key, usual in _AS_TYPED.items())
+        and launcher.get("parallel") in (None, 1)
+        and launcher.get("name") != "gpu_pool"
+    )
 
 
 def with_defaults(composed: Tree, workload: object) -> Tree:

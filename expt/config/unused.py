@@ -4,18 +4,18 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from operator import attrgetter
 
-from expt.config.schema import Config
-
-_DEFAULTS = Config()
+from expt.config.schema import Config, defaults_for
 
 
-def key_notes(configs: Sequence[Config], *, searching: bool, in_allocation: bool) -> list[str]:
+def key_notes(
+    configs: Sequence[Config], *, searching: bool, in_allocation: bool, has_gpus: bool = False
+) -> list[str]:
     """A note for each key that is set away from its default, and that no trial makes use of."""
-    reasons = [_idle_keys(config, searching, in_allocation) for config in configs]
+    reasons = [_idle_keys(config, searching, in_allocation, has_gpus) for config in configs]
     notes = []
     for name, reason in reasons[0].items():
         value_of = attrgetter(name)
-        is_set = any(value_of(config) != value_of(_default(config)) for config in configs)
+        is_set = any(value_of(one) != value_of(defaults_for(one.workload)) for one in configs)
         if is_set and all(name in idle for idle in reasons):
             notes.append(f"{name} does nothing {reason}.")
     return notes + [
@@ -24,13 +24,11 @@ def key_notes(configs: Sequence[Config], *, searching: bool, in_allocation: bool
     ]
 
 
-def _default(config: Config) -> Config:
-    return dataclasses.replace(_DEFAULTS, workload=type(config.workload)())
-
-
-def _idle_keys(config: Config, searching: bool, in_allocation: bool) -> dict[str, str]:
+def _idle_keys(
+    config: Config, searching: bool, in_allocation: bool, has_gpus: bool
+) -> dict[str, str]:
     """The keys that would do nothing in this trial, each with the reason."""
-    workload, placement = config.workload, config.placement
+    workload = config.workload
     idle = dict.fromkeys(workload.unused_keys(), f"for workload={workload.name}")
     if not searching:
         idle |= dict.fromkeys(("tune.budget", "tune.screen"), "outside `expt tune`")
@@ -39,11 +37,9 @@ def _idle_keys(config: Config, searching: bool, in_allocation: bool) -> dict[str
         idle |= dict.fromkeys(keys, "without measure.tolerance")
     if not (config.bandwidth.read or config.bandwidth.write):
         idle["bandwidth.channels"] = "without bandwidth.read or bandwidth.write"
-    if not placement.gpus_per_rank:
+    if not has_gpus:
         for name in ("precision.tf32", "placement.gpu_visibility"):
-            idle[name] = "without a GPU: placement.gpus_per_rank is 0"
-    if placement.name == "inherit" and placement.memory == "interleave":
-        idle["placement.memory"] = "with placement=inherit, which binds nothing"
+            idle[name] = "without a GPU, and no rank has one"
     if config.runtime.allocator != "system":
         idle["runtime.hugepages"] = "with another allocator than glibc's"
     if not in_allocation:

@@ -68,7 +68,6 @@ class Planner:
 
     def __init__(self, trials: Sequence[Trial]) -> None:
         self._configs = [trial.config for trial in trials]
-        self._unset = environment.ignored(os.environ)
         self._targets: dict[str | None, tuple[Target, list[lanes.Lane]]] = {}
 
     def plan(self, trial: Trial) -> TrialPlan:
@@ -84,7 +83,7 @@ class Planner:
             lanes.plan_on(config, topologies, held),
             target.hosts,
             allocator_path=_allocator(config),
-            unset=self._unset,
+            inherited=os.environ,
             scheduler_binds=target.binds_ranks,
         )
         _log.debug("%s: %s", trial.name, spec)
@@ -121,12 +120,10 @@ def plan_sweep(trials: Sequence[Trial], *, searching: bool = False) -> SweepPlan
         [trial.config for trial in trials],
         searching=searching,
         in_allocation=plans[0].target.binds_ranks,
+        has_gpus=any(rank.gpus for plan in plans for rank in plan.spec.ranks),
     )
     notes += idle
-    if ignored := environment.ignored(os.environ):
-        notes.append(f"Ranks do not inherit {', '.join(ignored)}; set one with +env.NAME=VALUE.")
-    if kept := environment.influential(os.environ):
-        notes.append(f"Ranks inherit {', '.join(kept)} from this shell.")
+    notes += _shell_notes(plans)
     at_once = min(config.launcher.parallel or width, width)
     budget = LEAST_AUTO_SECONDS if config.tune.budget == "auto" else config.tune.budget
     return SweepPlan(
@@ -172,8 +169,8 @@ def _require_programs(config: Config, spec: LaunchSpec) -> None:
 
 def _notes(plan: TrialPlan) -> list[str]:
     config, topology, notes = plan.trial.config, plan.target.topologies[0], []
-    if topology.gpus and not config.placement.gpus_per_rank:
-        notes.append(f"placement.gpus_per_rank=0 hides the {len(topology.gpus)} GPUs from ranks.")
+    if topology.gpus and not config.takes_gpus:
+        notes.append(_hidden_gpus_note(plan.trial, len(topology.gpus)))
     placement = config.placement
     uses_domains = placement.name in ("spread", "chiplet", "numa", "gpu", "shared")
     if plan.target.counts_only and (uses_domains or placement.numa_node is not None):
@@ -203,10 +200,41 @@ def _notes(plan: TrialPlan) -> list[str]:
     return notes
 
 
+def _hidden_gpus_note(trial: Trial, gpus: int) -> str:
+    if trial.config.placement.gpus_per_rank == "auto":
+        return (
+            f"A built-in workload gets none of the {gpus} GPUs without placement.gpus_per_rank=1."
+        )
+    if trial.hid_gpus_unasked:
+        return (
+            f"This sweep began with the {gpus} GPUs hidden, and stays on the CPU so that its "
+            "launches compare. To measure on the GPUs, start a new one."
+        )
+    return f"placement.gpus_per_rank=0 hides the {gpus} GPUs from ranks."
+
+
+def _shell_notes(plans: Sequence[TrialPlan]) -> list[str]:
+    """Which of the shell's variables that bear on speed the ranks get, and which they do not."""
+    here, notes = environment.settings_in(os.environ), []
+    for shell in {repr(plan.spec.shell): plan.spec.shell for plan in plans}.values():
+        kept = {name for name in shell if here.get(name) == shell[name]}
+        if ignored := sorted(here.keys() - shell.keys()):
+            notes.append(
+                f"Ranks do not inherit {', '.join(ignored)}; set one with +env.NAME=VALUE."
+            )
+        if stored := sorted(shell.keys() - kept):
+            notes.append(f"Ranks get {', '.join(stored)} as the sweep stored them.")
+        if inherited := sorted({*kept, *environment.influential(os.environ)}):
+            notes.append(f"Ranks inherit {', '.join(inherited)} from this shell.")
+    return notes
+
+
 def _quota_notes(plan: TrialPlan) -> list[str]:
     quota = plan.trial.config.placement.cpu_quota
     if quota is None:
         return []
+    if not plan.spec.ranks[0].bound and len(plan.spec.ranks) == 1:
+        return [f"Under a CPU quota of {quota:g}, a job that keeps more CPUs busy is throttled."]
     notes = [f"Under a CPU quota of {quota:g}, `fill` and `auto` use no more CPUs than that."]
     if len({cpu for rank in plan.spec.ranks if rank.machine == 0 for cpu in rank.cpus}) > quota:
         notes.append(

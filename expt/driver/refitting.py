@@ -11,7 +11,7 @@ from expt.execution.allocation import Allocation
 from expt.hardware import allocators
 from expt.hardware.machine import Machine
 from expt.hardware.topology import Topology
-from expt.placement import lanes
+from expt.placement import environment, lanes, real_job
 from expt.placement.plan import RankPlan
 from expt.placement.spec import LaunchSpec
 
@@ -30,13 +30,31 @@ def refit(spec: LaunchSpec, config: Config, allocation: Allocation, warn: Warn) 
     topologies = [machine.topology for machine in machines]
     spec = replace(spec, hosts=tuple(machine.host for machine in machines))
     spec = _with_allocator(spec, config, allocation, warn)
+    spec = real_job.on_machines(spec, config, topologies)
     lacking = (_lacks(rank, topologies[rank.machine]) for rank in spec.ranks)
-    if not (missing := next(filter(None, lacking), None)):
-        return spec
-    ranks = _placed_again(config, topologies, missing)
-    masks = " ".join(cpulist.render(rank.cpus) for rank in ranks)
-    warn(f"the trial used {missing}, so it was placed again. Its ranks' CPUs are now: {masks}.")
-    return replace(spec, ranks=tuple(ranks), rendezvous=config.workload.rendezvous_for(len(ranks)))
+    if missing := next(filter(None, lacking), None):
+        ranks = tuple(_placed_again(config, topologies, missing))
+        masks = " ".join(cpulist.render(rank.cpus) for rank in ranks)
+        warn(f"the trial used {missing}, so it was placed again. Its ranks' CPUs are now: {masks}.")
+        spec = replace(spec, ranks=ranks, rendezvous=config.workload.rendezvous_for(len(ranks)))
+        spec = real_job.on_machines(spec, config, topologies)
+    if topologies[0].gpus and not config.takes_gpus:
+        warn(
+            "the sweep measured without GPUs, and the job keeps them, so other settings may be "
+            "faster. To hide them, put CUDA_VISIBLE_DEVICES= before `expt exec`."
+            if spec.shares_gpus
+            else "this trial hides the machine's GPUs, by its placement.gpus_per_rank."
+        )
+    if changed := _changed_in_shell(spec, config):
+        warn(f"this shell differs from the sweep's in {', '.join(changed)}. The job follows it.")
+    return spec
+
+
+def _changed_in_shell(spec: LaunchSpec, config: Config) -> list[str]:
+    """The settings that the job would have otherwise than the trial's launches had them."""
+    shells = environment.kept_from_shell(config, os.environ), environment.settings_in(os.environ)
+    then, now = (environment.merged(shell, spec.variables) for shell in shells)
+    return sorted(name for name in then | now if then.get(name) != now.get(name))
 
 
 def _facts(machine: Machine, by_name: bool) -> dict[str, str]:
@@ -83,4 +101,5 @@ def _with_allocator(
         package = allocators.PACKAGES[name]
         warn(f"{name} is not installed here (Debian: {package}), so the job runs without it.")
     preload = ":".join(filter(None, [found, *others]))
-    return replace(spec, variables=spec.variables | {"LD_PRELOAD": preload})
+    variables = {name: v for name, v in spec.variables.items() if name != "LD_PRELOAD"}
+    return replace(spec, variables=variables | ({"LD_PRELOAD": preload} if preload else {}))

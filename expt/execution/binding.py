@@ -5,7 +5,7 @@ import os
 from expt.hardware import syscalls
 from expt.placement.plan import RankPlan
 
-_MPOL_DEFAULT, _MPOL_BIND, _MPOL_INTERLEAVE = 0, 2, 3
+_MODES = {"localalloc": 0, "preferred": 1, "membind": 2, "interleave": 3}
 _NODE_BITS = 1024
 
 
@@ -14,18 +14,14 @@ def bind(plan: RankPlan) -> str | None:
 
     Containers often forbid memory policies, which is no reason to fail a launch.
     """
-    if not plan.bound:
+    if plan.bound:
+        os.sched_setaffinity(0, plan.cpus)
+    elif not plan.memory_nodes:
         return None
-    os.sched_setaffinity(0, plan.cpus)
-    if not plan.memory_nodes:
-        mode = _MPOL_DEFAULT  # clears a policy that the shell may have set
-    elif plan.interleave:
-        mode = _MPOL_INTERLEAVE
-    else:
-        mode = _MPOL_BIND
-    mask = sum(1 << node for node in plan.memory_nodes).to_bytes(_NODE_BITS // 8, "little")
+    policy, nodes = plan.memory_policy
+    mask = sum(1 << node for node in nodes).to_bytes(_NODE_BITS // 8, "little")
     try:
-        syscalls.call("set_mempolicy", mode, mask, _NODE_BITS)
+        syscalls.call("set_mempolicy", _MODES[policy], mask, _NODE_BITS)
     except OSError as error:
         return error.strerror if plan.memory_nodes else None
     return None

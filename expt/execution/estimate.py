@@ -23,7 +23,7 @@ def launch_seconds(config: Config, warm: bool, cores: float = 1) -> float | None
     measure, step = config.measure, config.workload.step_seconds()
     if step is None:
         return None
-    if config.placement.gpus_per_rank:
+    if config.placement.asked_gpus:
         step /= _CORES_A_GPU
     else:
         step /= cores**_SCALING

@@ -105,7 +105,7 @@ def become(job: RankJob) -> NoReturn:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them
             signal.signal(number, signal.SIG_DFL)
         inherited = os.environ | {"PWD": job.directory}
-        os.execvpe(argv[0], argv, environment.applied(inherited, variables))
+        os.execvpe(argv[0], argv, environment.merged(inherited, variables))
     except (OSError, ValueError) as error:
         _say(f"error: could not start {job.argv[0]!r}: {getattr(error, 'strerror', error)}.")
         os._exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE)

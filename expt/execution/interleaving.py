@@ -16,6 +16,7 @@ from expt.config.schema import Config
 from expt.errors import BadInput, LaunchError
 from expt.execution.turn_scheduler import RESTLESS, Participant, TurnScheduler
 from expt.hardware.topology import Topology
+from expt.placement import gpus
 from expt.placement.spec import LaunchSpec
 from expt.store.records import Interleaving, LaunchKey, LaunchRecord, Sweep
 
@@ -34,7 +35,7 @@ def objection(config: Config, topology: Topology, width: int) -> str | None:
         return "a program runs its own loop, and its input would get ahead while it waited"
     if width > 1:
         return "launches run side by side"
-    if config.placement.gpus_per_rank:
+    if gpus.are_used(config, topology):
         return "the first launch on a GPU takes nearly all of its memory"
     if config.measure.interleave is True:
         return None

@@ -66,8 +66,16 @@ def _measure(
     channel: Channel, spec: RankSpec, config: schema.Config, inherited_pages: Counter[int]
 ) -> Measured:
     plan, framework, context = spec.plan, frameworks.for_trial(config), _context(config, spec)
-    own_gpus = [plan.visible_gpus.index(gpu) for gpu in plan.gpus]
-    framework.configure(config, context, own_gpus if plan.visible_gpus != plan.gpus else None)
+    notes: tuple[str, ...] = ()
+    if (
+        context.gpus and config.shares_out_gpus
+    ):  # as in the user's own program, it takes what it can
+        context = replace(context, gpus=min(context.gpus, framework.usable_gpus(config)))
+        if not context.gpus:
+            notes = (f"This build of {framework.name} can use no GPU, so it ran on the CPU.",)
+    own_gpus = [plan.visible_gpus.index(gpu) for gpu in plan.gpus[: context.gpus]]
+    sees_others = own_gpus and plan.visible_gpus != plan.gpus
+    framework.configure(config, context, own_gpus if sees_others else None)
     mpi = _connect_mpi(context) if config.workload.needs_mpi(spec.world_size) else None
     subject = replace(
         subject_of(spec, config),
@@ -103,8 +111,8 @@ def _measure(
             raise LaunchError("the step's result failed its check")
     measured = _measured(step, windows, tally, observation)
     if context.gpus and not step.clock:
-        return replace(measured, notes=measured.notes + wait_notes(framework.synchronize, windows))
-    return measured
+        notes += wait_notes(framework.synchronize, windows)
+    return replace(measured, notes=measured.notes + notes)
 
 
 def _time_in_one_piece(
@@ -142,6 +150,8 @@ def _context(config: schema.Config, spec: RankSpec) -> Context:
         seed=config.measure.seed,
         vars=config.vars,
         inter_op=config.threading.inter_op,
+        intra_op=config.threading.intra_op,
+        bound=spec.plan.bound,
     )
 
 

@@ -86,9 +86,9 @@ class ScriptStarts:
         is_numbered = self._allocation.binds_ranks and len(spec.ranks) > 1
         can_fork = specs.can_fork(config, spec.rendezvous, self._allocation.binds_ranks)
         search_path = spec.variables.get("PATH", os.environ.get("PATH"))
-        if is_only_launch or is_numbered or not can_fork:
+        if is_only_launch or is_numbered or not can_fork or spec.ranks[-1].gpus:
             return None
         if not warm_script.is_plain_python(spec.program.argv, search_path):
             return None
-        key = specs.fork_server_key(config, spec.variables)
+        key = specs.fork_server_key(config, spec.variables, spec.shell)
         return (spec.program.argv, key) if key else None

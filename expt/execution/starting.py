@@ -182,7 +182,7 @@ class ForkServers:
 
     def _start_warm(self, options: list[str], variables: dict[str, str]) -> ForkServer:
         starter = self._allocation.fork_server_starter()
-        variables = environment.applied(starter.environment, variables | environment.NO_GPUS)
+        variables = environment.applied(starter.environment, variables)
         if self._has_rehearsals:  # a library that is loaded later cannot stand in for the C library
             variables = library.preloaded(variables)
         server = ForkServer(replace(starter, environment=variables), options, self._log)

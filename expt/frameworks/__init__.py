@@ -14,6 +14,13 @@ def for_trial(config: Config) -> Framework:
     return find(config.workload.framework_name(config.env))
 
 
+def fills_cpus(config: Config) -> bool:
+    """Whether `threading.intra_op=0` means a thread for each CPU, as far as the config tells."""
+    shell = () if config.shell == "auto" else config.shell
+    is_sized = any(name.endswith(("_THREADS", "_NPROC")) for name in shell)
+    return for_trial(config).fills_cpus and not is_sized
+
+
 def find(name: str) -> Framework:
     if name == AUTO:
         return plugins.load(__name__, AUTO, "AnyFramework")(every())  # type: ignore[no-any-return]

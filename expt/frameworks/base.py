@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, Protocol
 
 from expt.config.schema import Config
@@ -26,8 +25,8 @@ class Framework(Protocol):
     """A name that some of its threads have once it has run an operation."""
     trace_files: str
     """A pattern for what its profiler writes to a folder."""
-    separators: Mapping[str, str] = MappingProxyType({})
-    """The variables to which a user's `env` adds, with what joins the two values."""
+    fills_cpus: bool = True
+    """Whether its intra-op pool has a thread for each CPU, unless it is told otherwise."""
     key_variables: Mapping[str, str]
     """The variables that stand for a key. Setting one in `env` takes that key out of a search."""
     rank_defaults: Mapping[str, str]
@@ -39,7 +38,7 @@ class Framework(Protocol):
         """The variables through which the trial's keys reach the framework."""
 
     def controls(self, variable: str) -> bool:
-        """Whether an inherited variable could change a setting unseen, and is taken from ranks."""
+        """Whether an inherited variable is a setting, which a sweep stores with its trials."""
 
     def reads(self, variable: str) -> bool:
         """Whether an inherited variable may change the speed, so that users are told of it."""
@@ -77,6 +76,10 @@ class Framework(Protocol):
     def complete_preload(self) -> None:
         """After `preload`, if no user's code will extend the framework: do more ahead of time."""
         return
+
+    def usable_gpus(self, config: Config) -> int:
+        """In a rank, before `configure`: how many GPUs this build of it can use."""
+        return 0
 
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         """In a rank, before its step is built. `own_gpus` are the positions of its GPUs among

@@ -35,7 +35,7 @@ class Jax(Framework):
         variables = {}
         if config.threading.intra_op:
             variables[_POOL_SIZE] = str(config.threading.intra_op)
-        if not config.precision.tf32 and config.placement.gpus_per_rank:
+        if not config.precision.tf32 and config.placement.asked_gpus:
             # XLA writes some products' kernels itself, and those ignore NVIDIA's variable.
             variables["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
         return variables
@@ -63,6 +63,9 @@ class Jax(Framework):
 
     def preload(self) -> None:
         ranks.preload("jax.numpy")
+
+    def usable_gpus(self, config: Config) -> int:
+        return sum(x.platform == "gpu" for x in ranks.load(self.name, config).local_devices())
 
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         jax = ranks.load(self.name, config)

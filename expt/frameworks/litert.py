@@ -15,9 +15,10 @@ class LiteRt(InferenceRuntime):
     name, title = "litert", "LiteRT"
     library = re.compile(r"/ai_edge_litert/")
     trace_files = "litert_profile_*.json"
+    fills_cpus = False
 
     def variables(self, config: Config) -> dict[str, str]:
-        if config.placement.gpus_per_rank and not config.workload.program():
+        if config.placement.asked_gpus and not config.workload.program():
             raise BadKey("placement.gpus_per_rank", "a .tflite file runs on CPUs only. Use 0.")
         return {}
 

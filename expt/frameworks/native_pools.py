@@ -2,8 +2,11 @@
 
 import functools
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
+
+_BINDS_THREADS = re.compile(r"OMP_(PROC_BIND|PLACES)|GOMP_CPU_AFFINITY|KMP_(AFFINITY|HW_SUBSET)")
 
 
 @functools.cache
@@ -26,6 +29,11 @@ def resize(kind: str | None = None) -> None:
             # OpenBLAS has just started all of its threads, and they would spin into the window
             # for 0.1 s. It starts them again when it has work.
             getattr(pool.dynlib, "blas_thread_shutdown_", int)()
+
+
+def binds_threads(variables: Mapping[str, str]) -> bool:
+    """Whether OpenMP would bind threads as it is loaded, by the CPUs that the process has then."""
+    return any(map(_BINDS_THREADS.fullmatch, variables))
 
 
 def asked_threads(variables: Mapping[str, str], *libraries: str) -> int:

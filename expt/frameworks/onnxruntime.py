@@ -72,6 +72,10 @@ class OnnxRuntime(InferenceRuntime):
     def preload(self) -> None:
         importlib.import_module("numpy")
 
+    def usable_gpus(self, config: Config) -> int:
+        providers = importlib.import_module("onnxruntime").get_available_providers()
+        return int("CUDAExecutionProvider" in providers)
+
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         if own_gpus and own_gpus[0]:
             raise LaunchError(

@@ -97,7 +97,8 @@ def deal(config: Config, topology: Topology, ranks: int, masters: int = 0) -> li
     usable = within_quota(len(slots) + masters, placement) - masters
     size = _size(config, len(slots), usable, ranks)
     if placement.name == "gpu":
-        owned = gpus.choose(ranks, topology, placement.gpus_per_rank)
+        each, machine = gpus.for_ranks(config, topology, ranks)
+        owned = gpus.choose(ranks, machine, each)
         if not _asked_size(placement) and not _is_sized_by_threads(config):
             size = min(size, _local_size(slots, owned))
         return first + [_mask(share) for share in _near_gpus(slots, owned, size, topology)]

@@ -1,9 +1,13 @@
-"""The variables that a trial sets for its ranks, and those that it takes away."""
+"""The variables that a trial sets for its ranks, and how they combine with the shell's.
+
+A launch gets the shell's settings as its sweep stored them, and a real job as they are now.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from expt import frameworks
+from expt.config import deferred
 from expt.config.schema import Config
 from expt.errors import BadKey
 from expt.hardware import allocators
@@ -31,10 +35,11 @@ _PLACES_IN_TORCHRUN = (
 # Whatever would change threading, binding or allocation unseen, beside the frameworks' own.
 _CONTROLLED = re.compile(
     r"NVIDIA_TF32_OVERRIDE|(OMP|KMP|GOMP|MALLOC|TCMALLOC)_\w+|(MKL|OPENBLAS|GOTO)_NUM_THREADS"
-    r"|GLIBC_TUNABLES|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+    r"|GLIBC_TUNABLES"
 )
-_ALLOCATOR = re.compile(r"lib(tc|je|mi|tbb)malloc")
-_SEPARATORS = {"GLIBC_TUNABLES": ":", "LD_PRELOAD": ":"}
+ALLOCATOR = re.compile(r"lib(tc|je|mi|tbb)malloc")
+SEPARATORS = {"GLIBC_TUNABLES": ":", "LD_PRELOAD": ":", "TF_XLA_FLAGS": " "}
+"""The variables that are lists, to which a trial adds, with what joins their entries."""
 
 
 def trial_variables(config: Config, allocator_path: str | None) -> dict[str, str]:
@@ -49,20 +54,21 @@ def trial_variables(config: Config, allocator_path: str | None) -> dict[str, str
         variables["GLIBC_TUNABLES"] = allocators.HUGE_PAGES
     if allocator_path:
         variables["LD_PRELOAD"] = allocator_path
-    separators = _SEPARATORS | dict(framework.separators)
     for name, value in config.env.items():
         if name in _PLACES_IN_TORCHRUN and config.workload.rendezvous_for(2) == "torch":
             raise BadKey(f"env.{name}", "workload.rendezvous=torch sets it. Use one or the other.")
-        if name in variables and name not in separators:
+        if name in variables and name not in SEPARATORS:
             raise BadKey(
                 f"env.{name}", "the trial's own keys set it already. Use one or the other."
             )
-        variables[name] = separators.get(name, "").join(filter(None, [variables.get(name), value]))
+        variables[name] = SEPARATORS.get(name, "").join(filter(None, [variables.get(name), value]))
     return variables
 
 
 def gpu_variables(plan: RankPlan) -> dict[str, str]:
     """The variables that show a rank its GPUs, and no others."""
+    if plan.keeps_gpus:
+        return {}
     ids = ",".join(gpu.id for gpu in plan.visible_gpus)
     variables = {"CUDA_VISIBLE_DEVICES": ids}
     if any(gpu.vendor == "amd" for gpu in plan.visible_gpus):
@@ -107,26 +113,64 @@ def torchrun_variables(
     return variables
 
 
+def merged(inherited: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
+    """Return `inherited` with only what `variables` names changed. Lists are added to.
+
+    The trial's flags come last and its libraries first, where each has the last word.
+    """
+    result = {**inherited, **variables}
+    if "CUDA_VISIBLE_DEVICES" in variables:
+        result = {k: v for k, v in result.items() if k in variables or k not in ROCM_SELECTORS}
+    for name in SEPARATORS.keys() & variables.keys() & inherited.keys():
+        if name == "LD_PRELOAD":
+            theirs = _libraries(inherited[name])
+            if replaces_allocator(variables[name]):
+                theirs = [library for library in theirs if not ALLOCATOR.search(library)]
+            result[name] = ":".join(dict.fromkeys([*_libraries(variables[name]), *theirs]))
+        elif variables[name] and inherited[name]:
+            result[name] = inherited[name] + SEPARATORS[name] + variables[name]
+    return result
+
+
+def replaces_allocator(preload: str) -> bool:
+    """Whether a trial's LD_PRELOAD takes the place of the shell's allocator: two may crash."""
+    return not preload or bool(ALLOCATOR.search(preload))
+
+
 def applied(inherited: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
-    """A rank's whole environment. Preloaded libraries other than allocators stay."""
+    """A launch's whole environment. Its settings come from `variables` alone."""
     known = frameworks.every()
     kept = {
         name: value
         for name, value in inherited.items()
         if not (_CONTROLLED.fullmatch(name) or any(one.controls(name) for one in known))
     }
-    others = [
-        x for x in re.split(r"[:\s]+", kept.pop("LD_PRELOAD", "")) if not _ALLOCATOR.search(x)
-    ]
-    preload = ":".join(dict.fromkeys(filter(None, [variables.get("LD_PRELOAD"), *others])))
-    return kept | dict(variables) | ({"LD_PRELOAD": preload} if preload else {})
+    if ALLOCATOR.search(kept.get("LD_PRELOAD", "")):
+        kept = merged(kept, {"LD_PRELOAD": ""})
+    whole = merged(kept, variables)
+    return {name: value for name, value in whole.items() if value or name != "LD_PRELOAD"}
 
 
 def ignored(inherited: Mapping[str, str]) -> list[str]:
-    """The shell's variables that ranks will not get. Visible devices are used, as the pool."""
+    """The names of the shell's settings, which reach a launch only through `Config.shell`."""
     left = applied(inherited, {})
-    dropped = (name for name, value in inherited.items() if value and left.get(name) != value)
-    return sorted(name for name in dropped if not name.endswith(("_DEVICES", "_ORDINAL")))
+    return sorted(name for name, value in inherited.items() if value and left.get(name) != value)
+
+
+def settings_in(inherited: Mapping[str, str]) -> dict[str, str]:
+    """The variables that set threads, binding, XLA or the allocator, as a config holds them."""
+    return {name: deferred.escaped(inherited[name]) for name in ignored(inherited)}
+
+
+def kept_from_shell(config: Config, inherited: Mapping[str, str]) -> dict[str, str]:
+    """The shell's settings that a trial's ranks keep: those stored, else those `inherited`."""
+    if config.shell != "auto":
+        return config.shell
+    return settings_in(inherited) if config.workload.OWN_CODE else {}
+
+
+def _libraries(preload: str) -> list[str]:
+    return re.findall(r"(?:\$\{[^}]*\}|[^:\s])+", preload)  # a reference has a colon in it
 
 
 def influential(inherited: Mapping[str, str]) -> list[str]:

@@ -1,9 +1,29 @@
 """Giving each rank its GPUs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle, islice
 
+from expt.config.schema import Config
 from expt.errors import BadKey
 from expt.hardware.topology import NO_NODE, Gpu, Topology, grouped
+
+
+def are_used(config: Config, topology: Topology) -> bool:
+    """Whether a trial's ranks have GPUs on this machine."""
+    return bool(config.placement.asked_gpus or (config.shares_out_gpus and topology.gpus))
+
+
+def for_ranks(config: Config, topology: Topology, ranks: int) -> tuple[int, Topology]:
+    """Return how many GPUs each rank gets, and the machine to take them from.
+
+    Where `auto` finds more ranks than GPUs, that machine has each GPU several times.
+    """
+    if not (config.shares_out_gpus and topology.gpus):
+        return config.placement.asked_gpus, topology
+    if ranks <= len(topology.gpus):
+        return len(topology.gpus) // ranks, topology
+    return 1, replace(topology, gpus=tuple(islice(cycle(topology.gpus), ranks)))
 
 
 def nearest(homes: Sequence[Sequence[int]], topology: Topology, each: int) -> list[tuple[Gpu, ...]]:

@@ -43,6 +43,12 @@ def split(configs: Sequence[Config], topology: Topology) -> list[Lane]:
         return _around_gpus(replace(topology, cores=cores))
     if count > len(cores):
         raise BadKey("launcher.parallel", f"there are {len(cores)} cores, not {count}. Lower it.")
+    if 0 < len(topology.gpus) < count and any(config.shares_out_gpus for config in configs):
+        raise BadKey(
+            "launcher.parallel",
+            f"{count} launches at once need a GPU each, and there are {len(topology.gpus)}. "
+            "Lower it, or measure on the CPU with placement.gpus_per_rank=0.",
+        )
     size, each = len(cores) // count, len(topology.gpus) // count
     return [
         Lane(cores[n * size : (n + 1) * size], topology.gpus[n * each : (n + 1) * each])
@@ -83,7 +89,8 @@ def needed(config: Config, topology: Topology) -> int:
         return 1
     ranks = count_ranks(config, confine(topology, config.placement))
     workers = ranks - (config.workload.HAS_MASTER and ranks > 1)
-    return min(max(workers * config.placement.gpus_per_rank, 1), len(topology.gpus))
+    each = config.placement.asked_gpus or config.shares_out_gpus
+    return min(max(workers * each, 1), len(topology.gpus))
 
 
 def plan_on(config: Config, machines: Sequence[Topology], lanes: Sequence[Lane]) -> list[RankPlan]:
@@ -96,7 +103,7 @@ def plan_on(config: Config, machines: Sequence[Topology], lanes: Sequence[Lane])
         gpus=tuple(gpu for lane in lanes for gpu in lane.gpus),
     )
     ranks = None
-    if config.launcher.pools_gpus and config.placement.gpus_per_rank:
+    if config.launcher.pools_gpus and config.takes_gpus:
         ranks = count_ranks(config, confine(whole, config.placement))
     if quota := config.placement.cpu_quota:
         placement = replace(config.placement, cpu_quota=quota * len(lanes) / _count(config, whole))

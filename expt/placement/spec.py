@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 
 from expt import frameworks
 from expt.config.schema import Config
-from expt.placement import environment
+from expt.frameworks import native_pools
+from expt.hardware.topology import grouped
+from expt.placement import cores, environment
 from expt.placement.plan import RankPlan
 from expt.workloads.base import Rendezvous
 from expt.workloads.programs import Program
@@ -19,7 +22,7 @@ class LaunchSpec:
     ranks: tuple[RankPlan, ...]
     hosts: tuple[str, ...]
     variables: dict[str, str]
-    """Those that every rank gets."""
+    """Those that the trial's keys set for every rank."""
     unset: tuple[str, ...]
     """The variables that the job had, and its ranks do not inherit."""
     program: Program | None
@@ -30,10 +33,21 @@ class LaunchSpec:
     fork_server: str | None = None
     """The framework and import-time variables, as JSON, of the process that the ranks are forked
     from. None if they start cold."""
+    shell: dict[str, str] = field(default_factory=dict)
+    """The shell's settings that the ranks keep, where `variables` does not change them."""
+    shares_gpus: bool = False
+    """Whether it is a real job whose ranks divide the GPUs of whichever machines they run on."""
+
+    @property
+    def gpus_per_machine(self) -> int:
+        """The most GPUs that the ranks see on one machine."""
+        by_machine = grouped(self.ranks, lambda rank: rank.machine)
+        return max(len({gpu for rank in some for gpu in rank.visible_gpus}) for some in by_machine)
 
     def variables_of(self, rank: RankPlan, addresses: Sequence[str] = ()) -> dict[str, str]:
         """All that a rank is given. `addresses` has a free host and port for every rank."""
-        variables = environment.rank_variables(rank, len(self.ranks), self.hosts) | self.variables
+        variables = environment.rank_variables(rank, len(self.ranks), self.hosts)
+        variables |= environment.merged(self.shell, self.variables)
         if self.rendezvous == "tf_config" and addresses:
             task = {"type": "worker", "index": rank.rank}
             variables["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
@@ -48,16 +62,19 @@ def build(
     hosts: Sequence[str],
     *,
     allocator_path: str | None,
-    unset: Sequence[str],
     scheduler_binds: bool,
+    inherited: Mapping[str, str] = MappingProxyType({}),
+    unset: Sequence[str] = (),
 ) -> LaunchSpec:
     """`scheduler_binds` says that a rank which expt does not bind gets its CPUs as it starts."""
     placement, workload = config.placement, config.workload
-    variables = environment.trial_variables(config, allocator_path)
+    counted = replace(config, placement=replace(placement, gpus_per_rank=len(ranks[-1].gpus)))
+    variables = environment.trial_variables(counted, allocator_path)
+    shell = environment.kept_from_shell(config, inherited)
     rendezvous = workload.rendezvous_for(len(ranks))
     is_forked = (
         workload.program() is None
-        and can_fork(config, rendezvous, scheduler_binds)
+        and can_fork(counted, rendezvous, scheduler_binds)
         and frameworks.for_trial(config).can_fork(config, min(len(rank.cpus) for rank in ranks))
     )
     asked_cpus = None if placement.cpus_per_rank == "auto" else placement.cpus_per_rank
@@ -69,25 +86,34 @@ def build(
         program=workload.program(),
         rendezvous=rendezvous,
         unbound_cpus=None if ranks[0].bound else asked_cpus,
-        fork_server=fork_server_key(config, variables) if is_forked else None,
+        fork_server=fork_server_key(config, variables, shell) if is_forked else None,
+        shell=shell,
     )
 
 
 def can_fork(config: Config, rendezvous: Rendezvous, scheduler_binds: bool) -> bool:
     """Whether the trial's settings let its ranks come from a fork server."""
     placement = config.placement
+    has_whole_node = cores.wanted_ranks(config) == 1 and placement.cpus_per_rank == "auto"
     return (
         config.measure.start == "warm"
         and rendezvous != "mpi"
-        and not placement.gpus_per_rank
+        and not placement.asked_gpus
         and placement.nodes == 1
-        and not (scheduler_binds and placement.name == "inherit")
+        and not (scheduler_binds and placement.name == "inherit" and not has_whole_node)
     )
 
 
-def fork_server_key(config: Config, variables: Mapping[str, str]) -> str | None:
+def fork_server_key(
+    config: Config, variables: Mapping[str, str], shell: Mapping[str, str]
+) -> str | None:
+    """Return the `LaunchSpec.fork_server` of a trial with these variables."""
     framework = frameworks.for_trial(config)
-    fixed = framework.import_variables(variables)
-    if fixed is None or any("${launch." in value for value in fixed.values()):
+    fixed = framework.import_variables(environment.merged(shell, variables))
+    if fixed is None or native_pools.binds_threads(shell):
         return None
+    if any("${launch." in value for value in fixed.values()):
+        return None
+    if not config.shares_out_gpus or config.launcher.gpus is not None:
+        fixed |= environment.NO_GPUS
     return json.dumps([framework.name, fixed], sort_keys=True)

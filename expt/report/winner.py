@@ -5,11 +5,13 @@ import yaml
 from expt import schedulers
 from expt.analysis.results import SweepResult, TrialResult
 from expt.config import overrides
-from expt.config.schema import GROUPS, Trial
+from expt.config.schema import GROUPS, Config, Trial
 from expt.hardware import allocators
-from expt.placement import lanes
+from expt.hardware.topology import Topology
+from expt.placement import lanes, real_job
 from expt.placement import spec as specs
 from expt.placement.spec import LaunchSpec
+from expt.schedulers import shell
 from expt.store.folder import SweepStore
 from expt.workloads.base import POLICIES
 
@@ -34,13 +36,19 @@ def study(trial: Trial) -> str:
 
 
 def spec_of(store: SweepStore, result: SweepResult, trial: TrialResult) -> LaunchSpec:
-    """The spec that a trial ran with. If none was stored, it follows from the stored machines."""
-    if stored := store.spec(trial.trial.index):
-        return stored
+    """Return the spec of a real job with the trial's settings, on the machines that it ran on."""
     assert trial.example
-    config, launch = trial.trial.config, trial.example
+    launch = trial.example
     hosts = list(dict.fromkeys(rank.host for rank in launch.ranks))
-    topologies = [result.machines[launch.job, host].topology for host in hosts]
+    machines = (result.machines.get((launch.job, host)) for host in hosts)
+    # Without its record a machine has no known GPUs, and the job keeps whichever it finds.
+    topologies = [machine.topology if machine else Topology((), ()) for machine in machines]
+    stored = store.spec(trial.trial.index) or _planned(trial.trial.config, hosts, topologies)
+    return real_job.spec_of(stored, trial.trial, topologies)
+
+
+def _planned(config: Config, hosts: list[str], topologies: list[Topology]) -> LaunchSpec:
+    """Return the spec of a trial that was stored without one."""
     held = lanes.split([config], topologies[0])[: lanes.needed(config, topologies[0])]
     allocator = config.runtime.allocator
     return specs.build(
@@ -48,17 +56,19 @@ def spec_of(store: SweepStore, result: SweepResult, trial: TrialResult) -> Launc
         lanes.plan_on(config, topologies, held),
         hosts,
         allocator_path=None if allocator == "system" else allocators.library_name(allocator),
-        unset=(),
         scheduler_binds=False,
     )
 
 
-def shell_line(spec: LaunchSpec, trial: Trial) -> str:
+def shell_line(spec: LaunchSpec, trial: Trial, *, for_file: bool = False) -> str:
     """Return the shell line that starts the trial without expt, and a comment on what it lacks."""
     line = schedulers.find(trial.config.launcher).shell_line(spec, trial.config)
+    line = shell.as_script(line) if for_file else line
     if needs := beyond_the_line(trial):
         on_one_line = " ".join("; ".join(needs).split())
         line += f"\n# Your program also needs: {on_one_line}."
+    if spec.shares_gpus and not trial.config.takes_gpus and spec.ranks[0].gpus:
+        line += "\n# The sweep measured without GPUs. This line keeps them."
     return line
 
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from expt import cpulist
 from expt.config import deferred
-from expt.placement.environment import ROCM_SELECTORS
+from expt.placement.environment import ALLOCATOR, ROCM_SELECTORS, SEPARATORS, replaces_allocator
 from expt.placement.plan import RankPlan
 from expt.placement.spec import LaunchSpec
+from expt.schedulers import supervising
 from expt.workloads.programs import Program
 
 FIRST_PORT = 23456
@@ -17,28 +18,21 @@ FIRST_PORT = 23456
 
 _STAND_IN = Program(("YOUR_COMMAND",))
 _FOLDER = "LAUNCH_DIR"
-# POSIX sh cannot wait for whichever job ends first. So each rank writes its pid to a pipe, and
-# later its pid and status. At the first failure, the reader kills the process groups of the rest.
-_START_RANK = (
-    'exec 3>&1; rank() { { setsid "$@" >&3 3>&- & echo $!; wait $! 2>/dev/null; echo $! $?; } & }'
-)
-_AWAIT_RANKS = (
-    'set --; code=0; stop() { for p do kill -s KILL -- "$p" "-$p"; done 2>/dev/null; }; '
-    """trap 'stop "$@"; exit 130' INT TERM HUP; """
-    'while read -r pid end; do [ "$end" ] || set -- "$@" "$pid"; '
-    '[ $code = 0 ] && code=${end:-0}; [ $code = 0 ] || stop "$@"; '
-    '[ -z "$end" ] || for p do shift; [ "$p" = "$pid" ] || set -- "$@" "$p"; done; '
-    "done; exit $code"
+_MAKE_FOLDER = f'{_FOLDER}=$(mktemp -d "$PWD/tuned.XXXXXX") && '
+# The shell's own libraries, without its allocator.
+_OTHER_LIBRARIES = (
+    '"$(echo ":${LD_PRELOAD-}" | tr " " : | '
+    f"sed -E 's/:[^:]*{ALLOCATOR.pattern}[^:]*//g; s/:+$//')\""
 )
 
 
 def numactl(rank: RankPlan) -> str:
     """Empty for a rank that is not bound."""
-    if not rank.bound:
-        return ""
-    policy = "interleave" if rank.interleave else "membind"
-    memory = f" --{policy}={cpulist.render(rank.memory_nodes)}" if rank.memory_nodes else ""
-    return f"numactl --physcpubind={cpulist.render(rank.cpus)}{memory}"
+    options = [f"--physcpubind={cpulist.render(rank.cpus)}"] if rank.bound else []
+    if rank.memory_nodes:
+        policy, nodes = rank.memory_policy
+        options.append(f"--{policy}={cpulist.render(nodes)}".removesuffix("="))
+    return " ".join(["numactl", *options]) if options else ""
 
 
 def words(argv: Sequence[str]) -> str:
@@ -57,15 +51,44 @@ def with_launch_folder(spec: LaunchSpec, render: Callable[[LaunchSpec], str]) ->
     argv, stdin, variables = deferred.filled(parts, launch, None)
     text = render(replace(spec, program=Program(argv, stdin), variables=variables))
     if f'"${_FOLDER}"' in text:
-        return f'{_FOLDER}=$(mktemp -d "$PWD/tuned.XXXXXX") && {{ {text}; }}'
+        return _MAKE_FOLDER + text
     return text
 
 
+def as_script(line: str) -> str:
+    """The line for a file of its own, where signals to the file's shell must reach the job."""
+    start = line.removeprefix(_MAKE_FOLDER)
+    own = f"{{{start[1:-1].rstrip()}; }}" if start.startswith("(") else f"exec {start}"
+    return line.removesuffix(start) + own
+
+
+def on_this_machine(spec: LaunchSpec, mpiexec: Sequence[str]) -> str:
+    """The line that starts a spec's ranks here, through `mpiexec` if they need MPI."""
+    addresses = [f"localhost:{FIRST_PORT + rank.rank}" for rank in spec.ranks]
+    starts = [f"{rank_prefix(spec, rank, addresses)} {command(spec)}" for rank in spec.ranks]
+    if spec.rendezvous != "mpi":
+        return starts[0] if len(starts) == 1 else supervising.together(starts)
+    stay = supervising.staying(supervising.IDS)
+    ranks = " : ".join(f"-n 1 {stay} {start}" for start in starts)
+    return supervising.shielded(f"{words(mpiexec)} {ranks}", supervising.SIGNAL_GROUPS)
+
+
 def env(spec: LaunchSpec, variables: Mapping[str, str]) -> str:
-    """The `env` command that gives a rank these variables, and takes away those that it lacked."""
-    selectors = ROCM_SELECTORS if any(rank.gpus for rank in spec.ranks) else ()
-    unset = (f"--unset={name}" for name in (*spec.unset, *selectors) if name not in variables)
-    return f"{words(['env', *unset])} {assignments(variables)}".rstrip()
+    """The `env` command that changes these variables as `environment.merged` does."""
+    selects = any(rank.gpus and not rank.keeps_gpus for rank in spec.ranks)
+    unset = (f"--unset={name}" for name in ROCM_SELECTORS if selects and name not in variables)
+    changes = (f"{shlex.quote(name)}={_added(name, value)}" for name, value in variables.items())
+    return " ".join(["env", *unset, *changes])
+
+
+def _added(name: str, value: str) -> str:
+    """A variable's new value, which for a list keeps what the shell has in it."""
+    if name == "LD_PRELOAD":
+        others = _OTHER_LIBRARIES if replaces_allocator(value) else '"${LD_PRELOAD:+:$LD_PRELOAD}"'
+        return _word(value) + others
+    if name in SEPARATORS and value:
+        return f'"${{{name}:+${name}{SEPARATORS[name]}}}"{_word(value)}'
+    return _word(value)
 
 
 def rank_prefix(spec: LaunchSpec, rank: RankPlan, addresses: Sequence[str]) -> str:
@@ -77,12 +100,6 @@ def command(spec: LaunchSpec) -> str:
     program = spec.program or _STAND_IN
     redirection = ("sh", "-c", 'exec "$@" <"$0"', program.stdin) if program.stdin else ()
     return words([*redirection, *program.argv])
-
-
-def together(commands: Sequence[str]) -> str:
-    """A subshell that runs the commands at once, and ends with the status of the first to fail."""
-    starts = " ".join(f"rank {command};" for command in commands)
-    return f"( {_START_RANK}; {{ {starts} }} | {{ {_AWAIT_RANKS}; }} )"
 
 
 def _word(text: str) -> str:

@@ -122,7 +122,8 @@ class _Search:
 
     @cached_property
     def likely_gains(self) -> Any:
-        on_gpu = self.sweep.trials[0].config.placement.gpus_per_rank
+        ranks = (rank for record in self.searched.get(0, ()) for rank in record.ranks)
+        on_gpu = self.sweep.trials[0].config.placement.asked_gpus or any(x.gpus for x in ranks)
         gains = _LIKELY_GAINS | {("precision.xla", "true"): _XLA_ON_GPU if on_gpu else _XLA_ON_CPU}
         labels = {axis.key: axis.labels for axis in self.axes}
         each = (gain * (labels[key] == x) for (key, x), gain in gains.items() if key in labels)

@@ -8,10 +8,14 @@ from expt.config.overrides import Axes, spell
 from expt.config.request import Request, set_by_options
 from expt.config.schema import Config, Trial, flattened, to_tree
 from expt.config.study import Point
+from expt.hardware.allocators import named_in
 from expt.hardware.topology import Topology, grouped
+from expt.placement import environment, gpus
 from expt.placement.cores import within_quota
 
 _KNOBS = ("placement", "threading", "precision", "runtime")
+_DEALING = ("placement", "placement.ranks", "placement.smt", "placement.cpus_per_rank")
+"""The keys that have expt deal cores to ranks."""
 INTRA_OP, OMP = "threading.intra_op", "threading.omp"
 
 
@@ -39,10 +43,10 @@ def widened(request: Request, config: Config, topology: Topology, allocators: li
     domains = len(grouped(topology.cores, lambda core: (core.node, core.l3)))
     axes: Axes = {
         **framework.knobs(config),
-        "runtime.allocator": ["system", *allocators],
-        "runtime.hugepages": [False, True],
+        **_allocation_axes(config, allocators),
     }
-    can_split = not (workload.program() or config.placement.gpus_per_rank)
+    on_gpu, fills_cpus = gpus.are_used(config, topology), frameworks.fills_cpus(config)
+    can_split = not (workload.program() or on_gpu)
     if can_split and not taken & {"placement.ranks", "placement.cpus"}:
         counts = {cores // share for share in _doublings(cores)} | {1, min(domains, cores)}
         axes["placement.ranks"] = sorted({n + (workload.HAS_MASTER and n == 1) for n in counts})
@@ -50,26 +54,64 @@ def widened(request: Request, config: Config, topology: Topology, allocators: li
         ranks = config.placement.ranks if isinstance(config.placement.ranks, int) else 1
         asked = config.placement.cpus_per_rank
         share = cores // ranks if asked == "auto" else asked
-        counts = {share // part for part in _doublings(max(share, 1))} - {share, 0}
+        counts = {share // part for part in _doublings(max(share, 1))} - {0}
+        is_unbound = config.placement.name == "inherit"
+        if fills_cpus and not (is_unbound and share < len(topology.cpus)):
+            counts -= {share}  # that is what 0 comes to
         axes[INTRA_OP] = [0, *sorted(counts)]
         if framework.name == frameworks.AUTO and not workload.TIMES_STEPS:
             axes[OMP] = axes[INTRA_OP]  # a command may use no framework at all
     if domains > 1:
         axes["placement"] = ["compact", "spread"]
-        if config.placement.gpus_per_rank:
+        if on_gpu:
             axes["placement"].append("gpu")
     if any(len(core.cpus) > 1 for core in topology.cores):
         axes["placement.smt"] = [False, True]
     free = {name: values for name, values in axes.items() if name not in taken}
+    layouts: list[Point] = [{}]
+    if config.placement.name == "inherit" and not taken & set(_DEALING):
+        layouts = _layouts({x: free.pop(x) for x in _DEALING if x in free}, config, topology)
+    if not fills_cpus and INTRA_OP not in (*taken, *free):
+        layouts = [x | {INTRA_OP: n} for x in layouts for n in (0, _share(x, config, cores))]
+    cases = [case | layout for layout in layouts for case in request.cases or [{}]]
     # glibc's huge pages mean nothing to another allocator.
     useless = [{"runtime.hugepages": True, "runtime.allocator": ["tcmalloc", "jemalloc"]}]
     exclude = request.exclude + (useless if "runtime.hugepages" in free else [])
     if framework.name != frameworks.AUTO:
-        return replace(request, axes=request.axes | free, exclude=exclude)
+        return replace(request, axes=request.axes | free, cases=cases, exclude=exclude)
     own = {name: free.pop(name) for name in framework.knobs(config) if name in free}
     pools = {name: free.pop(name) for name in (INTRA_OP, OMP) if name in free}
-    cases = [case | x for x in _by_runtime(own, pools, config) for case in request.cases or [{}]]
+    cases = [case | x for x in _by_runtime(own, pools, config) for case in cases]
     return replace(request, axes=request.axes | free, cases=cases, exclude=exclude)
+
+
+def _allocation_axes(config: Config, installed: list[str]) -> Axes:
+    """The allocators to try. `system` is whichever the shell preloads, if it preloads one."""
+    own = named_in(environment.kept_from_shell(config, {}).get("LD_PRELOAD", ""))
+    axes: Axes = {"runtime.allocator": ["system", *(name for name in installed if name != own)]}
+    return axes | ({"runtime.hugepages": [False, True]} if own == "system" else {})
+
+
+def _layouts(axes: Axes, config: Config, topology: Topology) -> list[Point]:
+    """For a job that is not bound as typed: that, and each binding that makes a difference."""
+    if not axes:
+        return [{}]
+    axes = {"placement": ["compact"]} | axes
+    bound = [dict(zip(axes, x, strict=True)) for x in itertools.product(*axes.values())]
+
+    def takes_every_cpu(layout: Point) -> bool:
+        cpus = len(topology.cpus if layout.get("placement.smt") else topology.cores)
+        is_whole = within_quota(cpus, config.placement) == len(topology.cpus)
+        return is_whole and layout.get("placement.ranks", 1) == 1 and layout["placement"] != "gpu"
+
+    ranks = {"placement.ranks": 1} if "placement.ranks" in axes else {}
+    return [{"placement": "inherit"} | ranks, *itertools.filterfalse(takes_every_cpu, bound)]
+
+
+def _share(layout: Point, config: Config, cores: int) -> int:
+    """The number of cores that each rank of a layout has."""
+    ranks = layout.get("placement.ranks", config.placement.ranks)
+    return max(cores // ranks, 1) if isinstance(ranks, int) else cores
 
 
 def _by_runtime(own: Axes, pools: Axes, config: Config) -> list[Point]:

@@ -18,7 +18,7 @@ def spec_of(*words, machines=None):
     config, machines = config_of(*words), machines or [machine_of()]
     hosts = [f"n{n}" for n in range(len(machines))]
     ranks = plan(config, machines)
-    return specs.build(config, ranks, hosts, allocator_path=None, unset=(), scheduler_binds=False)
+    return specs.build(config, ranks, hosts, allocator_path=None, scheduler_binds=False)
 
 
 @pytest.mark.parametrize("workload", ["script", "command"])
@@ -58,11 +58,14 @@ def test_a_function_of_another_framework_is_told_to_say_so(tmp_path):
         (("threading.intra_op=5",), False),
         (("threading.omp=5",), False),
         (("placement.smt=true",), False),
+        (("placement=inherit",), True),
+        (("shell={OMP_NUM_THREADS:5}",), False),
         (("+env.OMP_PROC_BIND=close",), False),
     ],
 )
 def test_torch_starts_cold_where_openmp_would_see_the_fork_servers_cpus(keys, is_warm):
-    spec = spec_of(*FUNCTION, "workload.framework=torch", *keys, machines=[machine_of(threads=2)])
+    bound = ("workload.framework=torch", "placement=compact", "shell={}")
+    spec = spec_of(*FUNCTION, *bound, *keys, machines=[machine_of(threads=2)])
     assert spec.fork_server == ('["torch", {}]' if is_warm else None)
 
 

@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from expt.schedulers.shell import together
+from expt.schedulers.supervising import together
+from tests.schedulers.interrupting import check_interrupted_line
 from tests.support import need_programs, seen_both_ways, until
 
 # It ignores SIGTERM, and so does its child, which keeps the output open.
@@ -45,14 +46,23 @@ def test_a_rank_that_cannot_start_stops_those_that_start_after_it(paste):
     assert paste(together(["./missing", *["sleep 500"] * 64])) == "status 127\n"
 
 
-def test_ctrl_c_stops_the_ranks(shell):
+def test_sigquit_kills_ranks_that_ignore_the_other_signals(shell):
     argv = ["timeout", "60", "sh", "-c", together([STUBBORN, "sleep 500"])]
     process = subprocess.Popen(argv, cwd=shell.path, env=shell.env)
     until((shell.path / "started").exists)
     until(lambda: list(shell.processes().values()).count("sleep 500 ") == 2)
-    process.send_signal(signal.SIGINT)  # timeout passes it to its whole group, as a terminal does
+    process.send_signal(signal.SIGQUIT)  # timeout passes it to its whole group, as a terminal does
     assert process.wait()
     until(lambda: not shell.processes(), seconds=10)
+
+
+@pytest.mark.parametrize(
+    ("rendezvous", "number"),
+    [("none", signal.SIGINT), ("none", signal.SIGTERM), ("mpi", signal.SIGINT)],
+)
+def test_an_interrupted_line_lets_every_rank_save(shell, rendezvous, number):
+    ranks = ("placement=inherit", "placement.ranks=2", f"workload.rendezvous={rendezvous}")
+    check_interrupted_line(shell, number, *ranks)
 
 
 def test_a_tuned_script_of_several_ranks_fails_when_one_does(shell):

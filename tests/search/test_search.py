@@ -164,7 +164,7 @@ def test_tuning_a_command_leaves_a_study_and_a_shell_line_that_both_work(shell):
     assert shell.json("resume", folder)["tuning"] == report["tuning"]
 
 
-def test_the_shell_line_gets_a_fresh_folder_and_drops_what_the_trials_dropped(shell):
+def test_the_shell_line_gets_a_fresh_folder_and_keeps_the_shells_variables(shell):
     script = 'touch "$0/made" && echo "$0 $EXPT_WORLD_SIZE [$OMP_NUM_THREADS]"'
     stray = {"OMP_NUM_THREADS": "7"}
     command = ("--", "sh", "-c", script, "${launch.dir}")
@@ -174,7 +174,7 @@ def test_the_shell_line_gets_a_fresh_folder_and_drops_what_the_trials_dropped(sh
         ["sh", shell.folder().path / "tuned.sh"], cwd=shell.path, env=shell.env | stray, text=True
     )
     (made,) = shell.path.glob("tuned.*/made")
-    assert said == f"{made.parent} 1 []\n"
+    assert said == f"{made.parent} 1 [7]\n"
 
 
 def test_what_a_shell_line_cannot_carry_is_named():

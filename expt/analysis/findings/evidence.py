@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from expt import cpulist
+from expt import cpulist, frameworks
 from expt.config.schema import Config
 from expt.hardware.machine import Machine
 from expt.hardware.topology import grouped
@@ -81,7 +81,12 @@ class Evidence:
 
     def sizes_pool(self, seen: Observation) -> bool:
         """Whether `threading.intra_op` decides this rank's threads, as its program may instead."""
-        expected = self.config.threading.intra_op or len(cpulist.parse(seen.cpus))
+        asked = self.config.threading.intra_op
+        if not (asked or frameworks.fills_cpus(self.config)):
+            return (
+                True  # a variable of the shell or the library's default did, and the key beats it
+            )
+        expected = asked or len(cpulist.parse(seen.cpus))
         return not self.config.workload.OWN_CODE or seen.intra_op == expected
 
     @staticmethod

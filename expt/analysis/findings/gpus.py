@@ -22,7 +22,10 @@ _THROTTLES = {
 
 
 def _gpus(evidence: Evidence) -> list[tuple[RankRecord, GpuUse]]:
-    return [(rank, use) for rank, seen in evidence.workers for use in seen.gpus]
+    """The launch's GPUs. Of those that `auto` gave it, only the ones that it used, if any."""
+    every = [(rank, use) for rank, seen in evidence.workers for use in seen.gpus]
+    used = [(rank, use) for rank, use in every if use.peak_utilization]
+    return used if used and evidence.config.shares_out_gpus else every
 
 
 def _name(rank: RankRecord, use: GpuUse) -> str:

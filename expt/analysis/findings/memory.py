@@ -7,6 +7,7 @@ from expt.analysis.findings.evidence import Finding
 from expt.config.schema import Config
 from expt.errors import FailureKind
 from expt.hardware.machine import Machine
+from expt.placement.plan import binds_strictly
 from expt.store.records import LaunchRecord
 
 
@@ -20,6 +21,10 @@ def memory_confined(
     rank = launch.ranks[failure.rank]
     machine = machines.get((launch.job, rank.host))
     if machine is None or rank.memory_binding_error:
+        return None
+    # A stored trial may be from when every binding was strict.
+    policy = (rank.observation and rank.observation.memory_policy) or ""
+    if not (binds_strictly(config) or policy.startswith("bind")):
         return None
     topology, bound = machine.topology, cpulist.parse(rank.memory_nodes)
     sizes = {node.id: node.memory_bytes or 0 for node in topology.nodes}

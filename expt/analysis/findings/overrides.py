@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from expt import cpulist
+from expt import cpulist, frameworks
 from expt.analysis.findings.evidence import Finding
 from expt.config import schema
 from expt.config.schema import Config, Placement, Threading
@@ -84,6 +84,7 @@ def _describes(plan: Sequence[RankPlan], launch: LaunchRecord) -> bool:
 
 def _launch(config: Config, plan: list[RankPlan]) -> object:
     """Return a value that is equal for two configs that are launched alike."""
-    asked = config.threading
-    pools = [(asked.intra_op or len(rank.cpus), asked.inter_op or len(rank.cpus)) for rank in plan]
+    asked, fills = config.threading, frameworks.fills_cpus(config)
+    sizes = [len(rank.cpus) if fills else 0 for rank in plan]
+    pools = [(asked.intra_op or size, asked.inter_op or size) for size in sizes]
     return plan, pools, replace(config, placement=Placement(), threading=Threading(omp=asked.omp))

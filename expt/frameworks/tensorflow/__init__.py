@@ -30,7 +30,6 @@ class TensorFlow(Framework):
     library = re.compile(r"/libtensorflow")
     pool_name = pools.INTER_OP
     trace_files = xplane.FILES
-    separators = MappingProxyType({"TF_XLA_FLAGS": " "})
     key_variables = MappingProxyType(
         {
             "TF_NUM_INTRAOP_THREADS": "threading.intra_op",
@@ -54,7 +53,7 @@ class TensorFlow(Framework):
         if config.threading.inter_op:
             variables["TF_NUM_INTEROP_THREADS"] = str(config.threading.inter_op)
         if config.precision.xla and config.workload.BUILDS_OWN_GRAPHS:
-            on_cpu = "" if config.placement.gpus_per_rank else " --tf_xla_cpu_global_jit"
+            on_cpu = "" if config.placement.asked_gpus else " --tf_xla_cpu_global_jit"
             variables["TF_XLA_FLAGS"] = f"--tf_xla_auto_jit=2{on_cpu}"
         if config.runtime.onednn is not None:
             variables["TF_ENABLE_ONEDNN_OPTS"] = str(int(config.runtime.onednn))
@@ -103,6 +102,9 @@ class TensorFlow(Framework):
 
     def complete_preload(self) -> None:
         registries.complete()
+
+    def usable_gpus(self, config: Config) -> int:
+        return runtime.usable_gpus()
 
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         runtime.configure(config, context, own_gpus)

@@ -23,6 +23,12 @@ def preload() -> None:
     ranks.preload()
 
 
+def usable_gpus() -> int:
+    import tensorflow as tf
+
+    return len(tf.config.list_physical_devices("GPU"))
+
+
 def configure(config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
     import tensorflow as tf
 

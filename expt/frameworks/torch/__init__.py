@@ -20,8 +20,6 @@ from expt.trace import Trace
 # PyTorch prefers this to OMP_NUM_THREADS, whether or not it was built with MKL.
 _POOL_SIZE = "MKL_NUM_THREADS"
 _READ = re.compile(r"(PY)?TORCH(INDUCTOR|DYNAMO)?_(?!HOME$|CUDA_ARCH_LIST$|\w+_DIR$)|ATEN_")
-# OpenMP acts on these as it is loaded, by the CPUs that the process has then.
-_BINDS_THREADS = re.compile(r"OMP_(PROC_BIND|PLACES)|GOMP_CPU_AFFINITY|KMP_(AFFINITY|HW_SUBSET)")
 
 
 class Torch(Framework):
@@ -49,7 +47,7 @@ class Torch(Framework):
         return bool(_READ.match(variable))
 
     def import_variables(self, variables: Mapping[str, str]) -> dict[str, str] | None:
-        if any(map(_BINDS_THREADS.fullmatch, variables)):
+        if native_pools.binds_threads(variables):
             return None
         return super().import_variables(variables)
 
@@ -57,7 +55,11 @@ class Torch(Framework):
         """OpenMP counts the CPUs as it is loaded, and spins less if it has more threads than that.
         MKL counts the cores, which are the default number of threads."""
         placement = config.placement
-        if threads := _asked_threads(config.env | self.variables(config)) or config.threading.omp:
+        if placement.name == "inherit" and placement.numa_node is placement.socket is None:
+            return True  # the rank has the server's own CPUs
+        given = ({} if config.shell == "auto" else config.shell) | config.env
+        omp = {"OMP_NUM_THREADS": str(config.threading.omp)} if config.threading.omp else {}
+        if threads := _asked_threads(given | omp | self.variables(config)):
             return threads <= cpus
         return not placement.smt and placement.name not in ("explicit", "inherit")
 
@@ -76,6 +78,9 @@ class Torch(Framework):
     def preload(self) -> None:
         ranks.preload("torch", "torch._dynamo")  # which the first optimizer would import
 
+    def usable_gpus(self, config: Config) -> int:
+        return int(ranks.load(self.name, config).cuda.device_count())
+
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         torch = ranks.load(self.name, config)
         import numpy as np
@@ -83,7 +88,7 @@ class Torch(Framework):
         native_pools.resize("blas")
         if threads := _asked_threads(os.environ):
             torch.set_num_threads(threads)
-        elif self.can_fork(config, context.cpus):
+        elif context.bound and self.can_fork(config, context.cpus):
             torch.set_num_threads(context.cpus)
         if config.threading.inter_op:
             torch.set_num_interop_threads(config.threading.inter_op)

@@ -96,19 +96,9 @@ class LocalScheduler(Scheduler):
             raise BadInput(f"The sweep could not be cancelled: {error}") from None
 
     def shell_line(self, spec: LaunchSpec, config: Config) -> str:
-        def render(spec: LaunchSpec) -> str:
-            addresses = [f"localhost:{shell.FIRST_PORT + rank.rank}" for rank in spec.ranks]
-            starts = [
-                f"{shell.rank_prefix(spec, rank, addresses)} {shell.command(spec)}"
-                for rank in spec.ranks
-            ]
-            if spec.rendezvous != "mpi":
-                return starts[0] if len(starts) == 1 else shell.together(starts)
-            program = mpi.find_mpiexec(config.launcher)
-            start = [program, *mpi.unbinding_options(program)] if program else ["mpiexec"]
-            return f"{shell.words(start)} " + " : ".join(f"-n 1 {start}" for start in starts)
-
-        return shell.with_launch_folder(spec, render)
+        program = mpi.find_mpiexec(config.launcher) if spec.rendezvous == "mpi" else None
+        mpiexec = [program, *mpi.unbinding_options(program)] if program else ["mpiexec"]
+        return shell.with_launch_folder(spec, lambda spec: shell.on_this_machine(spec, mpiexec))
 
     def tags(self, jobs: Iterable[str]) -> dict[str, str]:
         return {}

@@ -38,7 +38,7 @@ class SlurmScheduler(Scheduler):
     def describe(self, launcher: Launcher, nodes: int) -> Target:
         candidates = cluster.candidates(launcher)
         node, hosts = cluster.smallest(candidates), [f"node{n}" for n in range(nodes)]
-        gpus = max(candidate.declared.gpus for candidate in candidates)
+        gpus = cluster.most_gpus(candidates)
         guess = replace(node.declared, gpus=gpus).topology()
         if learnt := cluster.learnt(launcher, node):
             if len(learnt.gpus) != gpus:  # that job had not asked for all of them

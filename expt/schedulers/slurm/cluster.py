@@ -111,6 +111,11 @@ def smallest(nodes: Iterable[Node]) -> Node:
     return min(nodes, key=lambda node: node.declared.usable_cores)
 
 
+def most_gpus(nodes: Iterable[Node]) -> int:
+    """Return the GPUs of the node that has most, which a job that takes all of them asks for."""
+    return max(node.declared.gpus for node in nodes)
+
+
 @functools.cache
 def list_nodes(cluster: str | None, names: str | None) -> list[Node]:
     """Return a cluster's nodes, or those in Slurm's list of `names`. Raises BadInput."""

@@ -1,12 +1,15 @@
 """A LaunchSpec as one line of salloc and srun."""
 
+import contextlib
+
 from expt.config.schema import Config, Launcher
+from expt.errors import BadInput
 from expt.hardware.topology import grouped
 from expt.placement import environment
 from expt.placement.plan import RankPlan
 from expt.placement.spec import LaunchSpec
-from expt.schedulers import shell
-from expt.schedulers.slurm import options
+from expt.schedulers import shell, supervising
+from expt.schedulers.slurm import cluster, options
 from expt.schedulers.slurm.options import Shape
 
 # Each task of an srun runs these, as only then are its rank and the nodes known.
@@ -30,6 +33,8 @@ _TORCHRUN = (
     'MASTER_ADDR="$(sinfo -h -n "${EXPT_HOSTS%%,*}" -o %o | head -n 1)"; '
 )
 _RENDEZVOUS = {"tf_config": _TF_CONFIG, "torch": _TORCHRUN}
+_NOTE_JOB = f"""sh -c 'echo $SLURM_JOB_ID >"$0"; exec "$@"' {supervising.IDS}"""
+_SIGNAL_JOB = f"scancel --signal=$1 $(cat {supervising.IDS})"
 _ONLY_FOR_SBATCH = ("array", "error", "export", "no-requeue", "open-mode", "output", "requeue")
 
 
@@ -37,17 +42,21 @@ def render(spec: LaunchSpec, config: Config) -> str:
     launcher, by_node = config.launcher, grouped(spec.ranks, lambda rank: rank.machine)
     node_cpus = len({cpu for rank in by_node[0] for cpu in rank.cpus})
     step = [*launcher.srun, *options.for_step(spec, launcher, node_cpus)]
-    start = [*salloc(spec, launcher), "srun", "--kill-on-bad-exit=1", *step]
+    srun = shell.words(["srun", "--kill-on-bad-exit=1", *step])
     script = _PLACE + _RENDEZVOUS.get(spec.rendezvous, "") + _choose_rank(spec)
     variables = options.mpi_variables(spec) | spec.variables
-    parts = shell.words(start), shell.env(spec, variables), shell.words(["sh", "-c", script, "sh"])
-    return " ".join([*parts, shell.command(spec)])
+    task = shell.env(spec, variables), shell.words(["sh", "-c", script, "sh"]), shell.command(spec)
+    job = f"{shell.words(salloc(spec, launcher))} {_NOTE_JOB} {srun} {supervising.staying()}"
+    return supervising.shielded(" ".join([job, *task]), _SIGNAL_JOB)
 
 
 def salloc(spec: LaunchSpec, launcher: Launcher) -> list[str]:
     """The command that asks for the spec's nodes, and runs what follows it."""
     by_node = grouped(spec.ranks, lambda rank: rank.machine)
-    gpus = max(sum(len(rank.gpus) for rank in ranks) for ranks in by_node)
+    gpus = spec.gpus_per_machine
+    if spec.shares_gpus:  # its sweep may have asked for none, or run in another partition
+        with contextlib.suppress(BadInput):  # a line is also written away from the cluster
+            gpus = cluster.most_gpus(cluster.candidates(launcher))
     job = options.for_job(
         Shape(len(by_node), gpus, len(by_node[0])), launcher.timeout_min, launcher
     )

@@ -112,11 +112,12 @@ def for_step(spec: LaunchSpec, launcher: Launcher, node_cpus: int) -> list[str]:
     each = len(spec.ranks) // len(spec.hosts)
     plugin = launcher.mpi if spec.rendezvous == "mpi" else "none"
     options = [f"--mpi={plugin}", "--distribution=block"]
-    if spec.ranks[0].bound:
+    is_dealt_by_slurm = not spec.ranks[0].bound and (each > 1 or spec.unbound_cpus)
+    if not is_dealt_by_slurm:
         options.append("--cpu-bind=none")
     if each > node_cpus:
         options.append("--overcommit")
-    elif not spec.ranks[0].bound:
+    elif is_dealt_by_slurm:
         options.append(f"--cpus-per-task={spec.unbound_cpus or node_cpus // each}")
     return options
 

@@ -57,7 +57,7 @@ def submissions(
 def _shape(plan: TrialPlan, launcher: Launcher) -> Shape:
     placement, topology = plan.trial.config.placement, plan.target.topologies[0]
     machines = grouped(plan.spec.ranks, lambda rank: rank.machine)
-    gpus, ranks = max(sum(len(rank.gpus) for rank in ranks) for ranks in machines), len(machines[0])
+    gpus, ranks = plan.spec.gpus_per_machine, len(machines[0])
     used = {cpu for rank in plan.spec.ranks for cpu in rank.cpus}
     # Slurm counts hardware threads, and a rank without `smt` holds its cores' siblings idle.
     cpus = sum(len(core.cpus) for core in topology.cores if used.intersection(core.cpus))
@@ -76,6 +76,8 @@ def _shape(plan: TrialPlan, launcher: Launcher) -> Shape:
             "on a shared node Slurm chooses the CPUs, so a trial cannot name "
             "CPUs or NUMA nodes. Use launcher.exclusive=true.",
         )
+    if plan.trial.config.shares_out_gpus:  # all of them would keep others off the node
+        gpus = min(gpus, ranks)
     tasks = ranks if cpus % ranks == 0 else 1
     return Shape(placement.nodes, gpus, tasks, cpus // tasks)
 

@@ -20,5 +20,8 @@ class ModelKeys(Workload):
         0.1, "How far from float32's a lower precision's outputs may be, as a share.", above=0
     )
     revision: int = key(
-        2, "How inputs are made: 1 repeats one batch, with ids of 0 and 1.", low=1, high=2
+        3,
+        "1 repeats one batch; 1 and 2 give ONNX Runtime and LiteRT a thread for each CPU.",
+        low=1,
+        high=3,
     )

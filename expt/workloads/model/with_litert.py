@@ -25,7 +25,7 @@ _TABLE_AND_IDS = {"GATHER": (0, 1), "EMBEDDING_LOOKUP": (1, 0)}
 class _Interpreter:
     """One copy of the model, with threads of its own. It serves one caller at a time."""
 
-    def __init__(self, path: Path, signature: str | None, threads: int) -> None:
+    def __init__(self, path: Path, signature: str | None, threads: int | None) -> None:
         try:
             self._own = _interpreter_class()(model_path=str(path), num_threads=threads)
         except (ValueError, RuntimeError) as error:
@@ -80,9 +80,9 @@ class _Interpreter:
 
 
 def load(path: Path, workload: ModelKeys, context: Context) -> Loaded:
-    copies = [
-        _Interpreter(path, workload.signature, context.threads) for _ in range(workload.concurrency)
-    ]
+    asked = context.threads if workload.revision < 3 else context.intra_op or None
+    copies = [_Interpreter(path, workload.signature, asked) for _ in range(workload.concurrency)]
+    threads = asked or 1  # LiteRT's default
     declared = copies[0].inputs
     tensors = {name: one["index"] for name, one in declared.items()}
     prepared = batches.prepare(
@@ -106,13 +106,13 @@ def load(path: Path, workload: ModelKeys, context: Context) -> Loaded:
             idle.put(copy)
 
     notes = []
-    if len(copies) > 1 and len(copies) * context.threads > context.cpus:
+    if threads > 1 and len(copies) > 1 and len(copies) * threads > context.cpus:
         notes.append(
-            f"Each of the {len(copies)} callers has an interpreter with {context.threads} threads "
+            f"Each of the {len(copies)} callers has an interpreter with {threads} threads "
             f"of its own, on {context.cpus} CPUs in all. Try fewer threading.intra_op."
         )
     # Operations that XNNPACK does not take start further pools, or none.
-    is_one_pool = started + 1 == context.threads
+    is_one_pool = started + 1 == threads
     pools = {"intra_op": started + 1, "inter_op": 1} if is_one_pool else {}
     return Loaded(call, prepared, tuple(notes), pools)
 

@@ -25,7 +25,9 @@ _KEEPING_FIRST |= {"Expand", "Tile", "Slice", "Split", "Gather", "Pad", "Clip"}
 def load(path: Path, workload: ModelKeys, context: Context) -> Loaded:
     # Read first, so that this copy of the weights is gone before the session makes its own.
     flows, unranked = _read_graph(path)
-    session, started = counting_threads(lambda: _open(path, context))
+    # Left at 0, it pins a thread to each core of the machine, and would undo the rank's binding.
+    threads = context.threads if context.bound or workload.revision < 3 else context.intra_op
+    session, started = counting_threads(lambda: _open(path, context, threads))
     specs = {one.name: _input(one, one.name not in unranked) for one in session.get_inputs()}
     prepared = batches.prepare(
         workload,
@@ -40,10 +42,9 @@ def load(path: Path, workload: ModelKeys, context: Context) -> Loaded:
     )
 
 
-def _open(path: Path, context: Context) -> Any:
+def _open(path: Path, context: Context, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
-    # Left at 0, it pins a thread to each core of the machine, whatever the rank's CPUs.
-    options.intra_op_num_threads = context.threads
+    options.intra_op_num_threads = threads
     if context.inter_op > 1:
         options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
         options.inter_op_num_threads = context.inter_op

@@ -8,6 +8,7 @@ import pytest
 
 from expt import cpulist
 from tests.execution import test_turns
+from tests.schedulers.interrupting import check_interrupted_line
 from tests.support import (
     BRIEF,
     PROGRAMS,
@@ -324,8 +325,8 @@ def test_tuning_runs_on_slurm_and_ends_in_an_srun_line(shell, cluster):
         "-c",
         "echo rate: 1$TF_ENABLE_ONEDNN_OPTS",
     )
-    line = (shell.folder().path / "tuned.sh").read_text().strip()
-    assert line in done.stdout
+    line = done.stdout.partition("Without expt: ")[2].splitlines()[0]
+    assert line.strip("( )") in (shell.folder().path / "tuned.sh").read_text()
     assert cluster.ask("sh", "-c", line) == "rate: 11"
 
 
@@ -338,6 +339,10 @@ def test_the_srun_line_fails_as_soon_as_one_rank_does(shell, cluster):
     assert subprocess.run(argv, env=shell.env, timeout=100).returncode
 
 
+def test_an_interrupted_srun_line_lets_every_rank_save(shell, cluster):
+    check_interrupted_line(shell, signal.SIGINT, SLURM, "placement.nodes=2")
+
+
 def test_the_srun_line_makes_one_job_of_the_ranks_as_the_sweep_did(shell, cluster):
     show = 'echo "$EXPT_RANK $EXPT_WORLD_SIZE $EXPT_HOSTS $CUDA_VISIBLE_DEVICES- $TF_CONFIG"'
     shape = ("placement.nodes=2", "placement.ranks=2", "workload.rendezvous=tf_config")
@@ -346,7 +351,7 @@ def test_the_srun_line_makes_one_job_of_the_ranks_as_the_sweep_did(shell, cluste
     workers = [f"127.0.0.1:{23456 + rank}" for rank in range(4)]
     assert [(*row.split()[:4], json.loads(row.split()[4])) for row in said] == [
         (
-            *(str(rank), "4", "n1,n2", "-"),
+            *(str(rank), "4", "n1,n2", f"{rank % 2}-"),
             {"cluster": {"worker": workers}, "task": {"type": "worker", "index": rank}},
         )
         for rank in range(4)

@@ -105,7 +105,9 @@ def _on_turns(results: Sequence[TrialResult]) -> Iterator[str]:
 def _on_discarded_writes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterator[str]:
     """Yield one line that names what rehearsals would have changed, the commonest first."""
     counts = Counter(path for one in results for x in one.launches for path in x.discarded_writes)
-    shown = [path.removeprefix(f"{sweep.directory}/") for path, _ in counts.most_common(_MOST_PATHS)]
+    shown = [
+        path.removeprefix(f"{sweep.directory}/") for path, _ in counts.most_common(_MOST_PATHS)
+    ]
     if shown:
         more = f", and {len(counts) - len(shown)} more" if len(counts) > len(shown) else ""
         yield f"Discarded writes to {', '.join(shown)}{more}."

@@ -64,7 +64,9 @@ def test_a_launch_is_stopped_before_a_write_that_cannot_be_redirected(user):
 @pytest.mark.parametrize("victim", ["fork_server", "submitit", "all"])
 def test_nothing_is_left_after_a_kill(user, victim):
     line = "echo > runs/best; echo > /dev/shm/$TEST_MARK; echo rate: 1; sleep 60"
-    process = user.start(METRIC, "workload.stop_after=2", "measure.repeats=1", "--", "sh", "-c", line)
+    process = user.start(
+        METRIC, "workload.stop_after=2", "measure.repeats=1", "--", "sh", "-c", line
+    )
     until(lambda: list(Path("/dev/shm").glob(f"expt-*/files/dev/shm/{user.mark}")))
     if victim == "all":
         user.kill_all_of_expt()

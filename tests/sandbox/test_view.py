@@ -24,6 +24,10 @@ def writers(tmp_path_factory):
     return folder
 
 
+def failing(line):
+    return f"if ({line}); then exit 1; fi"
+
+
 def in_namespaces(flags, line):
     """The start of a command that runs in new namespaces, after a shell line there."""
     prefix = ("unshare", flags, "sh", "-ec", f'{line}; exec "$@"', "sh")
@@ -34,9 +38,9 @@ def in_namespaces(flags, line):
 
 def test_random_operations_give_what_they_give_on_real_files(project, tmp_path):
     for folder in (tmp_path / "real", project.path / "trees"):
-        subprocess.run([*OPERATIONS, "make", folder, "60"], check=True)
-    real = subprocess.check_output([*OPERATIONS, "change", tmp_path / "real", "60"], text=True)
-    assert project.rehearse(*OPERATIONS, "change", "trees", 60).output == real
+        subprocess.run([*OPERATIONS, "make", folder, "80"], check=True)
+    real = subprocess.check_output([*OPERATIONS, "change", tmp_path / "real", "80"], text=True)
+    assert project.rehearse(*OPERATIONS, "change", "trees", 80).output == real
     assert real.count(" None\n") > 500
 
 
@@ -48,18 +52,22 @@ def test_child_processes_share_the_view_even_with_an_empty_environment(project):
 
 def test_it_needs_no_user_namespaces(project):
     forbidding = in_namespaces("-Ur", "echo 0 > /proc/sys/user/max_user_namespaces")
-    assert project.sh(f"! unshare -U true; {CHANGES}", prefix=forbidding).output == SEEN
+    assert project.sh(f"{failing('unshare -U true')}; {CHANGES}", prefix=forbidding).output == SEEN
 
 
 def test_it_works_on_a_file_system_that_cannot_be_overlaid(project, tmp_path):
-    for name in "empty", "once", "twice", "thrice":
+    """The kernel stacks two overlays, and refuses a third."""
+    for name in "empty", "once", "twice", "upper", "work", "thrice":
         (tmp_path / name).mkdir()
-    mount = "mount -t overlay none -o lowerdir={}:../empty,userxattr ../{}".format
-    stack = f"{mount('.', 'once')}; {mount('../once', 'twice')}; ! {mount('../twice', 'thrice')}"
-    look = "ls ../twice/runs; echo new > ../twice/runs/../../project/model; cat ../twice/model"
-    # The stack is read-only, so what is shown is that its files are found and moved.
-    done = project.sh(look, prefix=in_namespaces("-Urm", stack))
-    assert done.output == "best\nlast\nreal model"
+    mount = "mount -t overlay none -o userxattr,lowerdir={} ../{}".format
+    stack = (
+        mount(".:../empty", "once"),
+        mount("../once,upperdir=../upper,workdir=../work", "twice"),
+        failing(mount("../twice:../empty", "thrice")),
+    )
+    done = project.sh(f"cd ../twice; {CHANGES}", prefix=in_namespaces("-Urm", "; ".join(stack)))
+    assert done.output == SEEN
+    assert not list((tmp_path / "upper").iterdir())
 
 
 def test_calls_that_go_round_the_c_library_are_redirected(project, writers):
@@ -156,8 +164,11 @@ def test_what_the_user_may_not_write_still_fails(project):
     (project.path / "model").chmod(0o444)
     (project.path / "runs").chmod(0o555)
     as_user = ("setpriv", "--bounding-set=-dac_override") if os.geteuid() == 0 else ()
-    tries = "! (echo > model); ! touch runs/new; ! rm -f runs/best; cat model; ls runs"
-    assert project.sh(tries, prefix=as_user).output == "real modelbest\nlast\n"
+    tries = "; ".join(map(failing, ("echo > model", "touch runs/new", "rm -f runs/best")))
+    assert (
+        project.sh(f"{tries}; cat model; ls runs", prefix=as_user).output
+        == "real modelbest\nlast\n"
+    )
 
 
 @pytest.mark.parametrize("line", ["sbatch job.sh", "docker run image", "ssh node rm model"])

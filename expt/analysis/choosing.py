@@ -6,7 +6,7 @@ from dataclasses import replace
 from expt.analysis import ceilings, extensions, latency, schedule
 from expt.analysis.results import Machines, SweepResult, TrialResult
 from expt.analysis.trial import missed_limits
-from expt.config.schema import Config, Trial, flattened, to_tree
+from expt.config.schema import Trial, defaults_for, flattened, to_tree
 from expt.errors import BadInput, suggest
 from expt.store.records import LaunchRecord, Status, Sweep
 
@@ -117,10 +117,9 @@ def _best(result: SweepResult) -> TrialResult:
 
 def _distance_from_defaults(trial: Trial) -> int:
     """Return how many of the swept keys and groups are away from their defaults."""
-    workload = trial.config.workload
-    own, defaults = (
-        flattened(to_tree(config))
-        for config in (trial.config, Config(type(workload)(workload.name)))
-    )
+    usual = defaults_for(trial.config.workload)
+    if not usual.workload.OWN_CODE:  # `auto` gives it no GPU
+        usual = replace(usual, placement=replace(usual.placement, gpus_per_rank=0))
+    own, defaults = (flattened(to_tree(config)) for config in (trial.config, usual))
     keys = (f"{key}.name" if f"{key}.name" in defaults else key for key in trial.varied)
     return sum(own.get(key) != defaults.get(key) for key in keys)

@@ -16,6 +16,7 @@ from expt.config.vault import Vault
 from expt.driver import planning
 from expt.errors import BadInput, BadKey
 from expt.hardware import allocators
+from expt.placement import environment
 from expt.placement.plan import confine
 from expt.report.console import print_status
 from expt.search import space
@@ -99,11 +100,12 @@ def frozen(asked: Request, points: list[Point], vault: Vault) -> tuple[Trial, ..
     with freeze.pointing_at(asked.where):
         schedulers.find(launcher).validate(launcher)
     quotas: dict[str | None, float | None] = {}
-    settled = []
+    settled, shell = [], environment.settings_in(os.environ)
     for trial in trials:
         if (path := trial.config.placement.topology) not in quotas:
             quotas[path] = planning.cpu_quota_of(trial.config)
-        settled.append(replace(trial, config=_with_sizes_fixed(trial.config, quotas[path])))
+        config = _with_shell_fixed(_with_sizes_fixed(trial.config, quotas[path]), shell)
+        settled.append(replace(trial, config=config))
     return tuple(settled)
 
 
@@ -118,6 +120,16 @@ def _with_sizes_fixed(config: Config, cpu_quota: float | None) -> Config:
     if placement.asked_gpus and isinstance(workload, SizedForGpu):
         workload = workload.sized_for_gpu()
     return replace(config, placement=placement, workload=workload)
+
+
+def _with_shell_fixed(config: Config, shell: dict[str, str]) -> Config:
+    """Store the variables that ranks keep, so that a later shell cannot change the trial.
+
+    Set-up lines may set others, so with those the job reads its own.
+    """
+    if config.shell != "auto" or (config.workload.OWN_CODE and config.launcher.setup):
+        return config
+    return replace(config, shell=shell if config.workload.OWN_CODE else {})
 
 
 def _require_tunable(config: Config) -> None:

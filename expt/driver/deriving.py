@@ -78,7 +78,9 @@ def _children(parent: Trial, key: str, values: list[Any], vault: Vault) -> Itera
             tree["workload"] = new["workload"]
         config = schema.from_tree(tree)
         rules.check(config)
-        choices = parent.choices | ({key: after.choices[key]} if key in GROUPS else {})
+        # A key such as placement.ranks can change its group's option too.
+        chosen = (g for g in GROUPS if g == key or after.choices[g] != before.choices[g])
+        choices = parent.choices | {group: after.choices[group] for group in chosen}
         yield replace(after, config=config, choices=choices, varied=parent.varied)
 
 

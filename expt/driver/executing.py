@@ -18,7 +18,6 @@ from expt.errors import BadInput, LaunchError
 from expt.execution import foreground
 from expt.execution.allocation import Allocation
 from expt.hardware.machine import Machine
-from expt.placement import environment
 from expt.placement.spec import LaunchSpec
 from expt.report import winner
 from expt.store.folder import SweepStore, new_id
@@ -86,8 +85,7 @@ class RealJob:
         if launcher.setup:
             self._warn("run the lines of launcher.setup before this one.")
         self._tell_time_limit()
-        unset = tuple(sorted({*spec.unset, *environment.ignored(os.environ)}))
-        line = self._scheduler.shell_line(replace(spec, unset=unset), self._config)
+        line = self._scheduler.shell_line(spec, self._config)
         if self._directory == os.getcwd():
             return line
         return f"( cd {shlex.quote(self._directory)} && {line} )"
@@ -104,8 +102,6 @@ class RealJob:
         with self._held() as allocation:
             spec = self._fitted(allocation)
             starter = allocation.rank_starter(self._config, spec)
-            if ignored := sorted(set(environment.ignored(os.environ)) - set(spec.variables)):
-                self._tell(f"As in the sweep, ranks do not inherit {', '.join(ignored)}.")
             if needs_folder:
                 self._make_folder(launch["dir"])
             job = foreground.Job(spec, launch, self._directory)

@@ -132,10 +132,11 @@ def _write_winner(store: SweepStore, result: SweepResult, show: Callable[[str], 
     if not result.tuning or not (best := result.tuning.chosen):
         return
     study = store.path / "study/tuned.yaml"
-    line = winner.shell_line(winner.spec_of(store, result, best), best.trial)
+    spec = winner.spec_of(store, result, best)
+    line, script = (winner.shell_line(spec, best.trial, for_file=x) for x in (False, True))
     if best is result.tuning.stock:
         show("\nThe study and the line below hold the default settings.")
     show(f"\nAs a study:   expt {shlex.quote(f'study={shown(study)}')}\nWithout expt: {line}")
     study.parent.mkdir(exist_ok=True)
     write_atomically(study, winner.study(best.trial).encode())
-    write_atomically(store.path / "tuned.sh", f"{line}\n".encode())
+    write_atomically(store.path / "tuned.sh", f"{script}\n".encode())

@@ -22,7 +22,7 @@ from expt.execution.script_starts import ScriptStarts
 from expt.execution.starting import ForkServers
 from expt.execution.turn_scheduler import Participant
 from expt.hardware import allocators
-from expt.placement import environment, lanes
+from expt.placement import lanes
 from expt.placement import spec as specs
 from expt.placement.lanes import Lane
 from expt.placement.spec import LaunchSpec
@@ -48,7 +48,6 @@ class LaunchRunner:
     """Set to end the job."""
     has_node_to_itself: bool
     shares_cores: bool
-    _unset: list[str] = field(default_factory=lambda: environment.ignored(os.environ))
     _has_whole_job: bool = True
     """Whether no launch and no outage has taken any of the job's time yet."""
     _stored_specs: set[int] = field(default_factory=set)
@@ -70,7 +69,7 @@ class LaunchRunner:
             lanes.plan_on(config, [machine.topology for machine in machines], held),
             [machine.host for machine in machines],
             allocator_path=path,
-            unset=self._unset,
+            inherited=os.environ,
             scheduler_binds=self.allocation.binds_ranks,
         )
 

@@ -48,7 +48,7 @@ def await_files(shell, *names):
 @pytest.fixture(scope="module")
 def shapes(module_shell):
     sweep = (f"{ONE},2", "workload.rendezvous=tf_config,mpi", "outputs=shapes")
-    module_shell.run(*RATE, *sweep, "--", "echo", "rate 1")
+    module_shell.run(*RATE, "placement=compact", *sweep, "--", "echo", "rate 1")
     return module_shell.path / "shapes"
 
 
@@ -184,10 +184,14 @@ def test_a_rank_sees_the_same_in_the_sweep_under_exec_and_under_its_line(shell):
     shape = (TWO, "launcher.gpus=[4,5]", "placement.gpus_per_rank=1", "placement.memory=interleave")
     settings = ("threading.intra_op=3", "runtime.hugepages=true", "+env.MINE='a b'")
     command = ("--", "sh", PROGRAMS / "describe_rank.sh", seen)
-    shell.run("measure.repeats=1", *shape, *settings, *command)
-    in_sweep, stray = taken(), {"OMP_NUM_THREADS": "7"}
-    assert "do not inherit OMP_NUM_THREADS" in execute(shell, env=stray).stderr
+    stray = {"OMP_NUM_THREADS": "7"}
+    shell.run("measure.repeats=1", *shape, *settings, *command, env=stray)
+    in_sweep = taken()
+    assert "differs from the sweep's in OMP_NUM_THREADS" in execute(shell).stderr
+    assert "OMP_NUM_THREADS" not in taken()["rank1"]
+    assert "differs" not in execute(shell, env=stray).stderr
     assert taken() == in_sweep and "interleave" in in_sweep["rank1"]
+    assert "OMP_NUM_THREADS=7" in in_sweep["rank1"]
     line = execute(shell, "--print", env=stray).stdout
     assert not taken() and line.count("\n") == 1
     subprocess.run(["sh", "-c", line], env=shell.env | stray, check=True)

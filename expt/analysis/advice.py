@@ -41,14 +41,7 @@ def replace_findings(
 ) -> SweepResult:
     """Return the result with each trial's findings replaced."""
     trials = {x.trial.index: replace(x, findings=tuple(findings_of(x))) for x in result.trials}
-    if tuning := result.tuning:
-        stock, winner, chosen = tuning.stock, tuning.winner, tuning.chosen
-        tuning = replace(
-            tuning,
-            stock=trials[stock.trial.index],
-            winner=winner and trials[winner.trial.index],
-            chosen=chosen and trials[chosen.trial.index],
-        )
+    tuning = result.tuning and result.tuning.with_trials(trials)
     return replace(result, trials=tuple(trials.values()), tuning=tuning)
 
 

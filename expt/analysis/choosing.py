@@ -84,6 +84,7 @@ def ranking_only(sweep: Sweep, records: Iterable[LaunchRecord], machines: Machin
 
 def _outline(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> TrialResult:
     records = sorted(records, key=lambda record: record.key.repeat)
+    records, failed_later = extensions.split_later_failures(sweep, trial.index, records)
     good = [record for record in records if record.throughput]
     failed = next((record for record in records if record.status == Status.FAILED), None)
     one = TrialResult(
@@ -97,6 +98,7 @@ def _outline(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> TrialRe
         over_latency_limit=bool(good) and not latency.meets_limit(sweep, records),
         over_memory_limit=bool(good) and not ceilings.meets_memory_limit(sweep, records),
         uses_rounds=sweep.settings.uses_rounds,
+        failed_later=tuple(failed_later),
     )
     if failed:
         return replace(one, status=Status.FAILED, error=failed.error, cause=failed.cause)

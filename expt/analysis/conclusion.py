@@ -43,7 +43,8 @@ class Conclusion:
     baseline: TrialResult
     best: TrialResult | None = None
     gain: float | None = None
-    """The best's throughput over the baseline's in the same rounds, significant or not."""
+    """The best's throughput over the baseline's in the same rounds, significant or not.
+    In an undecided search, where the baseline stays the best, it is that of the search's winner."""
     interval: Interval | None = None
     """That of `gain`. It allows for the best being the luckiest of many."""
 
@@ -89,7 +90,7 @@ def conclude(result: SweepResult) -> list[Conclusion]:
     found = [_conclusion(result, leading, baseline, result.best())]
     for group in [] if result.tuning else rankings:
         if group is not leading:
-            best = group[0] if _is_usable(group[0]) else None
+            best = group[0] if group[0].is_usable else None
             found.append(_conclusion(result, group, choosing.nearest_defaults(group), best))
     return found
 
@@ -103,16 +104,15 @@ def _is_a_tie(one: TrialResult) -> bool:
     return bool(one.tied_with_best) and not one.undecided
 
 
-def _is_usable(one: TrialResult) -> bool:
-    return bool(one.values) and one.status != Status.FAILED and not one.is_over_limit
-
-
 def _conclusion(
     result: SweepResult, ranking: list[TrialResult], baseline: TrialResult, best: TrialResult | None
 ) -> Conclusion:
     if not best or not best.throughput:
         return Conclusion(Outcome.NO_BEST, ranking, baseline)
     if best is baseline:
+        if (tuning := result.tuning) and tuning.is_undecided:
+            lead = tuning.lead, tuning.interval
+            return Conclusion(Outcome.UNDECIDED, ranking, baseline, best, *lead)
         return Conclusion(Outcome.BASELINE_IS_BEST, ranking, baseline, best, 1.0, (1.0, 1.0))
     if not baseline.throughput or baseline.status == Status.FAILED or baseline.unit != best.unit:
         return Conclusion(Outcome.BASELINE_UNUSABLE, ranking, baseline, best)

@@ -1,12 +1,43 @@
 """What `expt extend` means for a sweep's comparisons, and what the report says of it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from expt.analysis import statistics
 from expt.analysis.trial import TrialResult
-from expt.store.records import Extension, Sweep
+from expt.store.records import Extension, LaunchRecord, Status, Sweep
+
+
+def split_later_failures(
+    sweep: Sweep, trial: int, records: Sequence[LaunchRecord]
+) -> tuple[list[LaunchRecord], list[LaunchRecord]]:
+    """Return a trial's launches less the failures that came after it had finished, and those.
+
+    What fails days later is seldom the trial's settings: the data has moved, or the script broke.
+    """
+    later = _first_later_round(sweep, trial)
+    kept, failed = list[LaunchRecord](), list[LaunchRecord]()
+    is_finished = has_finished(sweep, trial, records)
+    for record in records:
+        is_left_out = is_finished and record.status == Status.FAILED and record.key.repeat >= later
+        (failed if is_left_out else kept).append(record)
+    return kept, failed
+
+
+def has_finished(sweep: Sweep, trial: int, records: Sequence[LaunchRecord]) -> bool:
+    """Return whether a trial was extended after it had got a figure with no failure."""
+    later = _first_later_round(sweep, trial)
+    own = [record for record in records if record.key.repeat < later]
+    is_sound = all(record.status != Status.FAILED for record in own)
+    return later < math.inf and is_sound and any(record.throughput for record in own)
+
+
+def _first_later_round(sweep: Sweep, trial: int) -> float:
+    """Return the first round that an extension gave a trial which existed before it."""
+    again = (x for x in sweep.extensions if trial in x.rounds and trial not in x.anchors)
+    return next((extension.first_round for extension in again), math.inf)
 
 
 def with_anchors(sweep: Sweep, results: Sequence[TrialResult]) -> list[TrialResult]:
@@ -36,6 +67,13 @@ def notes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterator[str]:
         if extension.changes:
             changes = "; ".join(extension.changes)
             yield f"warning: the launches added on {when} may not compare with the rest: {changes}."
+    if spared := [result for result in results if result.failed_later]:
+        others = f" and {len(spared) - 1} more" if len(spared) > 1 else ""
+        yield (
+            f"warning: launches that were added to {spared[0].trial.name}{others} failed "
+            f"({spared[0].failed_later[0].cause}). The earlier results stand. "
+            "`expt resume --retry` runs the failed launches again."
+        )
 
 
 def _drift(extension: Extension, anchor: TrialResult) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 
 from expt.analysis import (
@@ -18,6 +19,7 @@ from expt.analysis import (
 )
 from expt.analysis.statistics import Interval
 from expt.analysis.trial import TrialResult as TrialResult
+from expt.analysis.trial import allows_gain
 from expt.config.schema import Trial
 from expt.errors import FailureKind
 from expt.hardware.machine import LIBRARY_NAMES, Machine
@@ -60,6 +62,30 @@ class Tuning:
     """The seconds that `tune.budget` came to. An older search did not store them."""
     dropped: int = 0
     """How many of `space` it left out, since they vary keys that do not reach the workload."""
+    is_undecided: bool = False
+    """Whether the defaults were chosen only for want of launches that could show a gain."""
+
+    def with_trials(self, trials: Mapping[int, TrialResult]) -> "Tuning":
+        """Return a copy that refers to these results of the same trials, given by index."""
+        return replace(
+            self,
+            stock=trials[self.stock.trial.index],
+            winner=self.winner and trials[self.winner.trial.index],
+            chosen=self.chosen and trials[self.chosen.trial.index],
+        )
+
+    @property
+    def lead(self) -> float | None:
+        """The winner's throughput over the defaults', by the search's launches if by no others."""
+        if self.gain or not (self.winner and self.winner.throughput and self.stock.throughput):
+            return self.gain
+        return self.winner.throughput / self.stock.throughput
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds the winner has been given since the search picked it."""
+        launches = self.winner.every_launch if self.winner else ()
+        return sum(launch.key.phase == "confirm" for launch in launches)
 
 
 @dataclass(frozen=True)
@@ -78,6 +104,7 @@ class SweepResult:
     def status(self) -> Status:
         """The sweep's status, which is OK only if no launch is missing and no trial failed."""
         found = {result.status for result in self.trials if not result.was_given_up}
+        found |= {Status.FAILED for result in self.trials if result.failed_later}
         for status in (Status.RUNNING, Status.PENDING, Status.FAILED, Status.CANCELLED):
             if status in found:
                 return status
@@ -87,20 +114,22 @@ class SweepResult:
         """Return a search's choice, else the fastest usable trial of a ranking, else None."""
         if self.tuning:
             return self.tuning.chosen
-        leaders = (ranking[0] for ranking in self.rankings())
-        good = (r for r in leaders if r.values and r.status != Status.FAILED)
-        return next((result for result in good if not result.is_over_limit), None)
+        return next((ranking[0] for ranking in self.rankings() if ranking[0].is_usable), None)
 
     def rankings(self) -> list[list[TrialResult]]:
-        """Return the groups of trials with the same workload and unit, each fastest first."""
+        """Return the groups of trials with the same workload and unit, each with its best first."""
+        return [list(ranking) for ranking in self._rankings]
+
+    @cached_property
+    def _rankings(self) -> list[list[TrialResult]]:
         groups = _comparable(self.trials)
         scores = {n: x for group in groups for n, x in _scores(self.sweep, group).items()}
 
-        def order(result: TrialResult) -> tuple[bool, bool, bool, float]:
+        def order(result: TrialResult) -> tuple[bool, bool, bool, bool, float]:
             is_unconfirmed = bool(self.tuning) and not result.estimate
             is_failed, is_over = result.status == Status.FAILED, result.is_over_limit
             score = scores.get(result.trial.index, result.throughput or 0)
-            return is_failed, is_over, is_unconfirmed, -score
+            return not result.is_best, is_failed, is_over, is_unconfirmed, -score
 
         return [sorted(group, key=order) for group in groups]
 
@@ -148,10 +177,15 @@ def summarize(
         result = _trial(sweep, trial, history[trial.index], machines, job)
         results.append(_checked_for_limits(sweep, result))
     results = extensions.with_anchors(sweep, results)
-    ranked = {r.trial.index: r for group in _comparable(results) for r in _ranked(sweep, group)}
-    trials = tuple(ranked[trial.index] for trial in shown)
     is_complete = not wanted and (search is None or search.is_over)
-    tuning = _tuning(sweep, history, ranked, search, is_complete) if search else None
+    tuning = _tuning(sweep, history, results, search) if search else None
+    ranked = {
+        result.trial.index: result
+        for group in _comparable(results)
+        for result in _ranked(sweep, group, tuning)
+    }
+    trials = tuple(ranked[trial.index] for trial in shown)
+    tuning = tuning and tuning.with_trials(ranked)
     all_notes = notes.sweep_notes(sweep, _comparable(trials))
     all_notes += tuple(extensions.notes(sweep, trials))
     all_notes += tuple(tuning_notes.on_memory(sweep, trials))
@@ -190,6 +224,8 @@ def _trial(
 ) -> TrialResult:
     """Return one trial's result. `unfinished` is its job's state, if it still lacks launches."""
     records = _in_one_unit(sorted(records, key=lambda record: record.key.repeat))
+    is_finished = extensions.has_finished(sweep, trial.index, records)
+    records, failed_later = extensions.split_later_failures(sweep, trial.index, records)
     counted = schedule.counted(records)
     good = [record for record in counted if record.throughput]
     failed = next((record for record in records if record.status == Status.FAILED), None)
@@ -198,7 +234,9 @@ def _trial(
     if not (failed or good) and records and records[0].status == Status.CANCELLED:
         status, error, cause = Status.CANCELLED, records[0].error, records[0].cause
     if unfinished and (not failed or unfinished.is_live):
-        status = Status.PENDING if unfinished.status == Status.OK else unfinished.status
+        is_spared = is_finished and unfinished.status == Status.FAILED
+        waits = is_spared or unfinished.status == Status.OK
+        status = Status.PENDING if waits else unfinished.status
         error, cause = error or unfinished.cause, cause or unfinished.cause
     values = tuple(schedule.throughputs(good))
     alpha = statistics.SEQUENTIAL_ALPHA if trial.config.measure.tolerance else statistics.ALPHA
@@ -219,6 +257,8 @@ def _trial(
         tables={name: _mean_table([record.tables[name] for record in good]) for name in tables},
         findings=findings.diagnose(trial.config, counted, machines),
         uses_rounds=uses_rounds,
+        is_finished=is_finished,
+        failed_later=tuple(failed_later),
     )
 
 
@@ -265,7 +305,7 @@ def _scores(sweep: Sweep, group: Sequence[TrialResult]) -> dict[int, float]:
     return {result.trial.index: score for result, score in zip(rated, scores, strict=True)}
 
 
-def _ranked(sweep: Sweep, group: list[TrialResult]) -> list[TrialResult]:
+def _ranked(sweep: Sweep, group: list[TrialResult], tuning: Tuning | None) -> list[TrialResult]:
     """Return the trials with their ratios to the best, and whether they tie with it."""
     scores = _scores(sweep, group)
     rated = [result for result in group if result.trial.index in scores]
@@ -273,9 +313,13 @@ def _ranked(sweep: Sweep, group: list[TrialResult]) -> list[TrialResult]:
         return group
     in_time = [result for result in rated if not result.is_over_limit]
     judged = [result for result in in_time if result.estimate]
+    by_score = sorted(in_time, key=lambda result: -scores[result.trial.index])
+    first = tuning.chosen if tuning else next(iter(by_score), None)
     best = max(judged or in_time or rated, key=lambda result: scores[result.trial.index])
+    if tuning and first and any(result is first for result in rated):
+        best = first
     standings = {}
-    if judged:
+    if any(result is best for result in judged):
         leader = next(n for n, result in enumerate(judged) if result is best)
         found = rounds.standings([result.sample for result in judged], leader)
         standings = {r.trial.index: standing for r, standing in zip(judged, found, strict=True)}
@@ -298,6 +342,7 @@ def _ranked(sweep: Sweep, group: list[TrialResult]) -> list[TrialResult]:
             ratio_interval=(min(bounds[0], ratio), max(bounds[1], ratio)) if bounds else None,
             tied_with_best=tied,
             tied_by_rounding=tied_by_rounding,
+            is_best=result is first,
         )
     return [changed.get(result.trial.index, result) for result in group]
 
@@ -306,18 +351,22 @@ def _candidates(sweep: Sweep, results: dict[int, TrialResult], winner: int) -> l
     """Return those of an extended search's winner and added trials that could be chosen."""
     added = {index for extension in sweep.extensions for index in extension.anchors}
     found = (results[n] for n in sorted({winner, *added} - {sweep.stock}) if added)
-    return [x for x in found if x.estimate and ceilings.is_eligible(sweep, x.counted)]
+    return [result for result in found if result.estimate and _will_do(sweep, result)]
+
+
+def _will_do(sweep: Sweep, result: TrialResult) -> bool:
+    """Return whether a search may choose a trial: it has a whole result, within the limits."""
+    is_whole = result.status == Status.OK or result.is_finished
+    return is_whole and ceilings.is_eligible(sweep, result.counted)
 
 
 def _tuning(
-    sweep: Sweep,
-    history: schedule.History,
-    results: dict[int, TrialResult],
-    search: SearchState,
-    is_over: bool,
+    sweep: Sweep, history: schedule.History, trials: Sequence[TrialResult], search: SearchState
 ) -> Tuning:
-    """Return a search's outcome."""
+    """Return a search's outcome. It stands while an extension is unfinished."""
     assert sweep.stock is not None
+    results = {result.trial.index: result for result in trials}
+    is_over = search.is_over and not schedule.unfinished(search, history)
     stock, best = results[sweep.stock], search.winner
     tuning = Tuning(
         stock,
@@ -339,10 +388,7 @@ def _tuning(
     scores = _scores(sweep, [stock, *candidates])
     winner = max(candidates, key=lambda one: scores[one.trial.index], default=results[best])
     best, alpha = winner.trial.index, statistics.ALPHA / max(len(candidates), 1)
-    stock_will_do, winner_will_do = (
-        one.status == Status.OK and ceilings.is_eligible(sweep, one.counted)
-        for one in (stock, winner)
-    )
+    stock_will_do, winner_will_do = _will_do(sweep, stock), _will_do(sweep, winner)
     if best != sweep.stock and winner.estimate and stock.estimate:
         change = rounds.difference(winner.sample, stock.sample)
         gain, bounds = change.ratio(alpha)
@@ -359,4 +405,7 @@ def _tuning(
         chosen = winner
     elif stock_will_do:
         chosen = stock
+        is_open = not tuning.interval or allows_gain(tuning.interval[1])
+        is_rival = winner is not stock and winner_will_do and not tuning.gain_within_rounding
+        tuning = replace(tuning, is_undecided=is_rival and is_open)
     return replace(tuning, winner=winner, chosen=chosen, stock_will_do=stock_will_do)

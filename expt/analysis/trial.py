@@ -46,6 +46,17 @@ class TrialResult:
     """Whether it ran and did not meet `tune.max_memory`, even if only for lack of a reading."""
     anchor: Sample | None = None
     """If it was added later, the older trial that it is compared with the others through."""
+    is_best: bool = False
+    """Whether it heads its ranking as the trial that `best` means. A search's is its choice."""
+    is_finished: bool = False
+    """Whether it has a result that `expt extend` can add to, but not take away."""
+    failed_later: tuple[LaunchRecord, ...] = ()
+    """The launches that were added to its finished result and failed. No figure counts them."""
+
+    @property
+    def every_launch(self) -> list[LaunchRecord]:
+        """Its launches in the order of their rounds, with those that failed later."""
+        return sorted((*self.launches, *self.failed_later), key=lambda x: x.key.repeat)
 
     @property
     def is_over_limit(self) -> bool:
@@ -53,10 +64,17 @@ class TrialResult:
         return self.over_latency_limit or self.over_memory_limit
 
     @property
+    def is_usable(self) -> bool:
+        """Whether it has a figure, with no failure and within the limits."""
+        return bool(self.values) and self.status != Status.FAILED and not self.is_over_limit
+
+    @property
     def undecided(self) -> bool:
-        """Whether it is tied only for want of evidence: a loss of over 10% is not ruled out."""
-        bounds = self.ratio_interval
-        return bool(self.tied_with_best and bounds and bounds[0] < 1 - DECIDED_LOSS)
+        """Whether it is tied only for want of evidence: a gap of over 10% is not ruled out."""
+        if not (self.tied_with_best and self.ratio_interval):
+            return False
+        low, high = self.ratio_interval
+        return low < 1 - DECIDED_LOSS or ((self.ratio_to_best or 0) > 1 and allows_gain(high))
 
     @property
     def was_given_up(self) -> bool:
@@ -161,6 +179,11 @@ class TrialResult:
         if len(self.values) < 2 or self.status == Status.FAILED or not is_fair:
             return None
         return self.sample.estimate
+
+
+def allows_gain(highest_ratio: float) -> bool:
+    """Return whether an interval that ends at this ratio leaves room for a gain that matters."""
+    return highest_ratio > 1 / (1 - DECIDED_LOSS)
 
 
 def missed_limits(results: Iterable[TrialResult]) -> str:

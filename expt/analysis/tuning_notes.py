@@ -36,5 +36,5 @@ def on_search(sweep: Sweep, history: schedule.History, search: SearchState) -> I
     if winner not in (None, sweep.stock, *schedule.phase(history, "confirm")):
         yield (
             f"tune.budget left no time to measure {sweep.trials[winner or 0].name} again, so its "
-            "lead may be luck. Raise tune.budget."
+            "lead may be luck."
         )

@@ -14,7 +14,10 @@ from expt.report.words import printable
 def main(argv: Sequence[str]) -> int:
     own, command = split_command(argv)
     parser = Parser("exec").with_sweep()
-    parser.epilog = "A command after `--` replaces the trial's own, and may use its ${KEY} values."
+    parser.epilog = (
+        "A command after `--` replaces the trial's own, and may use its ${KEY} values. "
+        "The sweep is then by default the latest one of that program."
+    )
     parser.add_argument(
         "--trial", default="best", help="a row's number, a name, best (the default) or baseline"
     )
@@ -29,10 +32,10 @@ def main(argv: Sequence[str]) -> int:
     gc.disable()  # loading makes many objects and no garbage
     try:
         from expt.driver import executing
-        from expt.store.folder import SweepStore
 
         request = executing.Request(options.trial, command, options.timeout_min, options.partition)
-        job = executing.RealJob(SweepStore.find(options.sweep, options.outputs), request, _tell)
+        store = executing.sweep_for(options.sweep, options.outputs, command, _tell)
+        job = executing.RealJob(store, request, _tell)
     finally:
         gc.freeze()
         gc.enable()

@@ -10,19 +10,25 @@ from expt.store import named_files
 from expt.store.folder import SweepStore
 
 _CODE = (".py", ".sh")
+_MOST_NAMED = 8
 
 
 def since_last_launches(store: SweepStore) -> list[str]:
     """Return each change of a file, the machine or a library, in words."""
-    return [*_of_files(store), *_of_machine(store)]
+    return [*of_files(store), *_of_machine(store)]
 
 
-def _of_files(store: SweepStore) -> Iterator[str]:
-    sweep = store.sweep
-    for name, before in sweep.files.items():
+def of_files(store: SweepStore) -> list[str]:
+    """Return, in words, which files are not as they were when they were first measured."""
+    sweep, known, found = store.sweep, dict(store.sweep.files), []
+    for launch in sorted(store.launches(), key=lambda launch: launch.started):
+        known |= {name: digest for name, digest in launch.files.items() if name not in known}
+    for name, before in known.items():
         now = named_files.digest(name, sweep.directory)
         if now != before and not _is_output(store, name):
-            yield f"{name} {'has changed' if now else 'is gone'}"
+            found.append(f"{name} {'has changed' if now else 'is gone'}")
+    more = len(found) - _MOST_NAMED
+    return [*found[:_MOST_NAMED], f"and {more:,} more files"] if more > 1 else found
 
 
 def _is_output(store: SweepStore, name: str) -> bool:

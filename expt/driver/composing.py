@@ -13,7 +13,7 @@ from expt.config.request import Request
 from expt.config.schema import Config, Trial, to_tree
 from expt.config.study import Point
 from expt.config.vault import Vault
-from expt.driver import planning
+from expt.driver import hydra_scripts, planning
 from expt.errors import BadInput, BadKey
 from expt.hardware import allocators
 from expt.placement import environment
@@ -75,7 +75,9 @@ class Composed:
 def sweep(arguments: Arguments) -> Composed:
     """One trial for each combination of the swept values."""
     asked = arguments.request()
-    return Composed(frozen(asked, asked.points(), arguments.vault), asked.notes)
+    trials = frozen(asked, asked.points(), arguments.vault)
+    hydra_scripts.check_sweep(trials)
+    return Composed(trials, asked.notes)
 
 
 def search(arguments: Arguments) -> Composed:
@@ -91,6 +93,7 @@ def search(arguments: Arguments) -> Composed:
         print_status(f"Checking the {len(points):,} settings of the search.")
     stock, *others = frozen(wide, [space.stock(asked), *points], arguments.vault)
     trials = _distinct(space.named_stock(stock, others), others, asked.swept())
+    hydra_scripts.check_sweep(trials)
     return Composed(trials, asked.notes, is_search=True)
 
 

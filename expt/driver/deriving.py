@@ -5,16 +5,19 @@ difference is applied to its frozen config, so an edited option file or a later 
 change nothing else.
 """
 
+import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from expt import limits
 from expt.config import overrides, request, rules, schema
+from expt.config.groups import Groups
 from expt.config.overrides import REMOVED, spell
 from expt.config.schema import GROUPS, Config, Trial, flattened, to_tree
 from expt.config.vault import Vault
-from expt.driver import composing
+from expt.driver import composing, planning
 from expt.driver.composing import Arguments
 from expt.errors import BadInput
 from expt.store.records import Sweep
@@ -22,6 +25,7 @@ from expt.store.records import Sweep
 Tree = dict[str, Any]
 
 _CONFIG_DIR = "--config-dir="
+_VARIABLE = re.compile(r"(?<!\\)\$\{oc\.env:(\w+)\}")
 
 
 def with_values(
@@ -33,20 +37,51 @@ def with_values(
     """
     trials = {_identity(trial.config): trial for trial in sweep.trials}
     every, wanted = list(sweep.trials), {trial.index: trial for trial in parents}
+    _require_variables(parents if words else ())
     groups, keys = _arguments(parents[0], vault).groups(), []
     for word in words:
         key, values = overrides.parse(word, groups.options)
         keys.append(key)
-        if len(wanted) * len(values) > limits.TRIALS:
-            raise BadInput(f"{key} makes more than the limit of {limits.TRIALS:,} trials.")
-        for parent in list(wanted.values()):
-            for child in _children(parent, key, values, vault):
+        distinct = _apart_from(key, wanted.values())
+        _require_room(key, len(distinct) * len(values))
+        for parent in distinct:
+            for child in _children(parent, key, values, groups, vault):
                 if (identity := _identity(child.config)) not in trials:
                     trials[identity] = replace(child, index=len(every))
                     every.append(trials[identity])
                 wanted[trials[identity].index] = trials[identity]
+        _require_room(key, len(every))
     rules.check_together([trial.config for trial in every])
     return _named(sweep, every, keys), list(wanted)
+
+
+def _require_variables(trials: Iterable[Trial]) -> None:
+    """Raise BadInput if the trials' overrides, which are composed again, read an unset variable."""
+    words = {word for trial in trials for word in trial.overrides}
+    read = {name for word in words for name in _VARIABLE.findall(word)}
+    if unset := sorted(read - set(os.environ)):
+        raise BadInput(
+            "This sweep's command or keys read a variable that is not set, such as a password, "
+            f"which is never stored. Export {' and '.join(unset)} and try again."
+        )
+
+
+def _require_room(key: str, trials: int) -> None:
+    if trials > limits.TRIALS:
+        raise BadInput(
+            f"With these values of {key} the sweep would be beyond the limit of "
+            f"{limits.TRIALS:,} trials. Add fewer, or start a new sweep."
+        )
+
+
+def _apart_from(key: str, trials: Iterable[Trial]) -> list[Trial]:
+    """Return one of each set of trials that differ only in `key`, and so have the same children."""
+    distinct: dict[tuple[str, ...], Trial] = {}
+    for trial in trials:
+        cut = trial.overrides.index("--") if "--" in trial.overrides else len(trial.overrides)
+        others = (word for word in trial.overrides[:cut] if not word.startswith(f"{key}="))
+        distinct.setdefault((*others, *trial.overrides[cut:]), trial)
+    return list(distinct.values())
 
 
 def _identity(config: Config) -> str:
@@ -62,8 +97,12 @@ def _arguments(trial: Trial, vault: Vault) -> Arguments:
     return Arguments(own, words[cut + 1 :], folders, vault=vault)
 
 
-def _children(parent: Trial, key: str, values: list[Any], vault: Vault) -> Iterable[Trial]:
-    asked = _arguments(parent, vault).request()
+def _children(
+    parent: Trial, key: str, values: list[Any], groups: Groups, vault: Vault
+) -> Iterable[Trial]:
+    """Yield the parent with each value. `groups` is shared, as it keeps what Hydra has composed."""
+    arguments = _arguments(parent, vault)
+    asked = request.read(arguments.overrides, arguments.command, groups, planning.facts_of)
     (point,) = asked.points()
     (before,) = composing.frozen(asked, [point], vault)
     for value in values:

@@ -6,21 +6,23 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from expt import schedulers
 from expt.analysis import choosing
-from expt.analysis.results import SweepResult
+from expt.analysis.results import SweepResult, TrialResult
 from expt.analysis.trial import missed_limits
 from expt.config import deferred, substitution
 from expt.config.schema import Launcher, Trial
-from expt.driver import refitting, state
+from expt.driver import changes, hydra_scripts, programs, refitting, state
 from expt.errors import BadInput, LaunchError
 from expt.execution import foreground
 from expt.execution.allocation import Allocation
 from expt.hardware.machine import Machine
 from expt.placement.spec import LaunchSpec
-from expt.report import winner
+from expt.report import answer, winner
 from expt.store.folder import SweepStore, new_id
+from expt.store.records import Status
 from expt.workloads.programs import Program
 
 Tell = Callable[[str], None]
@@ -35,12 +37,25 @@ class Request:
     partition: str | None = None
 
 
+def sweep_for(name: str | None, outputs: Path, command: Sequence[str], tell: Tell) -> SweepStore:
+    """Return the sweep that is named, else the latest one of the command's program.
+
+    With no command it is the latest of all. A folder of sweeps stands for `outputs`.
+    """
+    store = SweepStore.find(name, outputs)
+    if name and Path(name).expanduser().absolute() == store.path.parent:
+        outputs, name = Path(name).expanduser(), None
+    if name or not command:
+        return store
+    return programs.latest_sweep(command, outputs, lambda text: tell(f"warning: {text}"))
+
+
 class RealJob:
     """A trial's LaunchSpec with the command to run. `tell` gets each line for the user."""
 
     def __init__(self, store: SweepStore, request: Request, tell: Tell) -> None:
         self._tell, result = tell, _ranked(store)
-        chosen = choosing.choose(result, request.trial)
+        chosen = _choose(result, request)
         choosing.require_measured(chosen)
         trial, stored = chosen.trial, winner.spec_of(store, result, chosen)
         self._scheduler = schedulers.find(trial.config.launcher)
@@ -50,6 +65,7 @@ class RealJob:
         used: Collection[str] = ()
         if request.command:
             filled = substitution.fill(request.command, trial.config)
+            hydra_scripts.check(request.command, store.sweep.trials)
             argv, used = filled.argv, filled.keys
         elif stored.program:
             argv = stored.program.argv
@@ -66,6 +82,14 @@ class RealJob:
         tell(f"Running as {trial.name}, of sweep {store.sweep.id}.")
         if not request.command:
             self._return_to(store.sweep.directory)
+        if request.trial == choosing.BEST:
+            for doubt in _doubts_of_best(result, chosen, shlex.quote(os.path.relpath(store.path))):
+                self._warn(doubt)
+        own = trial.config.workload.program()
+        if own and request.command and not programs.runs(store.sweep, trial, request.command):
+            self._warn(f"the sweep measured another program: {programs.shown(own.argv)}")
+        elif changed := changes.of_files(store):
+            self._warn(f"since the sweep, {'; '.join(changed)}. Other settings may be faster now.")
         if store.damaged:
             self._warn(f"{len(store.damaged)} of the sweep's files are damaged. See `expt report`.")
         if missed := missed_limits([chosen]):
@@ -174,6 +198,31 @@ def _ranked(store: SweepStore) -> SweepResult:
     if store.sweep.is_search or not all(store.end_of(job.id) for job in store.jobs()):
         return state.result_of(store)
     return choosing.ranking_only(store.sweep, store.launches(), store.machines())
+
+
+def _choose(result: SweepResult, request: Request) -> TrialResult:
+    """Return the trial to run. Of a sweep over several programs, `best` is the command's own."""
+    chosen = choosing.choose(result, request.trial)
+    if request.trial != choosing.BEST or not request.command:
+        return chosen
+    usable = (one for one in (chosen, *choosing.rows(result)) if one.is_usable)
+    return next(
+        (x for x in usable if programs.runs(result.sweep, x.trial, request.command)), chosen
+    )
+
+
+def _doubts_of_best(result: SweepResult, best: TrialResult, sweep: str) -> Iterator[str]:
+    """Yield the reasons why another trial may be the better one. `sweep` names it in commands."""
+    if result.tuning and result.tuning.is_undecided:
+        yield answer.undecided_search(result, sweep)
+    retry = f"`expt resume --retry {sweep}` runs the failed launches again."
+    rivals = next(ranking for ranking in result.rankings() if any(x is best for x in ranking))
+    failed = (one for one in rivals if one.status == Status.FAILED)
+    fastest = max(failed, key=lambda one: one.throughput or 0, default=None)
+    if fastest and (fastest.throughput or 0) > (best.throughput or 0):
+        yield f"{fastest.trial.name} was faster, but failed: {fastest.cause}. {retry}"
+    if best.failed_later:
+        yield f"later launches of this trial failed: {best.failed_later[0].cause}. {retry}"
 
 
 def _not_carried(trial: Trial, used: Collection[str]) -> list[str]:

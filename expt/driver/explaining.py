@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import shlex
 import shutil
 import time
@@ -15,13 +14,12 @@ from expt import schedulers
 from expt.analysis import breakdown, choosing, experiments, explanation
 from expt.analysis.experiments import Experiment, Role
 from expt.analysis.results import SweepResult, TrialResult
-from expt.config import deferred
-from expt.config.schema import Trial, to_tree
-from expt.driver import planning, publishing, running, state
+from expt.config.schema import Trial
+from expt.driver import changes, planning, publishing, running, state
 from expt.errors import BadInput, StoppedEarly
 from expt.report import explanation as wording
 from expt.report.console import print_status
-from expt.store import explanations, folder, profiles
+from expt.store import explanations, folder, named_files, profiles
 from expt.store.explanations import Explanation
 from expt.store.folder import SweepStore
 from expt.store.records import Sweep
@@ -45,7 +43,11 @@ def explain(store: SweepStore, request: Request) -> Explanation:
     running.require_runnable(store.sweep)
     with contextlib.chdir(store.sweep.directory):
         trials, refusals = _plan(subjects, request.tries_advice)
-    launches = _unfinished(store, list(trials.values())) or _create(store, trials)
+        files = named_files.digests(one.trial.config for one in subjects)
+    if changed := changes.since_last_launches(store):
+        notes.append(f"warning: this is not the job that the sweep measured: {'; '.join(changed)}.")
+        print_status(notes[-1], "yellow")
+    launches = _unfinished(store, list(trials.values())) or _create(store, trials, files)
     measured = _run(launches)
     results = {experiment: measured.trials[trial.index] for experiment, trial in trials.items()}
     for one in subjects:
@@ -69,7 +71,8 @@ def explain(store: SweepStore, request: Request) -> Explanation:
         notes.append("There was nothing to try: no finding advises an override for speed.")
     found = Explanation(store.sweep.id, launches.sweep.id, "", tuple(explained), advice=pieces)
     found = _compared(store.sweep, found, subjects, notes)
-    explanations.save(launches, found)
+    with running.writing(store):
+        explanations.save(launches, found)
     for trace in set(launches.path.glob("profiles/*/rank*/")) - kept:
         shutil.rmtree(trace, ignore_errors=True)
     return found
@@ -115,7 +118,7 @@ def _plan(
             config, launcher=replace(launcher, pack=launcher.pack or launcher.exclusive)
         )
         trial = experiments.as_trial(len(trials), experiment, by_index[experiment.subject], config)
-        deferred.filled(to_tree(config) | {"tracking": None}, {}, os.environ)  # asks for secrets
+        running.require_secrets([trial])
         try:
             planner.plan(trial)
             trials[experiment] = trial
@@ -129,17 +132,21 @@ def _plan(
 
 
 def _unfinished(store: SweepStore, trials: Sequence[Trial]) -> SweepStore | None:
-    """Return the latest launches of these very trials, if they have not been explained yet."""
+    """Return the latest launches of these very trials, if they are unexplained and still hold."""
     for launches in reversed(SweepStore.all_in(explanations.folder(store))):
         with contextlib.suppress(BadInput):
             if launches.sweep.trials == tuple(trials):
                 is_usable = profiles.requested(launches) and not explanations.is_finished(launches)
                 has_failure = any(launch.error for launch in launches.launches())
-                return launches if is_usable and not has_failure else None
+                is_same = launches.sweep.directory == store.sweep.directory
+                is_same = is_same and not changes.of_files(launches)
+                return launches if is_usable and is_same and not has_failure else None
     return None
 
 
-def _create(store: SweepStore, trials: dict[Experiment, Trial]) -> SweepStore:
+def _create(
+    store: SweepStore, trials: dict[Experiment, Trial], files: dict[str, str]
+) -> SweepStore:
     parent, launcher = store.sweep, next(iter(trials.values())).config.launcher
     sweep = Sweep(
         id=folder.new_id(),
@@ -149,12 +156,14 @@ def _create(store: SweepStore, trials: dict[Experiment, Trial]) -> SweepStore:
         trials=tuple(trials.values()),
         search_rules=None,
         stored_settings=replace(parent.settings, launcher=launcher, uses_rounds=True),
+        files=files,
     )
     try:
         launches = SweepStore.create(explanations.folder(store), sweep)
     except BadInput:
         raise BadInput(f"{store.path} cannot be written. Copy it elsewhere.") from None
-    profiles.request(launches, [t.index for x, t in trials.items() if x.role == Role.PROFILE])
+    with running.writing(store):
+        profiles.request(launches, [t.index for x, t in trials.items() if x.role == Role.PROFILE])
     return launches
 
 

@@ -32,14 +32,17 @@ def extend(store: SweepStore, words: Sequence[str], output: Output) -> SweepResu
         if running.busy_trials(store):
             raise BadInput(f"{store.sweep.id} still has jobs. Wait for them, or `expt cancel` it.")
         result = state.result_of(store)
-        if extended := _extended(store, result, words, vault):
+        extended = _extended(store, result, words, vault)
+        os.environ.update(vault.added)
+        if extended:
             _check_runs(store, extended)
-            if search := state.search_state(store, schedule.by_trial(store.launches())):
-                store.set_search_state(search)  # one that was only replayed could not be afterwards
-            store.set_sweep(extended)
+            search = state.search_state(store, schedule.by_trial(store.launches()))
+            with running.writing(store):
+                if search:  # one that was only replayed could not be afterwards
+                    store.set_search_state(search)
+                store.set_sweep(extended)
         else:
             print_status("The sweep has all of that already.")
-    os.environ.update(vault.added)
     return running.resume(store, output)
 
 
@@ -58,15 +61,19 @@ def _extended(
     known = {trial.index for trial in compared}
     anchors = _anchors(result)
     new = {n: anchors.get(trials[n].config.workload.name) for n in wanted if n not in known}
-    if not new and repeats == sweep.repeats:
+    more = repeats - _rounds_so_far(result) if len(values) < len(words) else 0
+    if not new and more <= 0:
         return None
-    rounds = dict.fromkeys(known, repeats - sweep.repeats) if repeats > sweep.repeats else {}
+    rounds = dict.fromkeys(known, more) if more > 0 else {}
     for index, anchor in new.items():
         count = max(repeats, _rounds_for_tolerance(result, anchor))
         beside = known if result.tuning else [] if anchor is None else [anchor]
         rounds |= {n: max(rounds.get(n, 0), count) for n in (index, *beside)}
-    if sum(rounds.values()) > limits.LAUNCHES:
-        raise BadKey(_REPEATS, f"makes more than the limit of {limits.LAUNCHES:,} launches.")
+    if (total := _launches_so_far(result) + sum(rounds.values())) > limits.LAUNCHES:
+        raise BadInput(
+            f"The sweep would have {total:,} launches, beyond the limit of {limits.LAUNCHES:,}. "
+            "Add fewer values or repeats, or start a new sweep."
+        )
     extension = Extension(
         created=time.time(),
         overrides=tuple(vault.hide_command_line(words)),
@@ -102,6 +109,22 @@ def _repeats(sweep: Sweep, words: Sequence[str]) -> int:
             )
         repeats = values[0]
     return repeats
+
+
+def _rounds_so_far(result: SweepResult) -> int:
+    """Return the rounds that the trials have or are due. A search's budget decided its own."""
+    sweep, tuning = result.sweep, result.tuning
+    if not (tuning and tuning.winner):
+        return sweep.repeats
+    done = {launch.key.repeat for launch in tuning.winner.every_launch}
+    return tuning.rounds + len(set(sweep.added_rounds(tuning.winner.trial.index)) - done)
+
+
+def _launches_so_far(result: SweepResult) -> int:
+    """Return how many launches the sweep has or is due."""
+    sweep = result.sweep
+    due = (lambda n: len(sweep.added_rounds(n))) if sweep.is_search else sweep.planned_launches
+    return sum(max(len(one.every_launch), due(one.trial.index)) for one in result.trials)
 
 
 def _compared(result: SweepResult) -> list[Trial]:
@@ -150,6 +173,7 @@ def _first_free_round(store: SweepStore) -> int:
 def _check_runs(store: SweepStore, sweep: Sweep) -> None:
     """Raise BadInput if an added launch could not run."""
     trials = [sweep.trials[index] for index in sorted(sweep.extensions[-1].rounds)]
+    running.require_secrets(trials)
     plan = planning.plan_sweep(trials, searching=False)
     schedulers.find(sweep.settings.launcher).dry_run(plan, store.path)
     for workload in {repr(t.config.workload): t.config.workload for t in trials}.values():

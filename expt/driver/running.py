@@ -1,12 +1,13 @@
 """Seeing a sweep through: submitting what is missing, waiting for it, and publishing the result."""
 
 import contextlib
+import errno
 import functools
 import os
 import shlex
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,12 +57,12 @@ def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepRe
             print_status(f"Nothing is missing.{hint}")
             return publishing.publish(store, output)
         trials = [trial for trial in sweep.trials if trial.index in wanted]
-        for trial in trials:  # asks for any secret that is no longer set
-            deferred.filled(to_tree(trial.config) | {"tracking": None}, {}, os.environ)
+        require_secrets(trials)
         _warn_of_changes(store)
         plan = _plan(sweep, trials, history)
-        for record in again.values():
-            store.set_aside(record)
+        with writing(store):
+            for record in again.values():
+                store.set_aside(record)
         return _run(store, plan, output)
 
 
@@ -82,8 +83,17 @@ def complete(store: SweepStore) -> None:
 def require_runnable(sweep: Sweep) -> None:
     """Raise BadInput if a stored sweep's launches cannot be started from here."""
     if not Path(sweep.directory).is_dir():
-        raise BadInput(f"The sweep ran in {sweep.directory}, which is gone. Create it again.")
+        raise BadInput(
+            f"The sweep ran in {sweep.directory}, which is gone. "
+            "Run this command in the folder that has its program now."
+        )
     schedulers.find(sweep.settings.launcher).require_available()
+
+
+def require_secrets(trials: Iterable[Trial]) -> None:
+    """Raise BadInput if a secret that the trials' launches need is no longer exported."""
+    for trial in trials:
+        deferred.filled(to_tree(trial.config) | {"tracking": None}, {}, os.environ)
 
 
 def busy_trials(store: SweepStore) -> set[int]:
@@ -115,20 +125,29 @@ def _unfinished_trials(store: SweepStore, history: schedule.History) -> set[int]
 
 
 @contextlib.contextmanager
+def writing(store: SweepStore) -> Iterator[None]:
+    """Turn a failure to write to the sweep's folder into BadInput."""
+    try:
+        yield
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "Free some space, and try again" if is_full else "Copy it elsewhere"
+        raise BadInput(f"{store.path} cannot be written ({error.strerror}). {remedy}.") from None
+
+
+@contextlib.contextmanager
 def locked(store: SweepStore) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(locks.held(store.lock, patience=2))
+        with writing(store):
+            try:
+                stack.enter_context(locks.held(store.lock, patience=2))
+            except BlockingIOError:
+                raise BadInput(
+                    f"{store.path.name} is running. Wait for it, or `expt cancel` it."
+                ) from None
             store.make_parts()
             store.remove_reserves()
-        except BlockingIOError:
-            raise BadInput(
-                f"{store.path.name} is running. Wait for it, or `expt cancel` it."
-            ) from None
-        except OSError as error:
-            raise BadInput(
-                f"{store.path} cannot be written ({error.strerror}). Copy it elsewhere."
-            ) from None
+            store.record_move()
         yield
 
 

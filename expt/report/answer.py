@@ -17,6 +17,7 @@ from expt.store.explanations import Explanation
 from expt.store.records import Status, Sweep
 
 _LONGEST_NAME = 40
+_FEWEST_TO_SETTLE = 3
 _MOST_CAUSES = 2
 _MOST_WARNINGS = 6
 _TIMES_FROM = 1.5
@@ -65,7 +66,7 @@ def build(
     statements = [
         Statement(
             facts,
-            _sentence(facts, result) + _drift(facts),
+            _sentence(facts, result, sweep) + _drift(facts),
             " ".join(_reason(facts, result, explanations, sweep)) or None,
             _command(facts, result, sweep),
         )
@@ -91,6 +92,9 @@ def tuning_sentence(tuning: Tuning) -> str:
         return f"{tried} The default settings fail, or miss the {limit} limit."
     if tuning.beats_stock:
         return f"{tried} The best of them and the defaults were then measured in fresh launches."
+    if tuning.is_undecided:
+        why = "were too few or too noisy" if tuning.gain else "did not fit in tune.budget"
+        return f"{tried} The fresh launches that would confirm the best of them {why}."
     sentence = f"{tried} Nothing beat the defaults."
     if tuning.winner is not tuning.stock:
         sentence += f" The best was {tuning.winner.trial.changes_from(tuning.stock.trial)}."
@@ -100,6 +104,20 @@ def tuning_sentence(tuning: Tuning) -> str:
     if tuning.gain_within_rounding:
         sentence += f" Rounding in the program's output could explain that gain. {ROUNDING_ADVICE}"
     return sentence
+
+
+def undecided_search(result: SweepResult, sweep: str) -> str:
+    """Return the lead that a search could not confirm, and the command that settles it."""
+    tuning = result.tuning
+    assert tuning and tuning.winner and tuning.lead
+    size = _ratio(tuning.lead, tuning.interval, "the default settings' throughput")
+    repeats = max(result.sweep.repeats, 2 * tuning.rounds, _FEWEST_TO_SETTLE)
+    row = doubts.row_numbers(result)[tuning.winner.trial.index]
+    return (
+        f"Undecided: {result.sweep.short_name(tuning.winner.trial.index)} ran at {size}, "
+        f"which is not confirmed. Settle it with `expt extend {sweep} measure.repeats={repeats}`. "
+        f"Until then `expt exec` runs the default settings, or that trial with `--trial {row}`."
+    )
 
 
 def _why_no_winner(tuning: Tuning) -> str:
@@ -123,7 +141,9 @@ def _as_created(sweep: Sweep) -> str:
     return sweep.id if outputs == "outputs" else str(PurePath(outputs, sweep.id))
 
 
-def _sentence(facts: Conclusion, result: SweepResult) -> str:
+def _sentence(facts: Conclusion, result: SweepResult, sweep: str) -> str:
+    if result.tuning and result.tuning.is_undecided:
+        return undecided_search(result, sweep)
     if not facts.best:
         return tuning_sentence(result.tuning) if result.tuning else _nothing_to_use(facts, result)
     best, name = facts.best, result.sweep.short_name(facts.best.trial.index)

@@ -84,7 +84,7 @@ def trial(result: TrialResult) -> dict[str, Any]:
             for f in result.findings
         ],
         "notes": result.notes,
-        "launches": [_launch(launch) for launch in result.launches],
+        "launches": [_launch(launch) for launch in result.every_launch],
     }
 
 
@@ -109,6 +109,7 @@ def _launch(launch: LaunchRecord) -> dict[str, Any]:
         "interleaving": launch.interleaving,
         "job": launch.job,
         "metrics": launch.metrics,
+        "discarded_writes": launch.discarded_writes,
         "ranks": [_rank(rank) for rank in launch.ranks],
     }
 
@@ -152,4 +153,6 @@ def _tuning(tuning: Tuning) -> dict[str, Any]:
         "gain": tuning.gain,
         "interval": tuning.interval,
         "beats_stock": tuning.beats_stock,
+        "undecided": tuning.is_undecided,
+        "lead": tuning.lead,
     }

@@ -6,7 +6,6 @@ from expt import cpulist
 from expt.analysis import choosing, conclusion, notes
 from expt.analysis.findings.evidence import Finding
 from expt.analysis.results import SweepResult, TrialResult
-from expt.analysis.rounds import DECIDED_LOSS
 from expt.hardware.topology import grouped
 from expt.report.words import count
 from expt.store.records import Status
@@ -69,17 +68,11 @@ def _missing(result: SweepResult) -> Iterator[str]:
 
 
 def _few_launches(result: SweepResult) -> Iterator[str]:
-    """Yield a sentence if the best has too few launches, and one if a search could not decide."""
+    """Yield a sentence if the best has too few launches, unless the conclusion says so."""
     best = result.best()
+    if result.tuning and result.tuning.is_undecided:
+        return
     if best and result.is_complete and len(best.values) < _ENOUGH_LAUNCHES:
         says = "says nothing" if len(best.values) == 1 else "say little"
         launches = "One launch" if len(best.values) == 1 else "Two launches"
         yield f"{launches} {says} about a trial's noise. Use measure.repeats=5."
-    tuning = result.tuning
-    if tuning and best is tuning.stock and tuning.winner and tuning.winner is not best:
-        may_be_faster = tuning.interval and tuning.interval[1] > 1 / (1 - DECIDED_LOSS)
-        if may_be_faster and not (tuning.gain_within_rounding or tuning.winner.is_over_limit):
-            yield (
-                f"The search's best, {tuning.winner.trial.name}, may be faster all the same: its "
-                "fresh launches were too few or too noisy to tell. Raise measure.repeats."
-            )

@@ -107,11 +107,11 @@ def build(
             notes.append(f"report.html has {count(len(group) - len(kept), 'more trial')}.")
         rankings.append(_ranking(kept, numbers, baselines, result))
     shown = [one for ranking in rankings for one in ranking.results]
-    if any(one.undecided for one in shown):
+    if any(one.undecided for one in shown) and not (result.tuning and result.tuning.is_undecided):
         notes.append(_UNDECIDED)
     reasons = dict.fromkeys(one.bandwidth_missing for one in shown if _expects_traffic(one))
     notes += [f"Memory traffic was not counted: {reason}." for reason in reasons if reason]
-    launches = sum(len(one.launches) for one in result.trials)
+    launches = sum(len(one.every_launch) for one in result.trials)
     size = f"{count(len(result.trials), 'trial')}, {count(launches, 'launch')}"
     return Outline(
         f"Sweep {result.sweep.id}: {size}",
@@ -152,10 +152,11 @@ def standing(result: TrialResult) -> str:
         return "over limit"
     if result.over_latency_limit:
         return "no p99" if latency.p99_ms(result.counted) is None else "over limit"
-    if result.tied_with_best is None:
-        return "search" if result.launches[0].key.phase == "search" else "1 launch"
-    if result.ratio_to_best == 1:
+    is_of_search = result.launches[0].key.phase == "search"
+    if result.is_best and (is_of_search or result.tied_with_best):
         return "best"
+    if result.tied_with_best is None:
+        return "search" if is_of_search else "1 launch"
     if result.undecided:
         return "undecided"
     return "tied" if result.tied_with_best else "slower"

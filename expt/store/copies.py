@@ -28,7 +28,8 @@ def originals(store: SweepStore, jobs: Iterable[JobRecord]) -> dict[str, Path]:
 def _created_at(store: SweepStore) -> Path:
     """Return the path at which the sweep was created."""
     sweep = store.sweep
-    return Path(sweep.directory, os.path.expanduser(sweep.settings.outputs), sweep.id)
+    directory = store.moved_from or sweep.directory
+    return Path(directory, os.path.expanduser(sweep.settings.outputs), sweep.id)
 
 
 def _is_same_folder(ours: Path, other: Path) -> bool:

@@ -1,10 +1,14 @@
 """Finding sweeps' folders, and writing their files. It imports little, as `expt list` needs it."""
 
+import contextlib
 import os
+import re
 import secrets
 from pathlib import Path
 
 MANIFEST = "sweep.json"
+
+_CREATED = re.compile(rb'"created":\s*(\d+(?:\.\d+)?)')
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -22,10 +26,14 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def sweep_folders(outputs: Path) -> list[Path]:
-    """Return the sweeps' folders, oldest first."""
+    """Return the sweeps' folders in the order in which they were made, whatever their names."""
+    manifests = sorted(outputs.glob(f"*/{MANIFEST}"))
+    return [manifest.parent for manifest in sorted(manifests, key=_created)]
 
-    def age(manifest: Path) -> tuple[str, int]:
-        second_in_id = manifest.parent.name[: len("2030-01-01_00-00-00")]
-        return second_in_id, manifest.stat().st_mtime_ns
 
-    return [manifest.parent for manifest in sorted(outputs.glob(f"*/{MANIFEST}"), key=age)]
+def _created(manifest: Path) -> float:
+    """Return when a sweep was made. That is at the head of its manifest, which can be megabytes."""
+    with contextlib.suppress(OSError), manifest.open("rb") as file:
+        if found := _CREATED.search(file.read(1024)):
+            return float(found[1])
+    return manifest.lstat().st_mtime

@@ -8,6 +8,7 @@ specs/t0003.json            the LaunchSpec that a trial ran with
 retried/LAUNCH_ID.json      failed launches that `resume --retry` ran again
 logs/LAUNCH_ID/rank0.log    each rank's output
 work/LAUNCH_ID/             ${launch.dir}
+scratch/JOB/                what running rehearsals write: see `sandbox/scratch.py`
 machines/JOB@HOST.json      each machine as a job found it
 running/                    a marker for each launch under way
 jobs/                       each job's trials and end, and submitit's files
@@ -33,7 +34,7 @@ from expt.config import schema
 from expt.errors import BadInput, BadKey, suggest
 from expt.hardware.machine import Machine
 from expt.placement.spec import LaunchSpec
-from expt.store import files, journal
+from expt.store import files, journal, moves
 from expt.store.files import MANIFEST, write_atomically
 from expt.store.records import (
     FORMAT,
@@ -65,6 +66,8 @@ class SweepStore:
         self.path = path.absolute()
         self.damaged: set[Path] = set()
         """Files that could not be read. Their launches count as missing."""
+        self.moved_from: str | None = None
+        """Once `sweep` is read: where the project was, if it has been moved or copied since."""
         self._launches: dict[str, LaunchRecord] = {}
 
     @classmethod
@@ -124,13 +127,20 @@ class SweepStore:
 
     @functools.cached_property
     def sweep(self) -> Sweep:
-        """The sweep's frozen trials and settings. Raises BadInput if they cannot be read."""
+        """The sweep's frozen trials and settings. Raises BadInput if they cannot be read.
+
+        If its project has moved, its paths are those of the new place.
+        """
         path = self.path / MANIFEST
         try:
             raw = msgspec.json.decode(path.read_bytes())
             if raw["format"] > FORMAT:
                 raise BadInput(f"{path}: has format {raw['format']}, from a later expt. Upgrade.")
             sweep = msgspec.convert(raw, Sweep, str_keys=True)
+            if (directory := moves.directory_now(sweep, self.path)) != sweep.directory:
+                self.moved_from = sweep.directory
+                raw = moves.rebased(raw, sweep.directory, directory) | {"directory": directory}
+                sweep = msgspec.convert(raw, Sweep, str_keys=True)
             configs = [schema.from_tree(trial["config"]) for trial in raw["trials"]]
         except (OSError, msgspec.MsgspecError, KeyError, TypeError, ImportError) as error:
             raise BadInput(f"{path}: cannot be read ({error}). Restore it from a copy.") from None
@@ -138,11 +148,20 @@ class SweepStore:
         return replace(sweep, trials=tuple(trials))
 
     def set_sweep(self, sweep: Sweep) -> None:
-        """Replace the sweep with an extension of it. Its place among the others by age stays."""
-        before = (self.path / MANIFEST).stat()
+        """Replace the sweep with an extension of it."""
         self._write(MANIFEST, sweep)
-        os.utime(self.path / MANIFEST, ns=(before.st_atime_ns, before.st_mtime_ns))
         self.sweep = sweep
+
+    def record_move(self) -> None:
+        """Store the paths of a moved project, so that its jobs need not work them out again."""
+        sweep = self.sweep
+        if not self.moved_from:
+            return
+        for trial in sweep.trials:
+            if spec := self.spec(trial.index):
+                self.set_spec(trial.index, spec)
+        self.set_sweep(sweep)
+        self.moved_from = None
 
     def launches(self) -> list[LaunchRecord]:
         """Every finished launch. This lists them all, so poll with `follow_launches` instead."""
@@ -222,7 +241,12 @@ class SweepStore:
 
     def spec(self, trial: int) -> LaunchSpec | None:
         """The spec of one of the trial's good launches, if one was stored."""
-        return self._read_if_there(f"specs/t{trial:04}.json", LaunchSpec)
+        spec = self._read_if_there(f"specs/t{trial:04}.json", LaunchSpec)
+        directory = self.sweep.directory
+        if not (spec and self.moved_from):
+            return spec
+        tree = moves.rebased(msgspec.to_builtins(spec), self.moved_from, directory)
+        return msgspec.convert(tree, LaunchSpec)
 
     def set_spec(self, trial: int, spec: LaunchSpec) -> None:
         self._write(f"specs/t{trial:04}.json", spec)
@@ -245,8 +269,12 @@ class SweepStore:
 
     def machines(self) -> dict[tuple[str, str], Machine]:
         """Return the machines that jobs ran on, by job and host, oldest first."""
-        paths = sorted(self.path.glob("machines/*@*.json"), key=lambda path: path.stat().st_mtime)
-        found = ((path.name.partition("@")[0], self._read(path, Machine)) for path in paths)
+        submitted = {job.id: job.submitted for job in self.jobs()}
+        paths = [
+            (path.name.partition("@")[0], path) for path in self.path.glob("machines/*@*.json")
+        ]
+        paths.sort(key=lambda pair: (submitted.get(pair[0], 0), pair[1]))
+        found = ((job, self._read(path, Machine)) for job, path in paths)
         return {(job, machine.host): machine for job, machine in found if machine}
 
     def add_job(self, job: JobRecord) -> None:

@@ -7,14 +7,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from expt.config.schema import Config, flattened, to_tree
+from expt.store import sources
 
 _LARGEST_READ = 256 << 20
 
 
 def digests(configs: Iterable[Config]) -> dict[str, str]:
-    """Return a digest for each file, by its path from the working directory."""
-    own_code = (config for config in configs if config.workload.OWN_CODE)
-    return digests_of(name for config in own_code for name in _candidates(config))
+    """Return a digest for each file, and for the user's code that those import or start."""
+    own_code = [config for config in configs if config.workload.OWN_CODE]
+    named = digests_of(name for config in own_code for name in _candidates(config))
+    paths = dict.fromkeys(config.env.get("PYTHONPATH") for config in own_code)
+    reached = sources.reached_from(named, [str(path) for path in paths if path])
+    return named | digests_of(path for path in reached if path not in named)
 
 
 def digests_of(paths: Iterable[str]) -> dict[str, str]:

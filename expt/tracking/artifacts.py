@@ -48,14 +48,23 @@ def write_trial(
         if rank.observation
     ]
     (into / "threads.json").write_text(document.dumps(threads))
-    (into / "trial.json").write_text(document.dumps(document.trial(result)))
-    for launch in result.launches:
+    write_standing(into, result)
+    for launch in result.every_launch:
         for log in folder.logs(launch.id).glob("rank*.log"):
             _copy_tail(log, into / "logs" / launch.key.stem / log.name)
     _write_pictures(into, [picture for picture in pictures if result.trial.index in picture.trials])
-    # The sweep's own run always has the charts. A large sweep's would fill the store if copied.
-    if len(folder.sweep.trials) <= _MOST_TRIALS_WITH_CHARTS:
+    if copies_charts(folder):
         _write_pictures(into, [picture for picture in pictures if not picture.trials])
+
+
+def write_standing(into: Path, result: TrialResult) -> None:
+    """Write the file of a trial that other trials' launches can change, as it has its ratio."""
+    (into / "trial.json").write_text(document.dumps(document.trial(result)))
+
+
+def copies_charts(folder: SweepStore) -> bool:
+    """Return whether each trial's run has the sweep's charts. Many would fill the store."""
+    return len(folder.sweep.trials) <= _MOST_TRIALS_WITH_CHARTS
 
 
 def _write_pictures(into: Path, pictures: Sequence[Picture]) -> None:

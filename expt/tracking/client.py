@@ -47,6 +47,7 @@ def connect(store: Store) -> Iterator[Any]:
             lock = locks.held(store.home / ".mlflow.lock", _LOCK_SECONDS)
             with contextlib.nullcontext() if is_read_only else lock:
                 _initialize(store)
+                locations.follow_move(store)
                 yield MlflowClient(store.uri)
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__

@@ -153,7 +153,7 @@ def _experiment(result: TrialResult) -> str:
 
 
 def _times(results: Iterable[TrialResult], otherwise: float) -> tuple[float, float]:
-    launches = [launch for result in results for launch in result.launches]
+    launches = [launch for result in results for launch in result.every_launch]
     first = min((launch.started for launch in launches), default=otherwise)
     return first, max((launch.started + launch.seconds for launch in launches), default=first)
 

@@ -67,8 +67,12 @@ def sync(
             synced = replace(synced, trials=views, sweeps=sweeps)
         for run, one in children:
             writer.find_or_create(run, {"mlflow.parentRunId": parent_id})
-            files = partial(artifacts.write_trial, result=one, folder=folder)
-            writer.update(_with_links(run, links), content.digest(run), files, pictures)
+            linked, digest = _with_links(run, links), content.digest(run)
+            if writer.has_launches_of(run) and not artifacts.copies_charts(folder):
+                writer.restate(linked, digest, partial(artifacts.write_standing, result=one))
+            else:
+                files = partial(artifacts.write_trial, result=one, folder=folder)
+                writer.update(linked, digest, files, pictures)
         files = partial(artifacts.write_sweep, result=result, explained=explained)
         writer.update(_with_links(parent, links), content.digest(*runs), files, pictures)
     return synced
@@ -159,6 +163,34 @@ class _RunWriter:
             experiment = self.experiment_id(run)
             retries.call(self._mlflow.set_experiment_tag, experiment, descriptions.TAG, text)
 
+    def has_launches_of(self, run: Run) -> bool:
+        """Return whether a run was written whole since its last launch, under its present name."""
+        info, data = self._stored[run.key].info, self._stored[run.key].data
+        return (
+            _DIGEST in data.tags
+            and (info.run_name, info.status) == (run.name, run.status)
+            and info.end_time == int(run.ended * 1e3)
+            and run.params.keys() <= data.params.keys()
+            and {name for name, _, _ in run.metrics} <= data.metrics.keys()
+        )
+
+    def restate(self, run: Run, digest: str, write_files: Callable[[Path], None]) -> None:
+        """Write only a run's tags and these files: all that another trial's launches can change."""
+        from mlflow.entities import RunTag
+
+        if self._is_settled(run, digest):
+            return
+        info = self._stored[run.key].info
+        if (folder := locations.folder_of(info.artifact_uri)) and folder.is_dir():
+            write_files(folder)  # an upload would first read the whole run again
+        else:
+            with tempfile.TemporaryDirectory() as staging:
+                write_files(Path(staging))
+                self._upload(info.run_id, Path(staging))
+        self._delete_untrue_tags(run)
+        tags = [*self._changed_tags(run), RunTag(_DIGEST, digest)]
+        retries.call(self._mlflow.log_batch, info.run_id, [], [], tags)
+
     def update(
         self,
         run: Run,
@@ -167,23 +199,16 @@ class _RunWriter:
         pictures: Callable[[], Sequence[Picture]],
     ) -> None:
         """Write all that a run holds, unless it already has this digest or was deleted."""
-        from mlflow.entities import Metric, Param, RunTag
+        from mlflow.entities import Metric, Param
 
         mlflow, stored = self._mlflow, self._stored[run.key]
-        if stored.data.tags.get(_DIGEST) == digest or stored.info.lifecycle_stage != "active":
+        if self._is_settled(run, digest):
             return
         run_id, ended = stored.info.run_id, int(run.ended * 1e3)
         params = [Param(k, v) for k, v in run.params.items() if k not in stored.data.params]
         metrics = [Metric(name, v, ended, step) for name, v, step in self._new_metrics(stored, run)]
-        tags = [RunTag(name, value) for name, value in run.tags.items()]
-        if content.EXTENDED in run.tags:  # a further key may vary now, and so be in its name
-            tags.append(RunTag("mlflow.runName", run.name))
-        written = stored.data.tags.get(descriptions.TAG, "")
-        tags.append(RunTag(descriptions.TAG, descriptions.merged(run.description, written)))
-        retries.call(mlflow.log_batch, run_id, metrics, params, tags)
-        for name in stored.data.tags.keys() - run.tags.keys():
-            if name.partition(".")[0] in _TRANSIENT_TAGS:
-                retries.call(mlflow.delete_tag, run_id, name)
+        retries.call(mlflow.log_batch, run_id, metrics, params, self._changed_tags(run))
+        self._delete_untrue_tags(run)
         is_new = _DIGEST not in stored.data.tags
         if is_new and locations.needs_own_folder(self._store, self._experiments[run.experiment]):
             locations.use_own_folder(self._store, run_id)
@@ -193,6 +218,26 @@ class _RunWriter:
         retries.call(mlflow.set_terminated, run_id, run.status, ended)
         # The digest comes last, as it says that all the rest is there.
         retries.call(mlflow.set_tag, run_id, _DIGEST, digest)
+
+    def _is_settled(self, run: Run, digest: str) -> bool:
+        stored = self._stored[run.key]
+        return stored.data.tags.get(_DIGEST) == digest or stored.info.lifecycle_stage != "active"
+
+    def _changed_tags(self, run: Run) -> list[Any]:
+        from mlflow.entities import RunTag
+
+        stored = self._stored[run.key].data.tags
+        description = descriptions.merged(run.description, stored.get(descriptions.TAG, ""))
+        tags = run.tags | {descriptions.TAG: description}
+        if content.EXTENDED in run.tags:  # a further key may vary now, and so be in its name
+            tags["mlflow.runName"] = run.name
+        return [RunTag(name, value) for name, value in tags.items() if stored.get(name) != value]
+
+    def _delete_untrue_tags(self, run: Run) -> None:
+        stored = self._stored[run.key]
+        for name in stored.data.tags.keys() - run.tags.keys():
+            if name.partition(".")[0] in _TRANSIENT_TAGS:
+                retries.call(self._mlflow.delete_tag, stored.info.run_id, name)
 
     def _experiment(self, name: str) -> Any:
         found = self._mlflow.get_experiment_by_name(name)

@@ -149,8 +149,28 @@ def test_a_search_claims_only_what_its_fresh_launches_show():
     won = concluded(steady(100), steady(200, 1), stock=0)
     assert won["gain"] == pytest.approx(2) and won["sentence"].endswith("as the default settings.")
     noisy = concluded([100, 60, 140], [200, 250, 90], stock=0)
-    assert (noisy["best"], noisy["gain"]) == (noisy["baseline"], 1)
-    assert "workload.batch=2, may be faster all the same" in noisy["warnings"][-1]
+    assert (noisy["outcome"], noisy["use"]) == ("undecided", noisy["baseline"])
+    assert noisy["sentence"].startswith("Undecided: workload.batch=2 ran at ×1.80 (95% interval")
+    assert "measure.repeats=6`" in noisy["sentence"]
+
+
+@pytest.mark.parametrize(
+    ("values", "stock", "outcome", "best", "other"),
+    [
+        ((steady(100), steady(200, 1)), 0, "gain", 1, "slower"),
+        ((steady(100), steady(100.2, 1)), 0, "baseline_is_best", 0, "tied"),
+        (([100, 60, 140], [200, 250, 90]), 0, "undecided", 0, "undecided"),
+        ((steady(100), steady(100)), None, "baseline_is_best", 0, "tied"),
+    ],
+)
+def test_the_one_row_marked_best_is_the_first_and_what_exec_runs(
+    values, stock, outcome, best, other
+):
+    result = sweep_of(*values, stock=stock)
+    rows = choosing.rows(result)
+    assert [outline.standing(one) for one in rows] == ["best", other]
+    assert choosing.choose(result, "best") is rows[0] is result.trials[best]
+    assert document.conclusion(result)["outcome"] == outcome
 
 
 def test_the_reason_is_a_finding_only_if_the_fast_trials_lack_it():

@@ -7,11 +7,12 @@ from statistics import fmean
 
 import pytest
 
+from expt.analysis import choosing
 from expt.cli import invocation
 from expt.driver import composing, planning
 from expt.errors import FailureKind
 from expt.execution.plans import Target
-from expt.report import outline, progress
+from expt.report import document, outline, progress
 from expt.store.records import Failure, Status
 from tests.search.simulation import run_search, search_of
 from tests.support import launch_of, machine_of, rank_of
@@ -123,6 +124,11 @@ def test_a_winner_that_could_not_be_confirmed_is_named_and_not_chosen():
     assert result.tuning.winner is not result.tuning.stock
     assert (result.tuning.chosen, result.tuning.gain) == (result.tuning.stock, None)
     assert any("left no time" in note for note in result.notes)
+    found = document.conclusion(result)
+    assert found["outcome"] == "undecided" and found["gain"] > 1
+    assert "`expt extend s measure.repeats=5`" in found["sentence"]
+    assert choosing.rows(result)[0] is result.tuning.stock
+    assert outline.standing(result.tuning.stock) == "best"
     assert any("before it had tried" in x and "precision.xla=true" in x for x in result.notes)
 
 

@@ -1,0 +1,81 @@
+"""Which program a command runs, whatever its arguments, and the latest sweep of that program."""
+
+import contextlib
+import itertools
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from expt.config import substitution
+from expt.config.schema import Trial
+from expt.errors import BadInput
+from expt.report.words import shortened
+from expt.store.folder import SweepStore
+from expt.store.records import Sweep
+
+_SCRIPTS = (".py", ".sh", ".bash", ".ipynb", ".R", ".jl", ".lua", ".pl", ".rb", ".js", ".jar")
+_STARTERS = re.compile(
+    r"(python|pypy)[\d.]*|(ba|da|z|k)?sh|Rscript|julia|lua|perl|ruby|node|java"
+    r"|env|time|timeout|nice|nohup|stdbuf|taskset|numactl|uv|poetry|pixi|conda|(micro)?mamba"
+    r"|make|just|npm|cargo|docker|podman"
+    r"|torchrun|accelerate|deepspeed|horovodrun|srun|mpirun|mpiexec|singularity|apptainer|.*\.sif"
+)
+"""Interpreters and wrappers, which only start the program that a later word names."""
+_LONGEST_COMMAND = 80
+
+
+def identity(argv: Sequence[str], directory: str) -> tuple[str, ...]:
+    """Return the executable, unless it only starts another, and the script, module or code."""
+    executable: tuple[str, ...] = ()
+    is_starting = True
+    for before, word in itertools.pairwise(["", *argv]):
+        path = os.path.realpath(os.path.join(directory, os.path.expanduser(word)))
+        if _STARTERS.fullmatch(os.path.basename(word)):
+            is_starting = True
+        elif word.endswith(_SCRIPTS) and not re.match(r"-|[\w.+]+=", word) and " -" not in word:
+            return *executable, path
+        elif is_starting and before == "-m" and all(map(str.isidentifier, word.split("."))):
+            file = os.path.join(directory, f"{word.replace('.', '/')}.py")
+            return *executable, os.path.realpath(file)
+        elif is_starting and re.fullmatch("-l?c", before) and not word.isdecimal():
+            return *executable, word
+        elif not executable and (not before or os.path.isfile(path) or shutil.which(word)):
+            is_file = "/" in word or (before and os.path.isfile(path))
+            executable, is_starting = (path if is_file else word,), False
+    return executable or tuple(argv)
+
+
+def runs(sweep: Sweep, trial: Trial, command: Sequence[str]) -> bool:
+    """Return whether a command, run from here with a trial's values, is that trial's program."""
+    if not (program := trial.config.workload.program()):
+        return False
+    with contextlib.suppress(BadInput):  # the words that name the program may be plain anyway
+        command = substitution.fill(command, trial.config).argv
+    return identity(command, os.getcwd()) == identity(program.argv, sweep.directory)
+
+
+def latest_sweep(command: Sequence[str], outputs: Path, warn: Callable[[str], None]) -> SweepStore:
+    """Return the latest sweep that measured a command's program. Raises BadInput if none did."""
+    latest = SweepStore.find(None, outputs)
+    for store in reversed(SweepStore.all_in(outputs)):
+        try:
+            sweep = store.sweep
+        except BadInput as error:
+            warn(f"a later sweep is left out. {error}")
+            continue
+        by_workload = {repr(trial.config.workload): trial for trial in sweep.trials}
+        if any(runs(sweep, trial, command) for trial in by_workload.values()):
+            return store
+    raise BadInput(
+        f"No sweep in {outputs} measured the program of `{shown(command)}`. Tune it first, or name "
+        f"the sweep whose settings it is to get, as in `expt exec {shlex.quote(latest.path.name)} "
+        "-- COMMAND`. `expt list` shows them."
+    )
+
+
+def shown(argv: Sequence[str]) -> str:
+    """Return the start of a command, for a message."""
+    return shortened(shlex.join(argv), _LONGEST_COMMAND)

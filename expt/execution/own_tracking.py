@@ -40,7 +40,7 @@ def of_rehearsal(
     is_injected = inherited.split(os.pathsep)[0] == str(INJECTED_FOLDER)
     path = [inherited] if is_injected else filter(None, [str(INJECTED_FOLDER), inherited])
     entries = [x if "://" in x else os.path.abspath(os.path.expanduser(x)) for x in writable]
-    return applied(environment, tags, {}) | {
+    return applied(environment, tags, environment) | {
         "PYTHONPATH": os.pathsep.join(path),
         remote.VARIABLE: json.dumps({"scratch": os.fspath(scratch), "writable": entries}),
     }

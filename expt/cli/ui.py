@@ -28,12 +28,11 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--uri", help="the store, in place of the latest sweep's")
     options = parser.read(argv)
     tracking = address.resolve(SweepStore.find(None, options.outputs), options.outputs, options.uri)
-    if not tracking.is_server:
-        ui.require_free(options.port)
+    server = None if tracking.is_server else ui.Server(options.port)
     synced = _sync_each(options.outputs, options.uri, tracking)
     latest = next(synced, None)
-    root = tracking.ui if tracking.is_server else f"http://{ui.HOST}:{options.port}/"
-    if tracking.is_server:
+    root = server.root if server else tracking.ui
+    if not server:
         print_line(f"The sweeps are on a server, which has its own UI: {tracking}")
         _print_links(root, latest, synced)
         return OK if latest else FAILED
@@ -44,7 +43,7 @@ def main(argv: Sequence[str]) -> int:
         _print_links(root, latest, synced)
 
     print_status("Starting MLflow.")
-    ui.serve(tracking, options.port, on_ready)
+    server.serve(tracking, on_ready)
     print_status(f"MLflow's server ended. Its log is {tracking.home / 'mlflow-ui.log'}.", "red")
     return FAILED
 

@@ -1,66 +1,63 @@
-"""MLflow's web interface on a store, on loopback."""
+"""MLflow's web interface on a store, on loopback, for its owner alone."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 
 from expt.errors import BadInput
 from expt.hardware import proc, syscalls
-from expt.tracking import client
+from expt.tracking import client, ui_server
 from expt.tracking.address import Store
 
-HOST = "127.0.0.1"
+_HOST = "127.0.0.1"
 
 
-def require_free(port: int) -> None:
-    try:
-        socket.create_server((HOST, port)).close()
-    except (OSError, OverflowError):
-        raise BadInput(f"--port: {port} is taken or not allowed. Choose another.") from None
+class Server:
+    """Holds its port from the start, so that nobody else can be at the links that it gives."""
 
+    def __init__(self, port: int) -> None:
+        try:
+            self._listener = socket.create_server((_HOST, port))
+        except (OSError, OverflowError):
+            raise BadInput(f"--port: {port} is taken or not allowed. Choose another.") from None
+        self._token = secrets.token_urlsafe(16)
 
-def serve(store: Store, port: int, on_ready: Callable[[], None]) -> int:
-    """Run MLflow's server until it ends or is interrupted, and return its exit status.
+    @property
+    def root(self) -> str:
+        """The first page's link. Another page's is this and its fragment."""
+        return f"http://{_HOST}:{self._listener.getsockname()[1]}/?token={self._token}"
 
-    Its output goes to a log beside the store.
-    """
-    variables = {
-        "MLFLOW_BACKEND_STORE_URI": store.uri,  # an argument would show a password in `ps`
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        # Or its assistant would run commands on the host for anyone who shares a login node.
-        "MLFLOW_ENABLE_ASSISTANT_SANDBOX": "true",
-        **client.NO_TELEMETRY,
-    }
-    argv = [sys.executable, "-P", "-m", "mlflow", "server", "--workers=1"]
-    argv += [
-        f"--host={HOST}",
-        f"--port={port}",
-        f"--artifacts-destination={store.artifacts}",
-    ]
-    inherited = {k: v for k, v in os.environ.items() if k != "MLFLOW_TRACKING_URI"}
-    syscalls.adopt_orphans()
-    with (store.home / "mlflow-ui.log").open("wb") as log:
-        server = subprocess.Popen(
-            argv,
-            env=inherited | variables,
-            cwd=store.home,
-            stdout=log,
-            stderr=log,
-            preexec_fn=syscalls.die_with_parent,
-        )
-    try:
-        while server.poll() is None and not _is_listening(port):
-            time.sleep(0.2)
-        if server.poll() is None:
-            on_ready()
-        return server.wait()
-    finally:
-        proc.kill_children()
+    def serve(self, store: Store, on_ready: Callable[[], None]) -> int:
+        """Run until the server ends or is interrupted, and return its exit status.
 
-
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
+        Its output goes to a log beside the store.
+        """
+        variables = {  # arguments would show the token and a password in `ps`
+            ui_server.STORE_VARIABLE: store.uri,
+            ui_server.TOKEN_VARIABLE: self._token,
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+            **client.NO_TELEMETRY,
+        }
+        inherited = {k: v for k, v in os.environ.items() if k != "MLFLOW_TRACKING_URI"}
+        listener = self._listener.fileno()
+        syscalls.adopt_orphans()
+        with self._listener, (store.home / "mlflow-ui.log").open("wb") as log:
+            server = subprocess.Popen(
+                [sys.executable, "-P", "-m", ui_server.__name__, str(listener), store.artifacts],
+                env=inherited | variables,
+                cwd=store.home,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                pass_fds=[listener],
+                preexec_fn=syscalls.die_with_parent,
+            )
+        try:
+            assert server.stdout
+            if ui_server.READY in server.stdout:
+                on_ready()
+            return server.wait()
+        finally:
+            proc.kill_children()

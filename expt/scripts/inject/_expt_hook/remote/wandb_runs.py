@@ -1,14 +1,16 @@
-"""Makes every Weights & Biases run an offline one that can still download artifacts.
+"""Makes every Weights & Biases run a disabled one that can still download artifacts.
 
-Its client talks to the server from a Go process, where `web` cannot see it, so a change through
-`wandb.Api` is refused here.
+An offline run would need W&B's Go process, whose writes an old kernel cannot redirect. That process
+also talks to the server where `web` cannot see it, so changes through `wandb.Api` are refused here.
 """
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import shutil
+import tempfile
 from typing import Any
 
 from . import rules
@@ -17,20 +19,55 @@ _MUTATION = re.compile(r"\s*mutation\b")
 _CHANGE = re.compile(r"create_|upsert_|upload_|mark_|stop_|delete_|run_queue_")
 
 
+def _server() -> str:
+    return os.environ.get("WANDB_BASE_URL") or "https://api.wandb.ai"
+
+
 def patch_init(module: Any) -> None:
     def init(original: Any, *args: Any, **kwargs: Any) -> Any:
-        defaults = rules.module("wandb").setup().settings
         given = kwargs.get("settings") or {}
         given = given if isinstance(given, dict) else given.model_dump(exclude_unset=True)
         mode = kwargs.get("mode") or given.get("mode") or os.environ.get("WANDB_MODE")
-        mode = mode or defaults.mode
-        url = given.get("base_url") or os.environ.get("WANDB_BASE_URL") or defaults.base_url
-        if mode in ("disabled", "offline", "dryrun") or rules.is_writable(url):
+        if mode == "disabled" or rules.is_writable(given.get("base_url") or _server()):
             return original(*args, **kwargs)
         rules.discarded("W&B runs")
-        return original(*args, **{**kwargs, "mode": "offline"})
+        run = original(*args, **{**kwargs, "mode": "disabled"})
+        artifacts = _Artifacts(run)
+        for name in ("use_artifact", "use_model", "log_artifact", "restore"):
+            setattr(run, name, getattr(artifacts, name))
+        for name in ("use_artifact", "use_model", "log_artifact"):
+            setattr(rules.module("wandb"), name, getattr(artifacts, name))
+        return run
 
     rules.around(module, "init", init)
+
+
+def patch_login(module: Any) -> None:
+    def login(original: Any, *args: Any, **kwargs: Any) -> Any:
+        """Keep the key for a download, without asking the server."""
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        if rules.is_writable(given.get("host") or _server()):
+            return original(*args, **kwargs)
+        names = {"key": "WANDB_API_KEY", "host": "WANDB_BASE_URL"}
+        os.environ.update({to: given[name] for name, to in names.items() if given.get(name)})
+        return True
+
+    rules.around(module, "login", login)
+
+
+def patch_service(module: Any) -> None:
+    def launch(original: Any, *args: Any, **kwargs: Any) -> Any:
+        """The Go process needs a real folder for its socket, under a name that is short enough."""
+        tempfile.gettempdir()  # so that this process remembers its own
+        before, folder = os.environ.get("TMPDIR"), os.open(rules.scratch(), os.O_RDONLY)
+        os.environ["TMPDIR"] = f"/proc/{os.getpid()}/fd/{folder}"
+        try:
+            return original(*args, **kwargs)
+        finally:
+            del os.environ["TMPDIR"]
+            os.environ.update({"TMPDIR": before} if before else {})
+
+    rules.around(module, "_launch_server", launch)
 
 
 def patch_api(module: Any) -> None:
@@ -58,43 +95,42 @@ def _refuse_unless_writable(server: str) -> None:
         rules.refuse(f"a W&B project at {rules.plain(server)}", rules.plain(server))
 
 
-def patch_run(module: Any) -> None:
-    """An offline run refuses to use, link or wait for an artifact."""
-    logged: dict[str, Any] = {}
+class _Artifacts:
+    """The methods that do nothing in a disabled run, and whose results a program needs."""
 
-    def use_artifact(run: Any, artifact_or_name: Any, type: Any = None, *_: Any, **__: Any) -> Any:
+    def __init__(self, run: Any) -> None:
+        self._run, self._wandb = run, rules.module("wandb")
+        self._logged: dict[str, Any] = {}
+
+    def log_artifact(self, artifact_or_path: Any, name: Any = None, *_: Any, **__: Any) -> Any:
+        artifact = artifact_or_path
+        if isinstance(artifact, (str, os.PathLike)):
+            artifact = self._wandb.Artifact(name or f"run-{self._run.id}", "unspecified")
+            add = artifact.add_dir if os.path.isdir(artifact_or_path) else artifact.add_file
+            add(os.fspath(artifact_or_path))
+        self._logged[artifact.name.partition(":")[0]] = artifact
+        artifact.wait = artifact.link = lambda *_, **__: artifact
+        artifact.download = lambda root=None, *_, **__: _copy(artifact, root)
+        return artifact
+
+    def use_artifact(self, artifact_or_name: Any, type: Any = None, *_: Any, **__: Any) -> Any:
         if not isinstance(artifact_or_name, str):
             return artifact_or_name
         name, version = artifact_or_name.rpartition("/")[2].partition(":")[::2]
-        if name in logged and version in ("", "latest"):
-            return logged[name]
-        given = {"entity": run.entity, "project": run.project, "base_url": run._settings.base_url}
-        given = {key: value for key, value in given.items() if value}
-        api = rules.module("wandb").Api(given, api_key=run._settings.api_key)
-        return api.artifact(artifact_or_name, type)
+        if name in self._logged and version in ("", "latest"):
+            return self._logged[name]
+        settings = self._run._settings
+        given = {name: getattr(settings, name) for name in ("entity", "project", "base_url")}
+        given = {key: value for key, value in given.items() if value and value != "dummy"}
+        return self._wandb.Api(given, api_key=settings.api_key).artifact(artifact_or_name, type)
 
-    def use_model(run: Any, name: str) -> str:
-        folder = run.use_artifact(name).download()
+    def use_model(self, name: str) -> str:
+        folder = self.use_artifact(name).download()
         files = os.listdir(folder)
         return os.path.join(folder, files[0]) if len(files) == 1 else str(folder)
 
-    def log(original: Any, run: Any, *args: Any, **kwargs: Any) -> Any:
-        artifact = original(run, *args, **kwargs)
-        if run.offline:
-            logged[artifact.name.partition(":")[0]] = artifact
-            artifact.wait = artifact.link = lambda *_, **__: artifact
-            artifact.download = lambda root=None, *_, **__: _copy(artifact, root)
-        return artifact
-
-    def when_offline(stand_in: Any) -> Any:
-        return lambda real, run, *args, **kw: (stand_in if run.offline else real)(run, *args, **kw)
-
-    run_class = module.Run
-    rules.around(run_class, "_log_artifact", log)
-    rules.around(run_class, "use_artifact", when_offline(use_artifact))
-    rules.around(run_class, "use_model", when_offline(use_model))
-    rules.around(run_class, "link_artifact", when_offline(lambda _, artifact, *a, **k: artifact))
-    rules.around(run_class, "link_model", when_offline(lambda *_, **__: None))
+    def restore(self, name: str, run_path: Any = None, replace: bool = False, root: Any = None) -> Any:
+        return self._wandb.restore(name, run_path, replace, root)
 
 
 def _copy(artifact: Any, root: str | None) -> str:

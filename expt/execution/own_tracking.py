@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from expt.scripts.inject._expt_hook import remote
 from expt.scripts.watcher import INJECTED_FOLDER
@@ -27,22 +28,22 @@ def applied(
 
 
 def of_rehearsal(
-    environment: Mapping[str, str],
-    tags: Mapping[str, str],
-    scratch: str | os.PathLike[str],
-    writable: Iterable[str],
+    environment: Mapping[str, str], scratch: Path, writable: Iterable[str], directory: str
 ) -> dict[str, str]:
     """A rank's environment under which it publishes nothing but to the URLs in `writable`.
 
-    What is discarded lies in `scratch`. Relative paths are taken from the working directory.
+    What is discarded lies in `scratch`. Relative paths are taken from `directory`.
     """
     inherited = environment.get("PYTHONPATH", "")
     is_injected = inherited.split(os.pathsep)[0] == str(INJECTED_FOLDER)
     path = [inherited] if is_injected else filter(None, [str(INJECTED_FOLDER), inherited])
-    entries = [x if "://" in x else os.path.abspath(os.path.expanduser(x)) for x in writable]
-    return applied(environment, tags, environment) | {
+    entries = [
+        x if "://" in x else os.path.join(directory, os.path.expanduser(x)) for x in writable
+    ]
+    return {
+        **environment,
         "PYTHONPATH": os.pathsep.join(path),
-        remote.VARIABLE: json.dumps({"scratch": os.fspath(scratch), "writable": entries}),
+        remote.VARIABLE: json.dumps({"scratch": str(scratch), "writable": entries}),
     }
 
 

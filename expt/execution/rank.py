@@ -16,7 +16,7 @@ import msgspec
 from expt import collectors, frameworks, redaction
 from expt.config import schema
 from expt.errors import BadInput, FailureKind, LaunchError
-from expt.execution import profiling
+from expt.execution import own_tracking, profiling
 from expt.execution.messages import Channel, Failed, Measured, RankSpec, Turn
 from expt.execution.program import subject_of
 from expt.execution.supervisor import SPEC_VARIABLE
@@ -37,6 +37,7 @@ def run(channel: Channel, spec: RankSpec, inherited_pages: Counter[int] | None =
     os.register_at_fork(after_in_child=channel.socket.close)
     config, code = schema.from_tree(spec.config), 1
     try:
+        own_tracking.guard_this_process()
         channel.send(_measure(channel, spec, config, inherited_pages or Counter()))
         if "mpi4py.MPI" in sys.modules:
             sys.modules["mpi4py.MPI"].Finalize()
@@ -67,9 +68,8 @@ def _measure(
 ) -> Measured:
     plan, framework, context = spec.plan, frameworks.for_trial(config), _context(config, spec)
     notes: tuple[str, ...] = ()
-    if (
-        context.gpus and config.shares_out_gpus
-    ):  # as in the user's own program, it takes what it can
+    if context.gpus and config.shares_out_gpus:
+        # As in the user's own program, it takes the GPUs that it can.
         context = replace(context, gpus=min(context.gpus, framework.usable_gpus(config)))
         if not context.gpus:
             notes = (f"This build of {framework.name} can use no GPU, so it ran on the CPU.",)

@@ -259,9 +259,12 @@ class _Supervisor:
         variables = environment.applied(os.environ, {**defaults, **self._spec.variables})
         variables = own_tracking.applied(variables, self._spec.tags, self._spec.variables)
         variables |= self._monitor.watcher.variables(variables) if self._monitor else {}
-        if not self._confinement:
-            return variables
         spec = self._spec
+        if not (self._confinement and spec.scratch):
+            return variables
+        variables = own_tracking.of_rehearsal(
+            variables, spec.scratch.direct, self._writable, spec.directory
+        )
         own = [spec.launch["dir"], *map(os.path.dirname, filter(None, [spec.log, spec.trace]))]
         return self._confinement.environment(variables, spec.directory, [*own, *self._writable])
 

@@ -64,6 +64,7 @@ class Preloaded:
         self._path = list(sys.path)
         sys.path.insert(0, str(INJECTED_FOLDER))
         self._hook = importlib.import_module("_expt_hook")  # by the name that a cold start gives it
+        self._remote = importlib.import_module("_expt_hook.remote")
         sys.path[:] = self._path
         sys.meta_path.insert(0, sought)
         importlib.import_module(module)
@@ -89,6 +90,7 @@ class Preloaded:
         self._become_new_interpreter(spec.program.argv, words)
         if self._is_path_changed():
             first_import.start_again(self._request)
+        self._remote.install(self._hidden)
         self._hook.install(os.environ["EXPT_HOOK"])
         self._at_start, self._watch = dict(os.environ), first_import.Watch(self._on_import)
         self._finders = sys.meta_path[: sys.meta_path.index(self._watch)]

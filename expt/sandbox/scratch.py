@@ -23,6 +23,8 @@ from expt.sandbox.journal import Kind, Reader, Record
 MARKER = "\1"
 """Starts the name of a link that hides or replaces the real file of the same name."""
 
+_GONE = "-"
+"""The target of a marker that hides a file."""
 _MARKS_BYTES = 1 << 16
 _MOST_LISTED = 100
 _OF_NO_INTEREST = re.compile(
@@ -91,17 +93,25 @@ class Scratch:
         for folder in folders:
             entries: list[os.DirEntry[str]] = []
             with contextlib.suppress(OSError):
-                entries = sorted(os.scandir(f"{layer}{folder}"), key=lambda entry: entry.name)
+                entries = sorted(os.scandir(f"{layer}{folder}"), key=_shown_name)
             if folder and not entries and not os.path.lexists(folder):
                 yield folder
             for entry in entries:
-                path = f"{folder}/{entry.name.removeprefix(MARKER)}"
+                path = f"{folder}/{_shown_name(entry)}"
                 if _OF_NO_INTEREST.search(path) or entry.name.startswith(2 * MARKER):
                     continue
                 if entry.is_dir(follow_symlinks=False) and path not in self.prepared:
                     folders.append(path)
-                else:
+                elif os.path.lexists(path) or not _is_deletion(entry):
                     yield path
+
+
+def _shown_name(entry: os.DirEntry[str]) -> str:
+    return entry.name.removeprefix(MARKER)
+
+
+def _is_deletion(entry: os.DirEntry[str]) -> bool:
+    return entry.name.startswith(MARKER) and os.readlink(entry) == _GONE
 
 
 def remove_tree(folder: Path) -> None:

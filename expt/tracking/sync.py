@@ -221,7 +221,8 @@ class _RunWriter:
 
     def _is_settled(self, run: Run, digest: str) -> bool:
         stored = self._stored[run.key]
-        return stored.data.tags.get(_DIGEST) == digest or stored.info.lifecycle_stage != "active"
+        is_deleted = stored.info.lifecycle_stage != "active"
+        return bool(is_deleted or stored.data.tags.get(_DIGEST) == digest)
 
     def _changed_tags(self, run: Run) -> list[Any]:
         from mlflow.entities import RunTag

@@ -45,7 +45,8 @@ def rehearse(tmp_path):
         journal.write_text("")
         inherited = {**os.environ, "EXPT_SANDBOX_JOURNAL": str(journal), **variables}
         inherited |= {"no_proxy": "127.0.0.1", "MLFLOW_DISABLE_TELEMETRY": "true"}
-        env = own_tracking.of_rehearsal(inherited, {"expt.launch": "one"}, scratch, writable)
+        tagged = own_tracking.applied(inherited, {"expt.launch": "one"}, variables)
+        env = own_tracking.of_rehearsal(tagged, scratch, writable, str(tmp_path))
         argv = [PYTHON, "-c", program]
         done = subprocess.run(argv, env=env, cwd=tmp_path, capture_output=True, text=True)
         records = [record.split(" ", 2) for record in journal.read_text().split("\0")[:-1]]

@@ -94,7 +94,7 @@ def test_a_functions_graph_writes_nothing_and_reads_what_it_wrote(shell, start):
         "step.py",
         "import tensorflow as tf\n"
         "def build():\n"
-        "    tf.function(lambda: tf.io.write_file('model', 'early'))()\n"
+        "    tf.function(lambda: tf.io.write_file('model', 'early') and None)()\n"
         "    assert tf.io.read_file('model') == b'early'\n"
         "    return lambda: tf.ones(8)\n",
     )

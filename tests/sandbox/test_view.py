@@ -73,7 +73,7 @@ def test_it_works_on_a_file_system_that_cannot_be_overlaid(project, tmp_path):
 def test_calls_that_go_round_the_c_library_are_redirected(project, writers):
     done = project.sh(f"{writers}/dynamic; cat model log runs/*")
     assert done.output == "by stdioreal log+rawrenamed"
-    assert done.discarded == ["log", "model", "runs/last", "runs/best"]
+    assert done.discarded == ["log", "model", "runs/best", "runs/last"]
 
 
 def test_a_static_program_is_redirected_or_on_an_old_kernel_stopped(project, writers):
@@ -115,16 +115,19 @@ def test_a_program_and_a_library_that_were_just_built_can_be_used(project):
 def test_shared_memory_semaphores_and_sockets_work_and_are_not_left_behind(project):
     name = f"expt-test-{uuid.uuid4().hex}"
     done = project.python(f"""
-import multiprocessing as mp, os, tempfile
+import multiprocessing as mp, os
 from multiprocessing import connection, resource_tracker, shared_memory
 resource_tracker.register = lambda *_: None
 block, lock = shared_memory.SharedMemory("{name}", create=True, size=16), mp.Lock()
 listener = connection.Listener("{project.path}/../socket")
 def child():
     with lock:
-        shared_memory.SharedMemory("{name}").buf[0] = 7
+        same = shared_memory.SharedMemory("{name}")
+        same.buf[0] = 7
     connection.Client("{project.path}/../socket").send("sent")
-mp.Process(target=child).start()
+(process := mp.Process(target=child)).start()
+process.join()
+assert process.exitcode == 0
 print(listener.accept().recv(), block.buf[0], flush=True)
 os._exit(0)
 """)

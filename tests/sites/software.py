@@ -59,7 +59,8 @@ def install_expt(version, venv):
     check_output(python, "-m", "venv", "--without-pip", "--system-site-packages", venv, umask=0o022)
     source = venv / "source"
     for name in ("expt", "conf"):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+        built = shutil.ignore_patterns("__pycache__", "*.so")
+        shutil.copytree(ROOT / name, source / name, ignore=built)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     pip = (venv / "bin/python", "-m", "pip", "install", "--no-index", "--no-build-isolation")

@@ -129,7 +129,9 @@ class _Artifacts:
         files = os.listdir(folder)
         return os.path.join(folder, files[0]) if len(files) == 1 else str(folder)
 
-    def restore(self, name: str, run_path: Any = None, replace: bool = False, root: Any = None) -> Any:
+    def restore(
+        self, name: str, run_path: Any = None, replace: bool = False, root: Any = None
+    ) -> Any:
         return self._wandb.restore(name, run_path, replace, root)
 
 

@@ -42,7 +42,14 @@ def throughputs(
             while not _count_stepping(folder, "long.log") and long_run.poll() is None:
                 time.sleep(0.2)
             time.sleep(head_start)
-            expt = (*pinned, sys.executable, "-m", "expt", "+env.STEP_LOG=${launch.id}.log")
+            expt = (
+                *pinned,
+                sys.executable,
+                "-m",
+                "expt",
+                "+env.STEP_LOG=${launch.id}.log",
+                "workload.writable=[.]",
+            )
             launches = _sweep_beside(long_run, folder, (*expt, "--json", *sweep))
         finally:
             os.killpg(long_run.pid, signal.SIGKILL)

@@ -39,6 +39,8 @@ PROGRAMS = ROOT / "tests/programs"
 SHARED = ROOT.parent / "shared/data"
 PYTHON = sys.executable
 BRIEF = ("measure.repeats=1", "measure.seconds=0.2", "measure.warmup=0")
+WRITES_HERE = "workload.writable=[.]"
+"""For a program that tells its test, in files, what it did."""
 
 _TWO = [core.cpus[0] for core in machine.this_topology().cores[:2]]
 FIRST, SECOND, BOTH = str(_TWO[0]), str(_TWO[-1]), cpulist.render(_TWO)

@@ -7,9 +7,9 @@ from statistics import fmean
 
 import pytest
 
-from tests.support import BRIEF, PROGRAMS, by_name, until
+from tests.support import BRIEF, PROGRAMS, WRITES_HERE, by_name, until
 
-LOGGED = ("workload=python", f"workload.target={PROGRAMS / 'turns.py'}:logged")
+LOGGED = ("workload=python", WRITES_HERE, f"workload.target={PROGRAMS / 'turns.py'}:logged")
 SHORT = ("measure.repeats=1", "measure.seconds=0.5", "measure.warmup=0.02")
 FORCED = "measure.interleave=true"
 

@@ -28,11 +28,13 @@ TAIL = """
 before = "keras" in sys.modules, os.environ.get("TF_IMPORTED")
 import keras
 import numpy
+OF_ONE_LAUNCH = "EXPT_HOOK", "MLFLOW_RUN_CONTEXT", "EXPT_REMOTE", "EXPT_SANDBOX"
+OF_ONE_LAUNCH += "EXPT_SANDBOX_JOURNAL", "APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"
 print(json.dumps({
     "before": before, "mode": keras.MODE, "plugin": keras.NAME, "name": __name__, "file": __file__,
     "argv": sys.argv, "path": sys.path, "stdin": sys.stdin.read(), "frozen": gc.get_freeze_count(),
     "interrupt": str(signal.getsignal(signal.SIGINT)), "is_ours": "expt" in sys.modules,
-    "variables": {**os.environ, "EXPT_HOOK": "", "MLFLOW_RUN_CONTEXT": ""},
+    "variables": {**os.environ, **dict.fromkeys(OF_ONE_LAUNCH)},
 }))
 print(numpy.random.random())
 model = keras.Model()

@@ -14,7 +14,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support import PROGRAMS, PYTHON, until
+from tests.support import PROGRAMS, PYTHON, WRITES_HERE, until
 
 KILLS = int(os.environ.get("KILLS", "50"))
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -106,7 +106,7 @@ def command(injector):
 def script(injector):
     """Real Keras, forked warm, whose steps of 32 samples take 30 ms at least."""
     program = ("--", PYTHON, PROGRAMS / "scripts/fit_arrays.py")
-    keys = ("workload=script", "workload.max_warmup=0.2", *SHORT)
+    keys = ("workload=script", WRITES_HERE, "workload.max_warmup=0.2", *SHORT)
     past_the_loop = injector.shell.path / "after_the_loop"
     past_the_loop.write_text("")
     for launch in whole(injector.sweep(*keys, *program, longest_pause=8), [4] * 2):

@@ -36,8 +36,12 @@ def test_ui_serves_the_latest_sweep_before_it_syncs_the_others(tmp_path, monkeyp
         events.append(folder.path.name)
         return Synced("1", "matmul", [View("matmul", "1", folder.path.name, "")])
 
+    def serve(server, store, on_ready):
+        events.append("serving")
+        on_ready()
+
     monkeypatch.setattr(ui.sync, "sync", sync)
-    monkeypatch.setattr(ui.ui, "serve", lambda _, __, ready: (events.append("serving"), ready()))
+    monkeypatch.setattr(ui.ui.Server, "serve", serve)
     ui.main(["--port=0", f"outputs={tmp_path}"])
     said = capsys.readouterr()
     assert events == ["c", "serving", "b", "a"]

@@ -13,6 +13,7 @@ from tests.support import (
     BOTH,
     PROGRAMS,
     PYTHON,
+    WRITES_HERE,
     by_name,
     check_job_of_two,
     codes,
@@ -22,7 +23,7 @@ from tests.support import (
 )
 
 SCRIPTS = PROGRAMS / "scripts"
-SCRIPT = ("workload=script", "measure.repeats=1", "measure.seconds=0.6")
+SCRIPT = ("workload=script", WRITES_HERE, "measure.repeats=1", "measure.seconds=0.6")
 WITHOUT_TENSORFLOW = {"PYTHONPATH": str(SCRIPTS / "stand_in")}
 PRELUDE = """\
 import os, sys, time

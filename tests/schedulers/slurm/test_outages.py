@@ -2,6 +2,7 @@
 
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,7 @@ from expt.execution.runner import LaunchRunner
 from expt.schedulers.slurm import commands, executor
 from expt.schedulers.slurm.allocation import SlurmAllocation
 from expt.schedulers.slurm.commands import NoAnswer, SlurmError
+from expt.store.folder import SweepStore
 from expt.store.records import Failure, LaunchKey
 from tests.support import launch_of
 
@@ -38,7 +40,8 @@ class PlayedAllocation(SlurmAllocation):
 
 def launch(starts, steps=()):
     """The record of a launch whose first starts fail with these errors."""
-    runner = LaunchRunner(None, "7", PlayedAllocation(steps), None, threading.Event(), True, False)
+    store, allocation = SweepStore(Path("unwritten")), PlayedAllocation(steps)
+    runner = LaunchRunner(store, "7", allocation, None, threading.Event(), True, False)
     failures = (Failure(FailureKind.NOT_STARTED, cause) for cause in starts)
     runner._attempt = lambda *_: launch_of(0, 0, 1.0, failure=next(failures, None))
     return runner.run(LaunchKey(0, 0), [])

@@ -7,6 +7,7 @@ from tests.support import (
     BRIEF,
     PROGRAMS,
     PYTHON,
+    WRITES_HERE,
     check_job_of_two,
     codes,
     findings_of_program,
@@ -14,7 +15,7 @@ from tests.support import (
 
 HERE = PROGRAMS / "frameworks"
 TRAIN = ("--", PYTHON, HERE / "torch_train.py")
-SCRIPT = ("workload=script", "measure.repeats=1", "measure.seconds=1")
+SCRIPT = ("workload=script", WRITES_HERE, "measure.repeats=1", "measure.seconds=1")
 
 
 def function(name):

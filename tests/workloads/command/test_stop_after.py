@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support import PROGRAMS, PYTHON
+from tests.support import PROGRAMS, PYTHON, WRITES_HERE
 
 RATE = r"workload.metric='rate: (\S+)'"
-SLICE = ("workload.stop_after=1", "measure.repeats=1", "measure.timeout=120")
+SLICE = (WRITES_HERE, "workload.stop_after=1", "measure.repeats=1", "measure.timeout=120")
 # After a start-up that keeps a core busy, it prints without flushing.
 PYTHON_LOOP = """
 import time

@@ -15,7 +15,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 from unittest import mock
 
-from expt.analysis.statistics import Estimate
+from expt.analysis.inference.statistics import Estimate
 
 HERE = Path(__file__).parent
 _FIRST_RELEASE = "aef6e3b"

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import HERE, Row, expt, timed
-from expt.analysis.statistics import critical
+from expt.analysis.inference.statistics import critical
 
 _ROUNDS = int(os.environ.get("ROUNDS", "10"))
 _PARKING_SECONDS = 0.6

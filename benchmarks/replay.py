@@ -9,9 +9,9 @@ from dataclasses import replace
 from statistics import fmean
 
 from benchmarks.grids import Setting
-from expt.analysis import schedule
+from expt.analysis.scheduling import schedule
 from expt.config.schema import Trial
-from expt.execution.screening import Screening
+from expt.execution.job.screening import Screening
 from expt.search import sampler
 from expt.search.budget import Budget
 from expt.store.records import (

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import HERE, Row, expt
-from expt.analysis import rounds, schedule
+from expt.analysis.inference import rounds
+from expt.analysis.scheduling import schedule
 from expt.store.folder import SweepStore
 
 _ROUNDS = int(os.environ.get("ROUNDS", "30"))

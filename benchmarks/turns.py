@@ -13,7 +13,7 @@ from statistics import fmean, stdev
 from scipy import stats
 
 from benchmarks.harness import HERE, Row, expt, timed
-from expt.analysis import rounds
+from expt.analysis.inference import rounds
 from expt.store.folder import SweepStore
 from expt.store.records import LaunchRecord
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from expt.analysis.results import SweepResult
-from expt.analysis.trial import TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.driver import state
 from expt.execution.plans import SweepPlan
 from expt.report import document, plans, spreadsheet

@@ -13,7 +13,7 @@ from tests.support import PROGRAMS, ROOT, Shell
 
 QUICK_WITHOUT = {"shell", "module_shell", "daemons", "tensorflow"}
 """The fixtures and markers that make a test slow."""
-SLOW_FILES = {"tracking/test_browser.py", "scripts/test_events.py", "scripts/test_hook.py"}
+SLOW_FILES = {"tracking/test_browser.py", "rehearsal/test_events.py", "rehearsal/test_hook.py"}
 """Files that a quick run does not even collect."""
 SLOW_TESTS = {
     "test_bash_completes_verbs_options_keys_and_values",

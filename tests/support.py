@@ -19,7 +19,7 @@ from pathlib import Path
 import pytest
 
 from expt import cpulist
-from expt.analysis import results
+from expt.analysis.summary import results
 from expt.cli import invocation
 from expt.driver import composing
 from expt.hardware import machine

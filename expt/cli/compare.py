@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from expt.analysis import comparison
-from expt.analysis.comparison import Comparison
-from expt.analysis.notes import ROUNDING_ADVICE
+from expt.analysis.decision import comparison
+from expt.analysis.decision.comparison import Comparison
+from expt.analysis.summary.notes import ROUNDING_ADVICE
 from expt.cli.arguments import Parser
 from expt.cli.main import FAILED, OK
 from expt.driver import state

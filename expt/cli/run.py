@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from expt.analysis.results import SweepResult
+from expt.analysis.summary.results import SweepResult
 from expt.cli import inspection, invocation
 from expt.cli.main import FAILED, OK
 from expt.store.records import Status

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from expt.analysis.results import SweepResult
+from expt.analysis.summary.results import SweepResult
 from expt.cli.arguments import Parser
 from expt.driver import state
 from expt.driver.publishing import warn_of_damage

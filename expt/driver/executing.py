@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from expt import schedulers
-from expt.analysis import choosing
-from expt.analysis.results import SweepResult, TrialResult
-from expt.analysis.trial import missed_limits
+from expt.analysis.decision import choosing
+from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.trial import missed_limits
 from expt.config import deferred, substitution
 from expt.config.schema import Launcher, Trial
 from expt.driver import changes, hydra_scripts, programs, refitting, state
 from expt.errors import BadInput, LaunchError
-from expt.execution import foreground
 from expt.execution.allocation import Allocation
+from expt.execution.launch import foreground
 from expt.hardware.machine import Machine
 from expt.placement.spec import LaunchSpec
 from expt.report import answer, winner

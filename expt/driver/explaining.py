@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from expt import schedulers
-from expt.analysis import breakdown, choosing, experiments, explanation
-from expt.analysis.experiments import Experiment, Role
-from expt.analysis.results import SweepResult, TrialResult
+from expt.analysis.decision import choosing
+from expt.analysis.profile import breakdown, experiments, explanation
+from expt.analysis.profile.experiments import Experiment, Role
+from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config.schema import Trial
 from expt.driver import changes, planning, publishing, running, state
 from expt.errors import BadInput, StoppedEarly

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from expt import limits, schedulers
-from expt.analysis import schedule
-from expt.analysis.results import SweepResult, TrialResult
+from expt.analysis.scheduling import schedule
+from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config import overrides
 from expt.config.schema import Trial
 from expt.config.vault import Vault

@@ -13,8 +13,10 @@ from expt import schedulers
 from expt.config import unused
 from expt.config.schema import Config, Trial
 from expt.errors import BadInput, BadKey
-from expt.execution import estimate, mpi, outcome
+from expt.execution import estimate
+from expt.execution.launch import outcome
 from expt.execution.plans import SweepPlan, Target, TrialPlan
+from expt.execution.start import mpi
 from expt.hardware import allocators, gpus, load, machine
 from expt.hardware.topology import grouped
 from expt.placement import cores, environment, lanes

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from expt import importing
-from expt.analysis.results import SweepResult
+from expt.analysis.summary.results import SweepResult
 from expt.driver import state, summarizing
 from expt.errors import BadInput
 from expt.report import document, pictures, terminal, webpage, winner

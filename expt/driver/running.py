@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from expt import schedulers
-from expt.analysis import schedule
-from expt.analysis.results import SweepResult
+from expt.analysis.scheduling import schedule
+from expt.analysis.summary.results import SweepResult
 from expt.config import deferred
 from expt.config.schema import Trial, to_tree
 from expt.driver import changes, planning, publishing, state

@@ -1,8 +1,11 @@
 """What has become of a sweep, from any shell. Reading writes nothing."""
 
 from expt import schedulers
-from expt.analysis import advice, explanation, results, schedule
-from expt.analysis.results import SweepResult
+from expt.analysis.decision import advice
+from expt.analysis.profile import explanation
+from expt.analysis.scheduling import schedule
+from expt.analysis.summary import results
+from expt.analysis.summary.results import SweepResult
 from expt.schedulers import jobs
 from expt.store import explanations
 from expt.store.explanations import Explanation

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from expt.analysis.results import SweepResult
+from expt.analysis.summary.results import SweepResult
 from expt.config.schema import Config
 from expt.driver import state
 from expt.errors import BadInput

@@ -11,8 +11,8 @@ from typing import Any
 from expt.config.schema import Config
 from expt.errors import BadKey, LaunchError
 from expt.frameworks import native_pools
-from expt.scripts.inject._expt_hook.imports import PatchingFinder
-from expt.scripts.tracing import CLOCK_MARK
+from expt.hook._expt_hook.imports import PatchingFinder
+from expt.rehearsal.tracing import CLOCK_MARK
 from expt.step import Context
 from expt.workloads.base import POLICIES
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from expt.analysis import choosing, conclusion
-from expt.analysis.conclusion import Conclusion, Outcome
-from expt.analysis.notes import ROUNDING_ADVICE
-from expt.analysis.results import SweepResult, TrialResult, Tuning
-from expt.analysis.statistics import Interval
-from expt.analysis.trial import missed_limits
+from expt.analysis.decision import choosing, conclusion
+from expt.analysis.decision.conclusion import Conclusion, Outcome
+from expt.analysis.inference.statistics import Interval
+from expt.analysis.summary.notes import ROUNDING_ADVICE
+from expt.analysis.summary.results import SweepResult, TrialResult, Tuning
+from expt.analysis.summary.trial import missed_limits
 from expt.report import doubts
 from expt.report.words import count, number, ratio_span, span
 from expt.store.explanations import Explanation

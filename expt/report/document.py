@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from expt import cpulist
-from expt.analysis import affinity, effects
-from expt.analysis.results import SweepResult, TrialResult, Tuning
+from expt.analysis import affinity
+from expt.analysis.decision import effects
+from expt.analysis.summary.results import SweepResult, TrialResult, Tuning
 from expt.config.schema import to_tree
 from expt.report import answer
 from expt.store.explanations import Explanation

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from expt import cpulist
-from expt.analysis import choosing, conclusion, notes
+from expt.analysis.decision import choosing, conclusion
 from expt.analysis.findings.evidence import Finding
-from expt.analysis.results import SweepResult, TrialResult
+from expt.analysis.summary import notes
+from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.hardware.topology import grouped
 from expt.report.words import count
 from expt.store.records import Status

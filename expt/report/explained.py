@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from expt.analysis.results import SweepResult
+from expt.analysis.summary.results import SweepResult
 from expt.report import doubts, explanation
 from expt.report.outline import TextTable
 from expt.store.explanations import Explanation

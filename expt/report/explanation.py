@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from expt.analysis import breakdown
+from expt.analysis.profile import breakdown
 from expt.report.console import print_line, print_wrapped, show
 from expt.report.outline import TextTable
 from expt.report.words import MISSING, number

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from expt.analysis.results import SweepResult
+from expt.analysis.summary.results import SweepResult
 from expt.report import doubts, explained, outline
 from expt.report.answer import Answer
 from expt.report.outline import TextTable

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from expt import cpulist
-from expt.analysis import effects, latency
+from expt.analysis.decision import effects
 from expt.analysis.findings.evidence import Finding
-from expt.analysis.notes import casts_doubt
-from expt.analysis.results import SweepResult, TrialResult
-from expt.analysis.rounds import DECIDED_LOSS
+from expt.analysis.inference.rounds import DECIDED_LOSS
+from expt.analysis.scheduling import latency
+from expt.analysis.summary.notes import casts_doubt
+from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.hardware.topology import grouped
 from expt.report import answer, details, doubts
 from expt.report.answer import Answer

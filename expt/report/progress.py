@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from expt.analysis import schedule
+from expt.analysis.scheduling import schedule
 from expt.report.console import console, print_status
 from expt.report.words import duration, number
 from expt.search import budget

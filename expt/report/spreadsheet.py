@@ -3,7 +3,7 @@
 import csv
 import io
 
-from expt.analysis.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.report.words import printable
 
 

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from expt.analysis.results import SweepResult
+from expt.analysis.summary.results import SweepResult
 from expt.report import doubts, outline
 from expt.report.answer import Answer
 from expt.report.console import console, print_line, print_wrapped, show

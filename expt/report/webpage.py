@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import jinja2
 
-from expt.analysis.results import SweepResult
+from expt.analysis.summary.results import SweepResult
 from expt.report import explained, outline
 from expt.report.outline import TextTable
 from expt.report.pictures.canvas import Picture

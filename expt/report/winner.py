@@ -3,7 +3,7 @@
 import yaml
 
 from expt import schedulers
-from expt.analysis.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config import overrides
 from expt.config.schema import GROUPS, Config, Trial
 from expt.hardware import allocators

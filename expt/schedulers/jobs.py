@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
-from expt.execution import rehearsals
+from expt.execution.job import rehearsals
 from expt.store import copies
 from expt.store.folder import SweepStore
 from expt.store.records import JobRecord, JobState, Status

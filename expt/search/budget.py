@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median_low
 
-from expt.analysis import ceilings
-from expt.analysis.schedule import History, phase, throughputs
+from expt.analysis.scheduling import ceilings
+from expt.analysis.scheduling.schedule import History, phase, throughputs
 from expt.config.schema import Config
 from expt.store.records import LaunchRecord, Sweep
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from expt.analysis.latency import is_eligible
-from expt.analysis.schedule import History, is_hopeless, phase, throughputs
+from expt.analysis.scheduling.latency import is_eligible
+from expt.analysis.scheduling.schedule import History, is_hopeless, phase, throughputs
 from expt.search.budget import total_seconds
 from expt.store.records import LaunchKey, Sweep
 

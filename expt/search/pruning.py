@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from expt import frameworks
-from expt.analysis import ceilings, findings
-from expt.analysis.schedule import History, throughputs
+from expt.analysis import findings
+from expt.analysis.scheduling import ceilings
+from expt.analysis.scheduling.schedule import History, throughputs
 from expt.config.schema import Trial
 from expt.errors import FailureKind
 from expt.hardware.topology import grouped

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from expt.analysis import ceilings, latency, schedule
-from expt.analysis.schedule import History, is_hopeless, phase, throughputs
+from expt.analysis.scheduling import ceilings, latency, schedule
+from expt.analysis.scheduling.schedule import History, is_hopeless, phase, throughputs
 from expt.search import budget, first_rules, grid, model, pruning
 from expt.search.budget import Budget
 from expt.store.records import LaunchKey, LaunchRecord, SearchState, Status, Sweep

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from expt.analysis.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config.schema import to_tree
 from expt.report import document, webpage
 from expt.report.pictures.canvas import Picture

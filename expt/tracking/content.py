@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from expt import schedulers
-from expt.analysis import effects
-from expt.analysis.results import SweepResult, TrialResult
+from expt.analysis.decision import effects
+from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config.overrides import spell
 from expt.config.schema import flattened, to_tree
 from expt.hardware import system_settings

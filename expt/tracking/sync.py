@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from expt.analysis.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.hardware.topology import grouped
 from expt.report import webpage
 from expt.report.pictures.canvas import Picture

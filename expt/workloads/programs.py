@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from expt.errors import BadKey
-from expt.scripts.tracing import TracedSteps
+from expt.rehearsal.tracing import TracedSteps
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from typing import ClassVar
 
 from expt.errors import BadKey, FailureKind, LaunchError
 from expt.keys import key
-from expt.scripts.result import LoopResult
-from expt.scripts.settings import WindowSettings
-from expt.scripts.tracing import TracedSteps
-from expt.scripts.watcher import LoopWatcher
+from expt.rehearsal.result import LoopResult
+from expt.rehearsal.settings import WindowSettings
+from expt.rehearsal.tracing import TracedSteps
+from expt.rehearsal.watcher import LoopWatcher
 from expt.workloads.base import DTYPES, FrameworkName, OwnWorkload, Rendezvous
 from expt.workloads.programs import Figure, Program, RankRun, Reading, RunSettings, Watcher
 

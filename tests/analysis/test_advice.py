@@ -2,7 +2,8 @@
 
 import pytest
 
-from expt.analysis import advice, findings
+from expt.analysis import findings
+from expt.analysis.decision import advice
 from expt.analysis.findings import overrides
 from expt.hardware.machine import Machine
 from expt.store.explanations import Advice

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from expt.analysis import breakdown
 from expt.analysis.findings import program
+from expt.analysis.profile import breakdown
 from expt.report.explanation import sentence, verdict
 from expt.store.explanations import Advice, Cost, ExplainedTrial
 from expt.store.profiles import PARTS, Operation, RankProfile

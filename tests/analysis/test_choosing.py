@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from expt.analysis import choosing, results
+from expt.analysis.decision import choosing
+from expt.analysis.summary import results
 from expt.errors import BadInput
 from expt.report import outline
 from expt.store.records import JobState, Status

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from expt.analysis import comparison, effects
+from expt.analysis.decision import comparison, effects
 from tests.support import result_of, trials_of
 
 GRID = trials_of("+vars.a=0,1", "+vars.b=0,1", "+vars.c=0,1")

@@ -10,7 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from expt.analysis import effects, results, schedule, statistics
+from expt.analysis.decision import effects
+from expt.analysis.inference import statistics
+from expt.analysis.scheduling import schedule
+from expt.analysis.summary import results
 from expt.report import outline
 from expt.store.records import Extension, LaunchKey, LaunchRecord, Status, Sweep, SweepSettings
 from tests.support import result_of, trials_of

@@ -5,7 +5,8 @@ from statistics import fmean
 
 import pytest
 
-from expt.analysis import schedule, statistics
+from expt.analysis.inference import statistics
+from expt.analysis.scheduling import schedule
 from tests.support import launch_of, result_of, trials_of
 
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from expt.analysis.step_split import split
-from expt.scripts.tracing import TracedSteps
+from expt.analysis.profile.step_split import split
+from expt.rehearsal.tracing import TracedSteps
 from expt.store.profiles import PARTS
 from expt.trace import Span, StageSpan, Trace
 

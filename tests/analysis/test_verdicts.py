@@ -9,7 +9,10 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from expt.analysis import comparison, effects, results, schedule, statistics
+from expt.analysis.decision import comparison, effects
+from expt.analysis.inference import statistics
+from expt.analysis.scheduling import schedule
+from expt.analysis.summary import results
 from expt.cli import compare
 from expt.report import answer, document, outline, pictures, spreadsheet
 from expt.search import sampler

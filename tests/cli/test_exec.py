@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from expt.execution import foreground_rank
-from expt.execution.foreground import GRACE_SECONDS
+from expt.execution.launch.foreground import GRACE_SECONDS
+from expt.execution.rank import foreground_rank
 from tests.support import BOTH, FIRST, PROGRAMS, PYTHON, ROOT, SECOND, need_numactl, until
 
 SAVING = (PYTHON, PROGRAMS / "saving.py")
@@ -245,7 +245,7 @@ def test_it_needs_no_numactl_and_imports_nothing_heavy(shell, shapes):
     env = {"PYTHONPROFILEIMPORTTIME": "1", "PATH": str(tools)}
     done = execute(shell, shapes, "--trial", SHAPES["two"], "--", Path("/bin/true"), env=env)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "expt.execution.foreground" in imported
+    assert "expt.execution.launch.foreground" in imported
     assert not imported & {"scipy", "numpy", "mlflow", "matplotlib", "submitit", "rich"}
 
 

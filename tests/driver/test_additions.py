@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from expt import limits
-from expt.analysis import choosing, schedule
+from expt.analysis.decision import choosing
+from expt.analysis.scheduling import schedule
 from expt.config import freeze
 from expt.driver import extending, running, state
 from expt.driver.publishing import Output

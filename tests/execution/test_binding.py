@@ -1,7 +1,7 @@
 import errno
 import os
 
-from expt.execution import binding
+from expt.execution.rank import binding
 from expt.hardware import syscalls
 from expt.placement.plan import RankPlan
 

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from expt.errors import FailureKind
-from expt.execution import attribution, network
-from expt.execution.coordinator import Coordinator
+from expt.execution import network
+from expt.execution.launch import attribution
+from expt.execution.launch.coordinator import Coordinator
 from expt.execution.messages import (
     Channel,
     Exited,

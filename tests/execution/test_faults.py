@@ -18,7 +18,7 @@ VICTIMS = (
     "quick_expt.py",
     "submitit.local._local",
     "submitit.core._submit",
-    "expt.execution.fork_server",
+    "expt.execution.start.fork_server",
     "setsid sleep",
 )
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)

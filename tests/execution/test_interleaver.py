@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from expt.errors import FailureKind
-from expt.execution import interleaving
-from expt.execution.interleaving import Interleaver
 from expt.execution.messages import Offer, Turn, Waiting
+from expt.execution.turns import interleaving
+from expt.execution.turns.interleaving import Interleaver
 from expt.placement import lanes
 from expt.placement import spec as specs
 from expt.store.records import Failure, LaunchKey, Sweep, SweepSettings

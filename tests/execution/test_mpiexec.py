@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from expt.config.schema import Launcher
-from expt.execution.mpi import find_mpiexec
+from expt.execution.start.mpi import find_mpiexec
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from expt.execution import own_tracking
+from expt.execution.rank import own_tracking
 from tests.support import PYTHON, need
 
 
@@ -96,7 +96,7 @@ asyncio.run(main())
 def test_a_python_that_already_runs_is_guarded_once(rehearse, server):
     program = f"""{REQUEST}
 import sys
-from expt.execution import own_tracking
+from expt.execution.rank import own_tracking
 own_tracking.guard_this_process()
 own_tracking.guard_this_process()
 send("PUT", "{server.url}/a")

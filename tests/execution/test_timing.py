@@ -5,7 +5,7 @@ from array import array
 
 import pytest
 
-from expt.execution import timing
+from expt.execution.rank import timing
 from tests.support import PROGRAMS, PYTHON
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from expt.execution.turn_order import order, turn_count
+from expt.execution.turns.turn_order import order, turn_count
 
 COUNTS = st.lists(st.integers(1, 80), min_size=1, max_size=16)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from expt import examples
-from expt.execution.warm_script import is_plain_python
-from expt.scripts.inject._expt_hook import first_import
+from expt.execution.start.warm_script import is_plain_python
+from expt.hook._expt_hook import first_import
 from tests.support import PROGRAMS, PYTHON
 
 SCRIPT = ("workload=script", "measure.repeats=1", "measure.seconds=0.1", "workload.max_warmup=0")

@@ -4,7 +4,7 @@ import pytest
 
 from expt.errors import LaunchError
 from expt.frameworks import xplane
-from expt.scripts.tracing import CLOCK_MARK
+from expt.rehearsal.tracing import CLOCK_MARK
 
 pytestmark = pytest.mark.slow
 

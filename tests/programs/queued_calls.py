@@ -7,7 +7,7 @@ from tensorflow.python.framework import op_callbacks
 
 from expt import Context
 from expt.config.schema import Config
-from expt.execution import rank
+from expt.execution.rank import main as rank
 from expt.workloads.matmul import Matmul
 from expt.workloads.stream import Stream
 

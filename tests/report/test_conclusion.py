@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from expt.analysis import choosing, notes, results
+from expt.analysis.decision import choosing
+from expt.analysis.summary import notes, results
 from expt.report import document, markdown, outline, terminal, webpage
 from expt.store.explanations import Advice
 from expt.store.records import SearchState

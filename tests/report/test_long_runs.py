@@ -2,7 +2,7 @@
 
 import pytest
 
-from expt.analysis import results
+from expt.analysis.summary import results
 from expt.errors import FailureKind
 from expt.report import progress
 from expt.store.records import Failure, Sweep

@@ -2,8 +2,9 @@
 
 import threadpoolctl
 
-from expt.analysis import results, schedule
-from expt.execution.screening import Screening
+from expt.analysis.scheduling import schedule
+from expt.analysis.summary import results
+from expt.execution.job.screening import Screening
 from expt.search import sampler
 from expt.search.budget import Budget
 from expt.store.records import SearchState, Sweep, SweepSettings

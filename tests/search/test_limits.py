@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from expt.analysis import choosing, results, schedule
+from expt.analysis.decision import choosing
+from expt.analysis.scheduling import schedule
+from expt.analysis.summary import results
 from expt.cli.main import main
 from expt.config import sizes
 from expt.errors import BadInput, FailureKind

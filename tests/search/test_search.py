@@ -6,7 +6,8 @@ from statistics import fmean
 import msgspec
 import pytest
 
-from expt.analysis import results, schedule
+from expt.analysis.scheduling import schedule
+from expt.analysis.summary import results
 from expt.cli import invocation
 from expt.report import answer, outline, winner
 from expt.search import sampler, space

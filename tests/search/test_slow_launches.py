@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pytest
 
-from expt.analysis import choosing
+from expt.analysis.decision import choosing
 from expt.cli import invocation
 from expt.driver import composing, planning
 from expt.errors import FailureKind

@@ -8,7 +8,7 @@ import pytest
 
 from expt.config.schema import Launcher
 from expt.errors import LaunchError
-from expt.execution import mpi
+from expt.execution.start import mpi
 from tests.schedulers.slurm.conftest import Cluster, daemons  # noqa: F401
 from tests.sites.software import VenvShell, check_output
 from tests.support import BRIEF, FIRST, PYTHON, SECOND, by_name, need_programs

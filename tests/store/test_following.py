@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from expt.analysis import schedule
+from expt.analysis.scheduling import schedule
 from expt.report.progress import ProgressDisplay
 from expt.store import journal
 from expt.store.folder import SweepStore

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from expt.analysis import breakdown
+from expt.analysis.profile import breakdown
 from expt.report.explanation import sentence
 from expt.store import explanations, profiles
 from expt.store.explanations import ExplainedTrial, Explanation

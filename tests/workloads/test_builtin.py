@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from expt.config.schema import Launcher
-from expt.execution.mpi import find_mpiexec
+from expt.execution.start.mpi import find_mpiexec
 from expt.workloads.base import DTYPES
 from tests.support import BRIEF, FIRST, PROGRAMS, PYTHON, SECOND, codes
 

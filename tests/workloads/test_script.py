@@ -1,4 +1,4 @@
-"""`workload=script` from the command line. tests/scripts has the many styles of program."""
+"""`workload=script` from the command line. tests/rehearsal has the many styles of program."""
 
 import os
 import signal
@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from expt.analysis import results
+from expt.analysis.summary import results
 from expt.report import winner
 from expt.store.records import Sweep
 from tests.support import (

@@ -13,7 +13,7 @@ from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks
 from expt.frameworks.base import Facts, Framework
 from expt.frameworks.torch import kineto
-from expt.scripts.tracing import TORCH_TRACE, TorchTrace
+from expt.rehearsal.tracing import TORCH_TRACE, TorchTrace
 from expt.step import Context
 from expt.trace import Trace
 

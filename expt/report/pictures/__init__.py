@@ -3,7 +3,7 @@
 import importlib
 import os
 
-from expt.analysis.results import SweepResult
+from expt.analysis.summary.results import SweepResult
 from expt.report.pictures import canvas, charts, machine
 from expt.report.pictures.canvas import Picture
 

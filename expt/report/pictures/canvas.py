@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from expt.analysis.results import TrialResult
+from expt.analysis.summary.results import TrialResult
 from expt.report.words import printable, shortened
 
 GOOD, PLAIN, BAD = "#2e8b57", "#7b93b3", "#c0392b"

@@ -5,8 +5,9 @@ import math
 from statistics import geometric_mean
 from typing import Any
 
-from expt.analysis import effects, latency
-from expt.analysis.results import TrialResult
+from expt.analysis.decision import effects
+from expt.analysis.scheduling import latency
+from expt.analysis.summary.results import TrialResult
 from expt.hardware.topology import grouped
 from expt.report.pictures import canvas
 from expt.report.pictures.canvas import Picture, label, name_of

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from expt import cpulist
-from expt.analysis.results import Machines, TrialResult
+from expt.analysis.summary.results import Machines, TrialResult
 from expt.hardware.topology import NO_NODE, Core, Topology, grouped
 from expt.report import outline
 from expt.report.pictures import canvas

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from expt.config.schema import Config, Launcher
 from expt.errors import BadInput, BadKey, LaunchError
-from expt.execution import mpi
 from expt.execution.plans import SweepPlan, Target
+from expt.execution.start import mpi
 from expt.placement.spec import LaunchSpec
 from expt.schedulers import shell
 from expt.schedulers.base import Callbacks, JobScript, Scheduler, refuse_keys

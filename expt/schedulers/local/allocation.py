@@ -7,8 +7,8 @@ import threading
 from dataclasses import replace
 
 from expt.config.schema import Config, Launcher
-from expt.execution import mpi
 from expt.execution.allocation import Allocation, Starter
+from expt.execution.start import mpi
 from expt.hardware import allocators, gpus
 from expt.hardware.machine import this_machine
 from expt.placement.spec import LaunchSpec

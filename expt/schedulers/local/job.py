@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from expt import signals
-from expt.execution import rehearsals
+from expt.execution.job import rehearsals
 from expt.hardware import proc, syscalls
 from expt.hardware.sysfs import text_of
 from expt.lines import last_lines
@@ -47,7 +47,7 @@ def _parent_pid(pid: int) -> int | None:
 
 def _run_job(arguments: _JobArguments) -> None:
     """Run the sweep's launches and record how the job ended. submitit calls it in a new process."""
-    from expt.execution import job
+    from expt.execution.job import body as job
 
     store, controller = SweepStore(arguments.folder), os.getppid()
     del os.environ["CUDA_VISIBLE_DEVICES"]

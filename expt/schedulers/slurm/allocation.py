@@ -15,7 +15,7 @@ from expt.config.schema import Config, Launcher
 from expt.errors import LaunchError
 from expt.execution import network
 from expt.execution.allocation import Allocation, SchedulerDown, Starter
-from expt.execution.coordinator import START_SECONDS
+from expt.execution.launch.coordinator import START_SECONDS
 from expt.hardware import gpus
 from expt.placement.spec import LaunchSpec
 from expt.schedulers.slurm import commands, probe, queue

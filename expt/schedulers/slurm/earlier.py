@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from expt.analysis import schedule
+from expt.analysis.scheduling import schedule
 from expt.config.schema import Config, Launcher, Tracking
 from expt.errors import BadInput
 from expt.execution.plans import TrialPlan

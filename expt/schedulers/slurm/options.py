@@ -7,7 +7,8 @@ from typing import Any
 
 from expt.config.schema import Launcher
 from expt.errors import BadKey
-from expt.execution import mpi, network
+from expt.execution import network
+from expt.execution.start import mpi
 from expt.placement.spec import LaunchSpec
 from expt.schedulers.slurm.commands import gpus_in
 

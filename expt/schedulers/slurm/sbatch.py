@@ -118,7 +118,7 @@ def _executor(submission: Submission, launcher: Launcher, folder: Path) -> Execu
 
 def _run_job(folder: Path, submission: Submission) -> None:
     """The body of a job, which runs on its first node."""
-    from expt.execution import job
+    from expt.execution.job import body as job
 
     store, (trials,) = SweepStore(folder), submission.trials
     job_id, launcher = submitit.JobEnvironment().job_id, store.sweep.settings.launcher

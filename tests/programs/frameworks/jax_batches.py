@@ -5,7 +5,7 @@ import json
 import jax
 import jax.numpy as jnp
 
-from expt.scripts.inject._expt_hook import jax_graphs
+from expt.hook._expt_hook import jax_graphs
 
 SQUARE, KEY = {"w": jnp.ones((8, 8)), "b": jnp.ones(8)}, jax.random.PRNGKey(0)
 X = jnp.ones((5, 8))

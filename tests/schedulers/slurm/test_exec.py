@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from expt.execution.foreground import GRACE_SECONDS
+from expt.execution.launch.foreground import GRACE_SECONDS
 from tests.cli.test_exec import SAVING, await_files, execute, start
 from tests.support import PYTHON, free_port, until
 

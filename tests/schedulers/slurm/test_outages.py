@@ -8,7 +8,7 @@ import pytest
 
 from expt.errors import FailureKind
 from expt.execution.allocation import SchedulerDown
-from expt.execution.runner import LaunchRunner
+from expt.execution.job.runner import LaunchRunner
 from expt.schedulers.slurm import commands, executor
 from expt.schedulers.slurm.allocation import SlurmAllocation
 from expt.schedulers.slurm.commands import NoAnswer, SlurmError

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.scripts.driver import Rank, measure
-from tests.scripts.test_programs import called, check
+from tests.rehearsal.driver import Rank, measure
+from tests.rehearsal.test_programs import called, check
 from tests.support import PROGRAMS, PYTHON
 
 HERE = PROGRAMS / "frameworks"

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from expt.errors import LaunchError
-from expt.execution.logs import Log
+from expt.execution.rank.logs import Log
 from expt.workloads.command import Command
 from expt.workloads.programs import RunSettings
 

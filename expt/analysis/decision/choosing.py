@@ -1,0 +1,128 @@
+"""Which trial a user means by a row's number, a name, `best` or `baseline`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from expt.analysis.scheduling import ceilings, latency, schedule
+from expt.analysis.summary import extensions
+from expt.analysis.summary.results import Machines, SweepResult, TrialResult
+from expt.analysis.summary.trial import missed_limits
+from expt.config.schema import Trial, defaults_for, flattened, to_tree
+from expt.errors import BadInput, suggest
+from expt.store.records import LaunchRecord, Status, Sweep
+
+BEST, BASELINE = "best", "baseline"
+
+_MOST_NAMES = 20
+
+
+def choose(result: SweepResult, wanted: str) -> TrialResult:
+    """Return the trial that `wanted` names, whether or not it ran. Raises BadInput if none."""
+    if wanted == BEST:
+        return _best(result)
+    if wanted == BASELINE:
+        return baseline(result)
+    ranked = rows(result)
+    if wanted.isdecimal() and len(wanted) < 10:
+        if not 1 <= int(wanted) <= len(ranked):
+            raise BadInput(f"There is no trial {wanted}: the ranking has rows 1 to {len(ranked)}.")
+        return ranked[int(wanted) - 1]
+    by_name = {result.sweep.short_name(one.trial.index): one for one in reversed(ranked)}
+    by_name |= {one.trial.name: one for one in reversed(ranked)}
+    if wanted in by_name:
+        return by_name[wanted]
+    names = [BEST, BASELINE, *(one.trial.name for one in ranked[:_MOST_NAMES])]
+    raise BadInput(
+        f"There is no trial {wanted!r}. Give a row's number in `expt report`, or a name. "
+        f"{suggest(wanted, names)}"
+    )
+
+
+def require_measured(one: TrialResult) -> None:
+    """Raise BadInput if the trial failed, or has no throughput yet."""
+    if one.status == Status.FAILED:
+        raise BadInput(f"The trial {one.trial.name} failed: {one.cause}. Choose another.")
+    if not one.values:
+        raise BadInput(
+            f"The trial {one.trial.name} has not been measured. "
+            "Choose another, or finish the sweep with `expt resume`."
+        )
+
+
+def rows(result: SweepResult) -> list[TrialResult]:
+    """Return the trials in the order in which a report numbers them, from 1."""
+    return [one for ranking in result.rankings() for one in ranking]
+
+
+def baseline(result: SweepResult) -> TrialResult:
+    """Return what a user would run untold.
+
+    That is a search's stock trial, else the first of the trials nearest the defaults among those
+    that are ranked with the best.
+    """
+    if result.tuning:
+        return result.tuning.stock
+    best = result.best()
+    with_best = (ranking for ranking in result.rankings() if ranking[0] is best)
+    return nearest_defaults(next(with_best, result.trials))
+
+
+def nearest_defaults(trials: Iterable[TrialResult]) -> TrialResult:
+    """Return the trial that is nearest the defaults, and of several the first in the sweep."""
+    return min(trials, key=lambda one: (_distance_from_defaults(one.trial), one.trial.index))
+
+
+def ranking_only(sweep: Sweep, records: Iterable[LaunchRecord], machines: Machines) -> SweepResult:
+    """Return a result that ranks as `summarize` would, with no intervals, metrics or findings.
+
+    Those take most of the time, and SciPy. It holds for a sweep that is no search and has no live
+    job. A trial with missing launches is OK here unless one failed.
+    """
+    history = schedule.by_trial(records)
+    trials = tuple(_outline(sweep, trial, history[trial.index]) for trial in sweep.trials)
+    return SweepResult(sweep, tuple(extensions.with_anchors(sweep, trials)), machines, notes=())
+
+
+def _outline(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> TrialResult:
+    records = sorted(records, key=lambda record: record.key.repeat)
+    records, failed_later = extensions.split_later_failures(sweep, trial.index, records)
+    good = [record for record in records if record.throughput]
+    failed = next((record for record in records if record.status == Status.FAILED), None)
+    one = TrialResult(
+        trial=trial,
+        status=Status.OK,
+        error=None,
+        launches=tuple(records),
+        values=tuple(schedule.throughputs(good)),
+        unit=(good[0].unit if good else None) or trial.config.workload.throughput_unit(),
+        interval=None,
+        over_latency_limit=bool(good) and not latency.meets_limit(sweep, records),
+        over_memory_limit=bool(good) and not ceilings.meets_memory_limit(sweep, records),
+        uses_rounds=sweep.settings.uses_rounds,
+        failed_later=tuple(failed_later),
+    )
+    if failed:
+        return replace(one, status=Status.FAILED, error=failed.error, cause=failed.cause)
+    return one
+
+
+def _best(result: SweepResult) -> TrialResult:
+    if best := result.best():
+        return best
+    if result.tuning and not result.tuning.is_over:
+        why = "its search is unfinished. Finish it with `expt resume`, or name a trial"
+    elif missed := missed_limits(result.trials):
+        why = f"none that ran met {missed}. Name a trial to use it anyway"
+    else:
+        why = "its trials failed or have not run. See `expt report`"
+    raise BadInput(f"Sweep {result.sweep.id} has no best trial: {why}.")
+
+
+def _distance_from_defaults(trial: Trial) -> int:
+    """Return how many of the swept keys and groups are away from their defaults."""
+    usual = defaults_for(trial.config.workload)
+    if not usual.workload.OWN_CODE:  # `auto` gives it no GPU
+        usual = replace(usual, placement=replace(usual.placement, gpus_per_rank=0))
+    own, defaults = (flattened(to_tree(config)) for config in (trial.config, usual))
+    keys = (f"{key}.name" if f"{key}.name" in defaults else key for key in trial.varied)
+    return sum(own.get(key) != defaults.get(key) for key in keys)

@@ -1,0 +1,1 @@
+"""Which launches a sweep still needs, and which trials are within its limits."""

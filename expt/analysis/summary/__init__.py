@@ -1,0 +1,1 @@
+"""A sweep's records, summed up trial by trial."""

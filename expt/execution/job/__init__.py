@@ -1,0 +1,1 @@
+"""A job, which runs launches until none is missing."""

@@ -1,0 +1,1 @@
+"""One launch, as its job sees it: coordinating the ranks, and making the record."""

@@ -1,0 +1,203 @@
+"""A rank of a workload that expt times itself. A cold one runs this module with `python -m`."""
+
+import contextlib
+import math
+import os
+import socket
+import sys
+import traceback
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+
+from expt import collectors, frameworks, redaction
+from expt.config import schema
+from expt.errors import BadInput, FailureKind, LaunchError
+from expt.execution.messages import Channel, Failed, Measured, RankSpec, Turn
+from expt.execution.rank import own_tracking, profiling
+from expt.execution.rank.program import subject_of
+from expt.execution.rank.supervisor import SPEC_VARIABLE
+from expt.execution.rank.timing import Timer, Window, wait_notes
+from expt.execution.rank.turn_taking import TurnTaker, open_files
+from expt.frameworks.base import Framework
+from expt.hardware import proc
+from expt.step import Context
+from expt.store.records import Observation
+from expt.workloads.base import DTYPES, BuiltinStep, Summary
+
+_MOST_STEPS_SENT = 20_000
+
+
+def run(channel: Channel, spec: RankSpec, inherited_pages: Counter[int] | None = None) -> NoReturn:
+    # A process that the user's code forks must not keep the connection open past the supervisor.
+    channel.socket.set_inheritable(False)
+    os.register_at_fork(after_in_child=channel.socket.close)
+    config, code = schema.from_tree(spec.config), 1
+    try:
+        own_tracking.guard_this_process()
+        channel.send(_measure(channel, spec, config, inherited_pages or Counter()))
+        if "mpi4py.MPI" in sys.modules:
+            sys.modules["mpi4py.MPI"].Finalize()
+        code = 0
+    except BaseException as error:
+        traceback.print_exc()
+        with contextlib.suppress(OSError):
+            channel.send(_failed(error, frameworks.for_trial(config)))
+    finally:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(code)
+
+
+def _failed(error: BaseException, framework: Framework) -> Failed:
+    text = redaction.redact(" ".join(str(error).split()), redaction.known(os.environ))
+    if isinstance(error, LaunchError | BadInput):
+        return Failed(error.kind if isinstance(error, LaunchError) else FailureKind.EXCEPTION, text)
+    cause = f"{type(error).__name__}: {text[:400]}"
+    if isinstance(error, MemoryError) or framework.is_out_of_memory(error):
+        return Failed(FailureKind.OUT_OF_MEMORY, f"ran out of memory: {cause}")
+    return Failed(FailureKind.EXCEPTION, cause)
+
+
+def _measure(
+    channel: Channel, spec: RankSpec, config: schema.Config, inherited_pages: Counter[int]
+) -> Measured:
+    plan, framework, context = spec.plan, frameworks.for_trial(config), _context(config, spec)
+    notes: tuple[str, ...] = ()
+    if context.gpus and config.shares_out_gpus:
+        # As in the user's own program, it takes the GPUs that it can.
+        context = replace(context, gpus=min(context.gpus, framework.usable_gpus(config)))
+        if not context.gpus:
+            notes = (f"This build of {framework.name} can use no GPU, so it ran on the CPU.",)
+    own_gpus = [plan.visible_gpus.index(gpu) for gpu in plan.gpus[: context.gpus]]
+    sees_others = own_gpus and plan.visible_gpus != plan.gpus
+    framework.configure(config, context, own_gpus if sees_others else None)
+    mpi = _connect_mpi(context) if config.workload.needs_mpi(spec.world_size) else None
+    subject = replace(
+        subject_of(spec, config),
+        older_threads=set(proc.thread_ids(os.getpid())),
+        inherited_pages=inherited_pages,
+    )
+    files = open_files() if spec.may_take_turns and config.workload.OWN_CODE else None
+    step = _build_step(config, context, framework)
+    if spec.trace:  # a profile needs a few seconds of a training run, not all of it
+        step = replace(step, steps=None)
+
+    timer = Timer(step, config.measure, channel, mpi)
+    pace = timer.warm_up()
+    if step.begin:
+        step.begin()
+    pace = timer.barrier(pace)
+    taker = TurnTaker(timer, spec, pace)
+    turn = taker.offer(files, inherited_pages.total()) if spec.may_take_turns else Turn(1.0)
+    observer = collectors.Observer(subject)
+    timer.barrier(pace)  # again, so that no rank's clock runs while another is still reading /proc
+    if turn.is_one_of_several:
+        windows, tally = taker.time(turn, observer)
+    else:
+        windows, tally = _time_in_one_piece(timer, pace, observer, spec.world_size > 1)
+    observation = replace(observer.observation(), **framework.describe(context) | step.observed)
+    if spec.trace:
+        folder = Path(spec.trace)
+        steps = profiling.trace_steps(timer, windows, framework, folder, spec.world_size > 1)
+        profiling.store_profile(steps, framework, folder)
+    for window in windows:
+        verdict = step.check(window.result) if step.check else None
+        if verdict is not None and not verdict:
+            raise LaunchError("the step's result failed its check")
+    measured = _measured(step, windows, tally, observation)
+    if context.gpus and not step.clock:
+        notes += wait_notes(framework.synchronize, windows)
+    return replace(measured, notes=measured.notes + notes)
+
+
+def _time_in_one_piece(
+    timer: Timer, pace: float, observer: collectors.Observer, has_peers: bool
+) -> tuple[list[Window], dict[str, float]]:
+    """Return each caller's steps, and their share of the tally."""
+    before, tally = dict(timer.step.tally), dict[str, float]()
+
+    def close_window() -> None:
+        observer.stop()
+        tally.update(timer.tally_since(before))
+
+    return timer.time(pace, close_window, has_peers), tally
+
+
+def _connect_mpi(context: Context) -> Any:
+    from expt.workloads import mpi
+
+    module = mpi.connect(context)
+    mpi.unname_shared_memory(module)
+    return module
+
+
+def _context(config: schema.Config, spec: RankSpec) -> Context:
+    cpus = len(os.sched_getaffinity(0))
+    return Context(
+        rank=spec.plan.rank,
+        world_size=spec.world_size,
+        cpus=cpus,
+        threads=config.threading.intra_op or cpus,
+        gpus=len(spec.plan.gpus),
+        precision=config.precision.name,
+        dtype=DTYPES[config.precision.name],
+        xla=config.precision.xla,
+        seed=config.measure.seed,
+        vars=config.vars,
+        inter_op=config.threading.inter_op,
+        intra_op=config.threading.intra_op,
+        bound=spec.plan.bound,
+    )
+
+
+def _build_step(config: schema.Config, context: Context, framework: Framework) -> BuiltinStep:
+    """The workload's step, which returns only once the devices have finished."""
+    built = config.workload.build(context)
+    step = built if isinstance(built, BuiltinStep) else BuiltinStep(**vars(built))
+    step = replace(step, run=framework.waiting(step.run))
+    if not 0 <= step.items < math.inf:
+        raise LaunchError(f"a step cannot be worth {step.items} items")
+
+    def run_and_wait() -> Any:
+        result = step.run()
+        framework.synchronize()
+        return result
+
+    return replace(step, run=run_and_wait) if context.gpus else step
+
+
+def _measured(
+    step: BuiltinStep, windows: list[Window], tally: dict[str, float], observation: Observation
+) -> Measured:
+    durations = [duration for window in windows for duration in window.durations]
+    steps, seconds = len(durations), max(window.seconds for window in windows)
+    throughput = sum(step.items * len(window.durations) / window.seconds for window in windows)
+    summary = step.summarize(tally, steps) if step.summarize else Summary()
+    split = {f"{x}_ms": 1e3 * tally[x] / steps for x in ("compute", "communication") if x in tally}
+    if not all(map(math.isfinite, summary.metrics.values())):
+        raise LaunchError(f"the workload's figures are not all finite: {summary.metrics}")
+    return Measured(
+        steps=steps,
+        seconds=seconds,
+        throughput=float(tally["items"] / seconds if "items" in tally else throughput),
+        unit=step.unit,
+        flops_per_item=float(step.flops / step.items) if step.flops and step.items else None,
+        bytes_per_item=float(step.traffic / step.items) if step.traffic and step.items else None,
+        step_ms=[1e3 * duration for duration in durations[:: steps // _MOST_STEPS_SENT + 1]],
+        metrics=split | summary.metrics,
+        tables=summary.tables,
+        observation=observation,
+        notes=summary.notes,
+    )
+
+
+if __name__ == "__main__":
+    run(
+        Channel(socket.socket(fileno=int(sys.argv.pop()))),
+        msgspec.json.decode(os.environ.pop(SPEC_VARIABLE), type=RankSpec),
+    )

@@ -1,0 +1,1 @@
+"""Starting a launch's supervisors, warm or cold."""

@@ -1,0 +1,113 @@
+"""A process that forks a supervisor for each line on its standard input, and ends with that input.
+
+Its arguments are `[FRAMEWORK [--lean] | --script]`. With either it is warm: it has imported a
+framework and run no operation, so no pool exists yet, and each fork starts the runtime afresh under
+its own mask and variables.
+"""
+
+import contextlib
+import functools
+import gc
+import importlib
+import os
+import select
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from expt import cpulist, frameworks, importing
+from expt.execution.messages import Endpoint
+from expt.execution.rank import program, supervisor
+from expt.execution.start import warm_script
+from expt.hardware import proc
+
+READY = b"expt: ready\n"
+SCRIPT, LEAN = "--script", "--lean"
+IMPORT_CPUS_VARIABLE = "EXPT_IMPORT_CPUS"
+
+_OPTIONAL = ("jax", "matplotlib", "pandas", "scipy", "sklearn", "torch")
+"""What Keras and TensorFlow import if it is installed, in more time than they take themselves.
+A lean server leaves these out, as expt's own workloads have no use for them."""
+
+
+def _warm_up(preload: str, is_lean: bool) -> supervisor.RunWarmRank:
+    """Do the imports, and return the function that runs a rank in a fork of this process."""
+    if preload == SCRIPT:
+        with _ending_if_abandoned(), _on_cpus(cpulist.parse(os.environ.pop(IMPORT_CPUS_VARIABLE))):
+            preloaded = warm_script.Preloaded()
+            gc.collect()  # as in a cold start, the next full collection is then a long way off
+        program.server_pages.update(proc.anonymous_pages(os.getpid())[0])
+        return preloaded.run
+    with _ending_if_abandoned():
+        from expt.execution.rank import main as rank
+
+        left_out = [name for name in _OPTIONAL if is_lean and name != preload]
+        inherited = dict(os.environ)
+        try:
+            with importing.as_if_missing(left_out):
+                frameworks.find(preload).preload()
+        except ImportError:
+            if is_lean:  # this version needs one of them, and half an import cannot be undone
+                os.execve(sys.executable, sys.orig_argv[:-1], inherited)
+            raise
+        if is_lean:
+            frameworks.find(preload).complete_preload()
+        importlib.import_module("numpy.random")  # every rank seeds it
+    pages, _ = proc.anonymous_pages(os.getpid())
+    return functools.partial(rank.run, inherited_pages=pages)
+
+
+@contextlib.contextmanager
+def _ending_if_abandoned() -> Iterator[None]:
+    """An import takes seconds, so a thread watches meanwhile for the job's end."""
+    imported = threading.Event()
+
+    def leave_if_abandoned() -> None:
+        hang_up = select.poll()
+        hang_up.register(0, select.POLLHUP)
+        while not imported.is_set():
+            if hang_up.poll(20):
+                os._exit(0)
+
+    watcher = threading.Thread(target=leave_if_abandoned, daemon=True)
+    watcher.start()
+    yield
+    imported.set()
+    watcher.join()
+
+
+@contextlib.contextmanager
+def _on_cpus(cpus: Iterable[int]) -> Iterator[None]:
+    own = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, own.intersection(cpus) or own)
+    yield
+    os.sched_setaffinity(0, own)
+
+
+def main() -> None:
+    """Say READY, then fork a supervisor for each Endpoint that arrives on standard input."""
+    with importing.uncollected():  # a collection in each fork would also copy all of these pages
+        supervisor.preload()
+        warm_rank = _warm_up(sys.argv[1], LEAN in sys.argv) if sys.argv[1:] else None
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps the supervisors
+    os.write(1, READY)
+    for line in sys.stdin.buffer:
+        if os.fork() == 0:
+            try:
+                os.setsid()
+                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                os.dup2(2, 1)
+                supervisor.supervise(msgspec.json.decode(line, type=Endpoint), warm_rank)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

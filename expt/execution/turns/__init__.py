@@ -1,0 +1,1 @@
+"""Launches that are alive together and take turns."""

@@ -1,0 +1,168 @@
+"""Which launches of a round are alive together, and running them in turns.
+
+What can be told from a trial's keys is decided here. What only a warm rank shows, it tells itself:
+see `turn_taking`.
+"""
+
+import itertools
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from expt.config.schema import Config
+from expt.errors import BadInput, LaunchError
+from expt.execution.turns.turn_scheduler import RESTLESS, Participant, TurnScheduler
+from expt.hardware.topology import Topology
+from expt.placement import gpus
+from expt.placement.spec import LaunchSpec
+from expt.store.records import Interleaving, LaunchKey, LaunchRecord, Sweep
+
+MOST_PARTICIPANTS = 16
+"""With more, a launch's turns would be too far apart for the drift between them to cancel."""
+
+_NO_COMPANY = "no other launch of its round could take turns with it on the same CPUs"
+_NO_ROOM = "there was not enough free memory, threads or time for another launch beside it"
+
+
+def objection(config: Config, topology: Topology, width: int) -> str | None:
+    """Return why a trial takes no turns, whatever its ranks turn out to do."""
+    if config.measure.interleave is False:
+        return "measure.interleave is false"
+    if config.workload.program():
+        return "a program runs its own loop, and its input would get ahead while it waited"
+    if width > 1:
+        return "launches run side by side"
+    if gpus.are_used(config, topology):
+        return "the first launch on a GPU takes nearly all of its memory"
+    if config.measure.interleave is True:
+        return None
+    if topology.cpu_quota:
+        return "one launch would use up another's CPU quota"
+    if config.tune.max_latency_ms:
+        return "the first step of each turn would count in the p99"
+    return None
+
+
+def company(config: Config, spec: LaunchSpec) -> Hashable:
+    """Return what launches must share to take turns with each other.
+
+    Drift cancels only on the same CPUs. A launch on more of them would also run faster than alone,
+    on the power that a smaller one leaves unused.
+    """
+    if config.measure.interleave is True:
+        return True
+    return frozenset((rank.machine, cpu) for rank in spec.ranks for cpu in rank.cpus)
+
+
+class Interleaver:
+    """Runs those of a job's launches that take turns."""
+
+    def __init__(
+        self,
+        sweep: Sweep,
+        topology: Topology,
+        width: int,
+        spec_of: Callable[[Config], LaunchSpec],
+        stop: threading.Event,
+    ) -> None:
+        self._sweep, self._topology, self._width = sweep, topology, width
+        self._spec_of, self._stop = spec_of, stop
+        self._companies: dict[int, Hashable] = {}
+        self._barred: dict[int, str] = {}
+        """The trials that did badly in turns, with the reason."""
+        self._crowded_out: set[LaunchKey] = set()
+
+    def without_turns(self, key: LaunchKey) -> Interleaving:
+        """Return what to record of a launch that took no turns."""
+        if not self._sweep.settings.may_interleave or key.phase == "search":
+            return Interleaving()
+        return Interleaving(left_out=self._objection(key) or _NO_COMPANY)
+
+    def group(self, keys: deque[LaunchKey], is_due: Callable[[int], bool]) -> list[LaunchKey]:
+        """Return the first of `keys`, with those of its round that are to take turns with it."""
+        first = keys[0]
+        if not self._sweep.settings.may_interleave or first.phase == "search":
+            return [first]
+        if self._objection(first):
+            return [first]
+        found = [
+            key
+            for key in itertools.takewhile(lambda key: key.repeat == first.repeat, keys)
+            if is_due(key.trial)
+            and not self._objection(key)
+            and self._company(key.trial) == self._company(first.trial)
+        ]
+        return found[: math.ceil(len(found) / math.ceil(len(found) / MOST_PARTICIPANTS))]
+
+    def run(
+        self,
+        group: list[LaunchKey],
+        launch: Callable[[LaunchKey, Participant], LaunchRecord | None],
+        fits_in_time: Callable[[LaunchKey, float, float], bool],
+    ) -> tuple[list[LaunchRecord], list[LaunchKey]]:
+        """Run as many of the launches as fit. Return their records, and the keys still to run.
+
+        `fits_in_time` gets the seconds that the waiting launches need, and the most that one has.
+        """
+        scheduler, waiting, longest = TurnScheduler(self._stop), deque(group), 0.0
+        started: dict[LaunchKey, tuple[Participant, Future[LaunchRecord | None]]] = {}
+
+        def take_part(key: LaunchKey, participant: Participant) -> LaunchRecord | None:
+            try:
+                return launch(key, participant)
+            finally:
+                participant.leave()
+
+        with ThreadPoolExecutor(len(group)) as pool:
+            try:
+                while waiting and not self._stop.is_set():
+                    in_time = fits_in_time(waiting[0], scheduler.seconds_needed(), longest)
+                    if started and not (in_time and scheduler.has_room()):
+                        break
+                    key = waiting.popleft()
+                    is_forced = self._sweep.trials[key.trial].config.measure.interleave is True
+                    participant = Participant(is_forced, joins_others=not scheduler.is_empty)
+                    started[key] = participant, pool.submit(take_part, key, participant)
+                    start, before = time.monotonic(), scheduler.seconds_needed()
+                    scheduler.admit(participant)
+                    its_own = time.monotonic() - start + scheduler.seconds_needed() - before
+                    longest = max(longest, its_own)
+                    if participant.is_dismissed:
+                        break
+                is_full = bool(waiting) or any(
+                    participant.is_dismissed for participant, _ in started.values()
+                )
+                spoilers = scheduler.run_turns(_NO_ROOM if is_full else _NO_COMPANY)
+            finally:
+                scheduler.clear()
+        records, again = [], []
+        for key, (participant, future) in started.items():
+            if participant in spoilers:
+                self._barred[key.trial] = RESTLESS
+            if participant.lacked_memory:
+                self._barred[key.trial] = "it ran out of memory beside other launches"
+            if participant.is_dismissed and not (spoilers or participant.lacked_memory):
+                self._crowded_out.add(key)
+            if record := future.result():
+                records.append(record)
+            else:
+                again.append(key)
+        return records, [*again, *waiting]
+
+    def _objection(self, key: LaunchKey) -> str | None:
+        if key in self._crowded_out:
+            return _NO_ROOM
+        config = self._sweep.trials[key.trial].config
+        return self._barred.get(key.trial) or objection(config, self._topology, self._width)
+
+    def _company(self, trial: int) -> Hashable:
+        if trial not in self._companies:
+            config = self._sweep.trials[trial].config
+            try:
+                self._companies[trial] = company(config, self._spec_of(config))
+            except (LaunchError, BadInput):  # its launch will report it
+                self._companies[trial] = object()
+        return self._companies[trial]

@@ -1,0 +1,138 @@
+"""The socket to the supervisor. Each line that goes out is a JSON list of events, which
+`expt.rehearsal.events` defines. A byte that comes back is TRACE, or else means "park"."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+FLUSH_SECONDS = 0.25
+TRACE = b"t"
+
+
+class Link:
+    def __init__(self, name: str, token: str) -> None:
+        self._name, self._token = name, token
+        self._socket: socket.socket | None = None
+        self.before_flush: Callable[[], None] = lambda: None
+        self.start_trace: Callable[[], None] = lambda: None
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts afresh, as a forked child must. It connects only when it has something to say."""
+        if self._socket is not None:
+            self._socket.close()
+        self._socket = None
+        self.lock = threading.RLock()
+        self.events: list[Any] = []
+        self._unsent = b""
+        self._due = 0.0
+        self._is_asked_to_trace = False
+        self.before_parking: Callable[[], bool] = lambda: False
+        """Returns whether to go on to the next boundary first."""
+
+    @property
+    def is_connected(self) -> bool:
+        return self._socket is not None
+
+    def hurry(self) -> None:
+        """Has the next boundary look for the supervisor's requests."""
+        self._due = 0.0
+
+    def add(self, *event: Any) -> None:
+        self.events.append(event)
+
+    def at_boundary(self, now: float) -> None:
+        """At most every FLUSH_SECONDS: sends the events, and parks or traces if asked to."""
+        if now >= self._due:
+            self.flush()
+            self.park_if_asked(can_wait=True)
+            if self._is_asked_to_trace:
+                self._is_asked_to_trace = False
+                self.start_trace()
+
+    def flush(self, wait: bool = False) -> None:
+        """Sends the events. Without `wait`, what the socket cannot take is kept for next time."""
+        with self.lock:
+            self.before_flush()
+            self._due = time.monotonic() + FLUSH_SECONDS
+            connection = self._socket or self._connect()
+            count = len(self.events)  # other threads may add more meanwhile
+            if count:
+                self._unsent += json.dumps(self.events[:count]).encode() + b"\n"
+                del self.events[:count]
+            flags = socket.MSG_NOSIGNAL | (0 if wait else socket.MSG_DONTWAIT)
+            try:
+                while self._unsent:
+                    self._unsent = self._unsent[connection.send(self._unsent, flags) :]
+            except BlockingIOError:
+                pass
+            except OSError:
+                _die()
+
+    def finish(self) -> None:
+        """Sends the last events of a process that ends by itself."""
+        if self.events or self._unsent:
+            self.flush(wait=True)
+
+    def is_asked_to_park(self) -> bool:
+        """Also true once the supervisor is gone."""
+        connection = self._socket
+        if connection is None or not _wait_for(connection, select.POLLIN, 0):
+            return False
+        with self.lock:
+            try:
+                while connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT) == TRACE:
+                    self._is_asked_to_trace = bool(connection.recv(1))
+            except OSError as error:
+                return not isinstance(error, BlockingIOError)
+        return True
+
+    def park_if_asked(self, can_wait: bool = False) -> None:
+        if self._socket is None or not self.is_asked_to_park():
+            return
+        if self.before_parking() and can_wait:
+            self.hurry()
+        else:
+            self._park(self._socket)
+
+    def _park(self, connection: socket.socket) -> NoReturn:
+        self.add("parked")
+        while True:
+            # Not even an exception from the program's signal handler may reach its `finally`.
+            with contextlib.suppress(BaseException):
+                self.flush(wait=True)
+                if _wait_for(connection, select.POLLHUP, None):
+                    _die()
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        connection.settimeout(None)  # whatever default the program has set
+        try:
+            connection.connect("\0" + self._name)
+        except OSError as error:
+            os.write(2, f"expt: this process cannot reach its supervisor: {error}\n".encode())
+            _die()
+        self._socket = connection
+        self.events.insert(0, ("hello", self._token, sys.version.split()[0]))
+        return connection
+
+
+def _wait_for(connection: socket.socket, event: int, milliseconds: int | None) -> bool:
+    poll = select.poll()  # a new one each time, as threads cannot share one
+    poll.register(connection, event)
+    return bool(poll.poll(milliseconds))
+
+
+def _die() -> NoReturn:
+    os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(1)

@@ -1,0 +1,139 @@
+"""What one process has reported, and the loop that each of its threads runs."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from expt.rehearsal import events
+from expt.rehearsal.choice import Priority, matches, priority
+from expt.rehearsal.settings import WindowSettings
+from expt.rehearsal.steps import StepCutter
+from expt.rehearsal.window import Loop
+
+_MOST_PIPELINES_KEPT = 1000
+_PHASE_SECONDS = 1.0
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A loop that is being followed, and may become the one that is timed."""
+
+    process: "Process"
+    number: int
+    cutter: StepCutter
+    loop: Loop
+
+    @property
+    def source(self) -> events.Source:
+        return self.process.sources[self.number]
+
+    @property
+    def parts(self) -> list[events.Source]:
+        """The sources whose calls made up the latest step, the anchor first."""
+        return [self.process.sources[n] for n in dict.fromkeys([self.number, *self.cutter.parts])]
+
+    @property
+    def priority(self) -> Priority:
+        return priority(self.source)
+
+
+class Process:
+    def __init__(self, settings: WindowSettings, pid: int, python: str) -> None:
+        self._settings, self.pid, self.python = settings, pid, python
+        self.libraries = events.Libraries()
+        self.sources: dict[int, events.Source] = {}
+        self.calls: Counter[int] = Counter()
+        self.first_calls: dict[int, float] = {}
+        """When each source's first call began."""
+        self.candidates: list[Candidate] = []
+        """All that it has had, oldest first."""
+        self.current: dict[int, Candidate] = {}
+        """By thread."""
+        self.saving_threads: set[int] = set()
+        self.is_parked = self.has_ended = False
+        self.started_at: float | None = None
+        """When it last said that a loop may follow."""
+        self.tracing: events.Tracing | None = None
+        self.traced: events.Traced | None = None
+        self._pipelines: dict[int, events.Stages] = {}
+        self._calls_since_step: defaultdict[int, Counter[int]] = defaultdict(Counter)
+
+    def add(self, event: events.Event, now: float, opened: float | None) -> None:
+        match event:
+            case events.Call() if event.source in self.sources:  # else an error was reported
+                self._add_call(event, opened)
+            case events.Source():
+                self.sources[event.number] = event
+            case events.Pipeline():
+                self._add_pipeline(event)
+            case events.Runtime():
+                self.libraries, self.started_at = event.libraries, now
+            case events.Starting():
+                self.started_at = now
+            case events.Parked():
+                self.is_parked = True
+            case events.Tracing():
+                self.tracing = event
+            case events.Traced():
+                self.traced = event
+            case events.Saving():
+                self.saving_threads.add(event.thread)
+            case events.Span() | events.Epoch() | events.Saved():
+                self._add_between_steps(event)
+
+    def _add_pipeline(self, pipeline: events.Pipeline) -> None:
+        self._pipelines[pipeline.number] = pipeline.stages
+        if len(self._pipelines) > _MOST_PIPELINES_KEPT:
+            # From the middle: the first may be the training set's, and last for the whole run.
+            del self._pipelines[list(self._pipelines)[_MOST_PIPELINES_KEPT // 2]]
+
+    def _add_between_steps(self, event: events.Span | events.Epoch | events.Saved) -> None:
+        if isinstance(event, events.Span):
+            source = self.sources.get(event.source)
+            if source and source.thread in self.current:
+                self.current[source.thread].cutter.add_span(event)
+            return
+        candidate = self.current.get(event.thread)
+        if isinstance(event, events.Saved):
+            self.saving_threads.discard(event.thread)
+            if candidate:
+                candidate.cutter.add_save(event)
+        elif candidate:
+            candidate.cutter.end_epoch()
+
+    def _add_call(self, call: events.Call, opened: float | None) -> None:
+        source = self.sources[call.source]
+        self.calls[call.source] += 1
+        self.first_calls.setdefault(call.source, call.start)
+        since_step = self._calls_since_step[source.thread]
+        since_step[call.source] += 1
+        current = self.current.get(source.thread)
+        if self._takes_over(call, current, since_step[call.source]):
+            cutter = StepCutter(call, self.sources, self._pipelines)
+            loop = Loop(self._settings, call.end, self.calls[call.source])
+            self.current[source.thread] = Candidate(self, call.source, cutter, loop)
+            self.candidates.append(self.current[source.thread])
+            since_step.clear()
+        elif current and (step := current.cutter.add_call(call)):
+            current.loop.add(step, opened)
+            since_step.clear()
+
+    def _takes_over(self, call: events.Call, current: Candidate | None, recent_calls: int) -> bool:
+        """Whether a source, called this often since the current loop's last step, replaces it.
+
+        Among equals that takes a busier source, such as a critic that trains five times for each
+        step of its generator, or a later phase. One that was replaced must be twice as busy to
+        come back, so that two loops which take turns cannot keep each other from being timed.
+        """
+        source, calls = self.sources[call.source], self.calls[call.source]
+        if priority(source) == Priority.NONE or not matches(source, self._settings.loop):
+            return False
+        if current is None or priority(source) > current.priority:
+            return calls >= 2 or source.name == "fit"
+        if priority(source) < current.priority or source.number == current.number:
+            return False
+        if recent_calls < 2 or current.loop.window:
+            return False
+        if any(candidate.number == source.number for candidate in self.candidates):
+            return calls > 2 * self.calls[current.number]
+        is_later_phase = call.end - current.loop.last_end > _PHASE_SECONDS and recent_calls >= 5
+        return is_later_phase or calls > self.calls[current.number]

@@ -1,0 +1,99 @@
+"""Runs programs under LoopWatchers, as each rank's supervisor and their coordinator do."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from expt.rehearsal.settings import WindowSettings
+from expt.rehearsal.watcher import LoopWatcher
+
+PROGRAMS = Path(__file__).parent.parent / "programs/scripts"
+SETTINGS = WindowSettings(
+    seconds=1, min_steps=5, warmup=0.2, max_warmup=30, loop=None, patience=200, precision="float32"
+)
+
+
+class Rank:
+    """A program in a process group of its own, and its watcher."""
+
+    def __init__(self, argv, folder, number=0, variables=None, **settings):
+        self.watcher = LoopWatcher(replace(SETTINGS, **settings))
+        self.log, self.output = folder / f"steps{number}.log", folder / f"output{number}.txt"
+        environment = {**os.environ, "STEP_LOG": str(self.log), "PYTHON": sys.executable}
+        environment |= variables or {}
+        environment |= self.watcher.variables(environment)
+        with self.output.open("w") as output:
+            self.process = subprocess.Popen(
+                [str(part) for part in argv],
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self.watcher.close()
+        print(self.output.read_text(errors="replace")[-3000:])  # shown if the test fails
+
+    @property
+    def has_ended(self):
+        """Without reaping it, so that its group's id stays ours to kill."""
+        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        is_reaped = self.process.returncode is not None
+        return is_reaped or os.waitid(os.P_PID, self.process.pid, flags) is not None
+
+    def kill(self):
+        if self.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    def own_throughput(self, start, end):
+        """Samples a second by the program's own log, over the steps that ended in this time."""
+        lines = [line.split() for line in self.log.read_text().splitlines()]
+        times = [float(line[0]) for line in lines]
+        # The program logs each step a little after the hook has seen it end.
+        first = next(at for at, moment in enumerate(times) if moment >= start)
+        last = next((at for at, moment in enumerate(times) if moment >= end), len(times) - 1)
+        steps = [at for at in range(first + 1, last + 1) if lines[at][1] != "aside"]
+        seconds = sum(times[at] - times[at - 1] for at in steps)
+        return sum(int(lines[at][1]) for at in steps) / seconds
+
+    def steps_before(self, moment):
+        return sum(float(line.split()[0]) < moment for line in self.log.read_text().splitlines())
+
+
+def pump_until(ranks, is_done, seconds=300):
+    """Until `is_done(watcher)` holds for each rank whose program still runs."""
+    deadline = time.monotonic() + seconds
+    while not all(is_done(rank.watcher) or rank.has_ended for rank in ranks):
+        assert time.monotonic() < deadline, "the watcher is still waiting"
+        select.select([rank.watcher for rank in ranks], [], [], 0.1)
+        for rank in ranks:
+            rank.watcher.pump()
+
+
+def measure(*ranks):
+    """Each rank's result, from one common window. The programs are killed."""
+    pump_until(ranks, lambda watcher: watcher.is_ready)
+    for rank in ranks:
+        rank.watcher.open_window()
+    pump_until(ranks, lambda watcher: watcher.is_timed)
+    for rank in ranks:
+        rank.watcher.park()
+    pump_until(ranks, lambda watcher: watcher.is_safe_to_kill)
+    for rank in ranks:
+        rank.kill()
+    return [rank.watcher.result() for rank in ranks]

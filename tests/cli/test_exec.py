@@ -49,7 +49,7 @@ def await_files(shell, *names):
 def shapes(module_shell):
     sweep = (f"{ONE},2", "workload.rendezvous=tf_config,mpi", "outputs=shapes")
     module_shell.run(*RATE, "placement=compact", *sweep, "--", "echo", "rate 1")
-    return module_shell.path / "shapes"
+    return next(module_shell.path.glob("shapes/*/sweep.json")).parent
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +58,13 @@ def batches(module_shell):
     script = 'echo "rate $0"; pwd; [ $0 != 64 ]'
     command = ("--", "sh", "-c", script, "${vars.batch}")
     module_shell.run(*RATE, "+vars.batch=8,32,16,64", "outputs=batches", *command, status=1)
-    return module_shell.path / "batches"
+    return next(module_shell.path.glob("batches/*/sweep.json")).parent
 
 
 def test_by_default_the_best_trials_own_command_runs_where_its_sweep_did(shell, batches):
     before = set(batches.rglob("*"))
     done = execute(shell, batches)
-    assert done.stdout == f"rate 32\n{batches.parent}\n"
+    assert done.stdout == f"rate 32\n{batches.parents[1]}\n"
     assert "vars.batch=32" in done.stderr and "warning" not in done.stderr
     assert set(batches.rglob("*")) == before and not list(shell.path.iterdir())
 
@@ -74,7 +74,7 @@ def test_a_new_command_runs_here_with_the_chosen_trials_values(shell, batches, t
     command = ("sh", "-c", 'echo "$@" $PWD', "sh", "${vars.batch}/${precision.name}", r"\${x}")
     done = execute(shell, batches, "--trial", trial, "--", *command)
     assert done.stdout == f"{batch}/float32 ${{x}} {shell.path}\n"
-    assert "warning" not in done.stderr
+    assert done.stderr.count("warning") == 1 and "measured another program" in done.stderr
 
 
 def test_a_new_command_that_drops_a_swept_value_is_told(shell, batches):

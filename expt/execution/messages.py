@@ -98,7 +98,7 @@ class Offer(_Message, frozen=True):
     holds: dict[str, int]
     free: dict[str, int]
     """These two are by machine and resource: each NUMA node's memory, all memory, and threads."""
-    objection: str | None = None
+    reason_to_exclude: str | None = None
     """Why turns may bias its figure."""
 
 

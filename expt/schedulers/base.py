@@ -1,6 +1,6 @@
 """What a scheduler is: something that finds machines for a sweep, and runs jobs on them.
 
-A job calls `expt.execution.job.body.run` with an `Allocation`, which says how ranks are started.
+A job calls `execution.job.dispatch.run` with an `Allocation`, which says how ranks are started.
 """
 
 import dataclasses

@@ -67,40 +67,40 @@ class Job:
         return launch_of(key.trial, 0, None if failure else 1.0)
 
     @property
-    def company(self):
+    def group_sizes(self):
         return [self.ways[n].launches for n in range(len(self.sizes))]
 
 
 def test_a_large_round_is_cut_into_tables_of_nearly_one_size():
-    assert Job("workload.m=range(1,36)").company == [12] * 24 + [11] * 11
+    assert Job("workload.m=range(1,36)").group_sizes == [12] * 24 + [11] * 11
 
 
 def test_auto_seats_together_only_launches_on_the_same_cpus():
     sweep = ("placement.ranks=1", "placement.cpus_per_rank=1,128", "workload.m=1,2")
-    assert Job(*sweep).company == [2] * 4
-    assert Job(*sweep, "measure.interleave=true").company == [4] * 4
-    assert Job("threading=omp1,omp2,omp16").company == [3] * 3
+    assert Job(*sweep).group_sizes == [2] * 4
+    assert Job(*sweep, "measure.interleave=true").group_sizes == [4] * 4
+    assert Job("threading=omp1,omp2,omp16").group_sizes == [3] * 3
 
 
 def test_no_launch_starts_once_the_others_hold_over_a_third_of_the_memory():
     job = Job("workload.m=range(1,7)", sizes=[12] * 6)
-    assert (job.company, job.attempts) == ([3] * 6, list(range(6)))
+    assert (job.group_sizes, job.attempts) == ([3] * 6, list(range(6)))
 
 
 @pytest.mark.parametrize("size", [85, 95], ids=["crowds the others", "runs out"])
 def test_a_launch_that_turns_out_too_large_runs_again_by_itself(size):
     job = Job("workload.m=1,2,3", sizes=[5, 5, size])
-    assert job.company == [2, 2, 1]
+    assert job.group_sizes == [2, 2, 1]
     assert "memory" in job.ways[2].left_out
 
 
 def test_a_table_takes_no_more_launches_than_the_job_has_time_for():
-    assert Job("workload.m=range(1,7)", seconds=10).company == [3] * 6
+    assert Job("workload.m=range(1,7)", seconds=10).group_sizes == [3] * 6
 
 
 def test_work_while_waiting_voids_the_turns_and_bars_that_trial():
     job = Job("workload.m=1,2,3", restless=[1])
-    assert (job.company, job.attempts) == ([2, 1, 2], [0, 1, 2, 0, 2])
+    assert (job.group_sizes, job.attempts) == ([2, 1, 2], [0, 1, 2, 0, 2])
     assert "works while it waits" in job.ways[1].left_out
 
 
@@ -110,7 +110,7 @@ def test_a_forced_launch_that_works_while_it_waits_is_marked():
 
 
 def test_a_sweep_that_began_without_turns_goes_on_without():
-    assert Job("workload.m=1,2", is_new=False).company == [1, 1]
+    assert Job("workload.m=1,2", is_new=False).group_sizes == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -126,4 +126,4 @@ def test_a_sweep_that_began_without_turns_goes_on_without():
 )
 def test_keys_that_rule_turns_out(overrides, quota, width, words):
     machine = replace(MACHINE, cpu_quota=quota)
-    assert words in interleaving.objection(config_of(*overrides), machine, width)
+    assert words in interleaving.reason_to_exclude(config_of(*overrides), machine, width)

@@ -20,10 +20,10 @@ from expt.execution.launch import attribution, outcome
 from expt.execution.launch.coordinator import Coordinator, LaunchLog
 from expt.execution.messages import Hello, RankSpec
 from expt.execution.rank import logs
-from expt.execution.start import starting
-from expt.execution.start.script_starts import ScriptStarts
-from expt.execution.start.starting import ForkServers
-from expt.execution.turns.turn_scheduler import Participant
+from expt.execution.start import processes
+from expt.execution.start.processes import ForkServers
+from expt.execution.start.scripts import ScriptStarts
+from expt.execution.turns.scheduler import Participant
 from expt.hardware import allocators
 from expt.placement import lanes
 from expt.placement import spec as specs
@@ -161,14 +161,14 @@ class LaunchRunner:
         starter = None if warm_server else self.allocation.rank_starter(config, spec)
         _log.debug("%s: %s, started by %s", record.id, spec, starter.argv if starter else "a fork")
         timeout, scratch = estimate.timeout(config), self._rehearsals.open(record, config)
-        self._has_whole_job &= not (participant and participant.has_company)
+        self._has_whole_job &= not (participant and participant.is_in_group)
         with contextlib.ExitStack() as stack:
             pacing_ranks = config.workload.pacing_ranks(size)
             coordinator = Coordinator(
                 self.allocation.address, size, pacing_ranks, self.allocation.ports, participant
             )
             if starter:
-                process = starting.start_supervisors(starter, coordinator.endpoint, log_folder)
+                process = processes.start_supervisors(starter, coordinator.endpoint, log_folder)
                 stack.callback(process.close, 3)
             stack.callback(coordinator.close)
             if not starter:

@@ -24,14 +24,14 @@ class Screening:
     """A figure below this may come from a few steps only."""
 
     @classmethod
-    def plan(cls, funds: Budget, trial: int) -> "Screening":
-        full, config = funds.sweep.trials[trial].config, funds.config(trial)
-        patience = funds.patience(trial)
+    def plan(cls, search_budget: Budget, trial: int) -> "Screening":
+        full, config = search_budget.sweep.trials[trial].config, search_budget.config(trial)
+        patience = search_budget.patience(trial)
         if patience and patience[0] < (estimate.timeout(config) or math.inf):
             config = replace(config, measure=replace(config.measure, timeout=patience[0]))
         else:
             patience = None
-        floor = funds.losing_throughput(trial) if config.workload != full.workload else None
+        floor = search_budget.losing_throughput(trial) if config.workload != full.workload else None
         return cls(config, config.measure.seconds < full.measure.seconds, patience, floor)
 
     def conclude(self, record: LaunchRecord) -> LaunchRecord:

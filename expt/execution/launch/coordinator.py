@@ -27,7 +27,7 @@ from expt.execution.messages import (
     RankSpec,
     Waiting,
 )
-from expt.execution.turns.turn_scheduler import Participant
+from expt.execution.turns.scheduler import Participant
 from expt.store.records import Failure
 
 START_SECONDS = 300.0

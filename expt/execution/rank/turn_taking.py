@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from expt.collectors import Observer
 from expt.execution.messages import Message, Offer, RankSpec, Turn, Waiting
 from expt.execution.rank.timing import Timer, Window, repeat
-from expt.execution.turns.turn_scheduler import RESTLESS
+from expt.execution.turns.scheduler import RESTLESS
 from expt.hardware import headroom, proc
 
 _GRACE_MS = 3

@@ -14,7 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from expt.config.schema import Config
 from expt.errors import BadInput, LaunchError
-from expt.execution.turns.turn_scheduler import RESTLESS, Participant, TurnScheduler
+from expt.execution.turns.scheduler import RESTLESS, Participant, TurnScheduler
 from expt.hardware.topology import Topology
 from expt.placement import gpus
 from expt.placement.spec import LaunchSpec
@@ -23,11 +23,11 @@ from expt.store.records import Interleaving, LaunchKey, LaunchRecord, Sweep
 MOST_PARTICIPANTS = 16
 """With more, a launch's turns would be too far apart for the drift between them to cancel."""
 
-_NO_COMPANY = "no other launch of its round could take turns with it on the same CPUs"
+_NO_PARTNER = "no other launch of its round could take turns with it on the same CPUs"
 _NO_ROOM = "there was not enough free memory, threads or time for another launch beside it"
 
 
-def objection(config: Config, topology: Topology, width: int) -> str | None:
+def reason_to_exclude(config: Config, topology: Topology, width: int) -> str | None:
     """Return why a trial takes no turns, whatever its ranks turn out to do."""
     if config.measure.interleave is False:
         return "measure.interleave is false"
@@ -46,7 +46,7 @@ def objection(config: Config, topology: Topology, width: int) -> str | None:
     return None
 
 
-def company(config: Config, spec: LaunchSpec) -> Hashable:
+def group_key(config: Config, spec: LaunchSpec) -> Hashable:
     """Return what launches must share to take turns with each other.
 
     Drift cancels only on the same CPUs. A launch on more of them would also run faster than alone,
@@ -70,7 +70,7 @@ class Interleaver:
     ) -> None:
         self._sweep, self._topology, self._width = sweep, topology, width
         self._spec_of, self._stop = spec_of, stop
-        self._companies: dict[int, Hashable] = {}
+        self._group_keys: dict[int, Hashable] = {}
         self._barred: dict[int, str] = {}
         """The trials that did badly in turns, with the reason."""
         self._crowded_out: set[LaunchKey] = set()
@@ -79,21 +79,21 @@ class Interleaver:
         """Return what to record of a launch that took no turns."""
         if not self._sweep.settings.may_interleave or key.phase == "search":
             return Interleaving()
-        return Interleaving(left_out=self._objection(key) or _NO_COMPANY)
+        return Interleaving(left_out=self._reason_to_exclude(key) or _NO_PARTNER)
 
     def group(self, keys: deque[LaunchKey], is_due: Callable[[int], bool]) -> list[LaunchKey]:
         """Return the first of `keys`, with those of its round that are to take turns with it."""
         first = keys[0]
         if not self._sweep.settings.may_interleave or first.phase == "search":
             return [first]
-        if self._objection(first):
+        if self._reason_to_exclude(first):
             return [first]
         found = [
             key
             for key in itertools.takewhile(lambda key: key.repeat == first.repeat, keys)
             if is_due(key.trial)
-            and not self._objection(key)
-            and self._company(key.trial) == self._company(first.trial)
+            and not self._reason_to_exclude(key)
+            and self._group_key(key.trial) == self._group_key(first.trial)
         ]
         return found[: math.ceil(len(found) / math.ceil(len(found) / MOST_PARTICIPANTS))]
 
@@ -135,16 +135,16 @@ class Interleaver:
                 is_full = bool(waiting) or any(
                     participant.is_dismissed for participant, _ in started.values()
                 )
-                spoilers = scheduler.run_turns(_NO_ROOM if is_full else _NO_COMPANY)
+                biasing_launches = scheduler.run_turns(_NO_ROOM if is_full else _NO_PARTNER)
             finally:
                 scheduler.clear()
         records, again = [], []
         for key, (participant, future) in started.items():
-            if participant in spoilers:
+            if participant in biasing_launches:
                 self._barred[key.trial] = RESTLESS
             if participant.lacked_memory:
                 self._barred[key.trial] = "it ran out of memory beside other launches"
-            if participant.is_dismissed and not (spoilers or participant.lacked_memory):
+            if participant.is_dismissed and not (biasing_launches or participant.lacked_memory):
                 self._crowded_out.add(key)
             if record := future.result():
                 records.append(record)
@@ -152,17 +152,17 @@ class Interleaver:
                 again.append(key)
         return records, [*again, *waiting]
 
-    def _objection(self, key: LaunchKey) -> str | None:
+    def _reason_to_exclude(self, key: LaunchKey) -> str | None:
         if key in self._crowded_out:
             return _NO_ROOM
-        config = self._sweep.trials[key.trial].config
-        return self._barred.get(key.trial) or objection(config, self._topology, self._width)
+        config, barred = self._sweep.trials[key.trial].config, self._barred.get(key.trial)
+        return barred or reason_to_exclude(config, self._topology, self._width)
 
-    def _company(self, trial: int) -> Hashable:
-        if trial not in self._companies:
+    def _group_key(self, trial: int) -> Hashable:
+        if trial not in self._group_keys:
             config = self._sweep.trials[trial].config
             try:
-                self._companies[trial] = company(config, self._spec_of(config))
+                self._group_keys[trial] = group_key(config, self._spec_of(config))
             except (LaunchError, BadInput):  # its launch will report it
-                self._companies[trial] = object()
-        return self._companies[trial]
+                self._group_keys[trial] = object()
+        return self._group_keys[trial]

@@ -47,7 +47,7 @@ def _parent_pid(pid: int) -> int | None:
 
 def _run_job(arguments: _JobArguments) -> None:
     """Run the sweep's launches and record how the job ended. submitit calls it in a new process."""
-    from expt.execution.job import body as job
+    from expt.execution.job import dispatch
 
     store, controller = SweepStore(arguments.folder), os.getppid()
     del os.environ["CUDA_VISIBLE_DEVICES"]
@@ -62,8 +62,8 @@ def _run_job(arguments: _JobArguments) -> None:
     sweep = store.sweep
     nodes = max(trial.config.placement.nodes for trial in sweep.trials)
     trials, hold = tuple(range(len(sweep.trials))), store.hold_request(arguments.job)
-    assignment = job.Assignment(store, arguments.job, trials, arguments.cpus, hold)
-    end = job.run(
+    assignment = dispatch.Assignment(store, arguments.job, trials, arguments.cpus, hold)
+    end = dispatch.run(
         assignment, lambda: allocation.current(sweep.settings.launcher, nodes), is_abandoned
     )
     if end:

@@ -117,8 +117,8 @@ def _executor(submission: Submission, launcher: Launcher, folder: Path) -> Execu
 
 
 def _run_job(folder: Path, submission: Submission) -> None:
-    """The body of a job, which runs on its first node."""
-    from expt.execution.job import body as job
+    """Run the sweep's launches and record how the job ended, on its first node."""
+    from expt.execution.job import dispatch
 
     store, (trials,) = SweepStore(folder), submission.trials
     job_id, launcher = submitit.JobEnvironment().job_id, store.sweep.settings.launcher
@@ -130,8 +130,8 @@ def _run_job(folder: Path, submission: Submission) -> None:
         return allocation
 
     store.set_end(job_id, None)  # it may have been requeued
-    end = job.run(job.Assignment(store, job_id, trials), allocate, lambda: False)
-    if end == job.OUT_OF_TIME and not _rest_of_chain(store, job_id, trials):
+    end = dispatch.run(dispatch.Assignment(store, job_id, trials), allocate, lambda: False)
+    if end == dispatch.OUT_OF_TIME and not _rest_of_chain(store, job_id, trials):
         with contextlib.suppress(BadInput, StoppedEarly):  # some sites take no jobs from nodes
             submit(store, submission)
     if end == JobState(Status.OK) and submission.chain:

@@ -15,7 +15,7 @@ from expt.config.schema import Config
 from expt.execution import estimate
 from expt.execution.allocation import Allocation
 from expt.execution.start import warm_script
-from expt.execution.start.starting import ForkServer, ForkServers
+from expt.execution.start.processes import ForkServer, ForkServers
 from expt.hook._expt_hook import first_import
 from expt.placement import spec as specs
 from expt.placement.spec import LaunchSpec

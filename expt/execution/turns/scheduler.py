@@ -13,7 +13,7 @@ from queue import SimpleQueue
 
 from expt.errors import FailureKind
 from expt.execution.messages import Offer, Stop, Turn, Waiting
-from expt.execution.turns import turn_order
+from expt.execution.turns import order
 from expt.store.records import Failure, Interleaving
 
 _ROOM_FOR_ANOTHER = 2.0
@@ -37,7 +37,7 @@ class Participant:
         """Whether it was sent away, to be launched again. It then leaves no record."""
         self.lacked_memory = False
         """Whether it ran out of memory that other launches may have held. It too runs again."""
-        self.has_company = joins_others
+        self.is_in_group = joins_others
         self.waited_seconds = 0.0
         self.outcome = Interleaving()
         self.offer: Offer | None = None
@@ -56,7 +56,7 @@ class Participant:
     def must_run_again(self, failure: Failure | None) -> bool:
         """In the launch's thread, once it is over: return whether it is to leave no record."""
         is_out_of_memory = failure is not None and failure.kind == FailureKind.OUT_OF_MEMORY
-        self.lacked_memory = is_out_of_memory and self.has_company
+        self.lacked_memory = is_out_of_memory and self.is_in_group
         return self.is_dismissed or self.lacked_memory
 
     def leave(self) -> None:
@@ -98,18 +98,18 @@ class TurnScheduler:
     def admit(self, participant: Participant) -> None:
         """Wait until a launch that has just been started is warm, and add it.
 
-        One that objects to turns is timed at once, in one piece.
+        One that has a reason to take no turns is timed at once, in one piece.
         """
         for other in self._participants:
-            other.has_company = True
+            other.is_in_group = True
         if not isinstance(offer := participant.receive(), Offer):
             return
         participant.offer, before = offer, (self._held, self._free)
         self._held, self._free = self._held + Counter(offer.holds), self._free | offer.free
         if self._participants and not self._has_free(_CROWDED):
             participant.resume(None)
-        elif offer.objection and not participant.is_forced:
-            participant.outcome = Interleaving(left_out=offer.objection)
+        elif offer.reason_to_exclude and not participant.is_forced:
+            participant.outcome = Interleaving(left_out=offer.reason_to_exclude)
             participant.resume(Turn(1.0))
         else:
             self._participants.append(participant)
@@ -119,19 +119,19 @@ class TurnScheduler:
     def run_turns(self, why_alone: str) -> list[Participant]:
         """Have the launches take their turns, and end. `why_alone` is for a single one's record.
 
-        Return those that spoiled the turns by working while they waited. None has ended then.
+        Return those that biased the turns by working while they waited. None has ended then.
         """
-        participants, spoilers = list(self._participants), list[Participant]()
+        participants, biasing_launches = list(self._participants), list[Participant]()
         offers = [participant.offer for participant in participants if participant.offer]
-        counts = [turn_order.turn_count(x.window_seconds, x.shortest_turn) for x in offers]
+        counts = [order.turn_count(x.window_seconds, x.shortest_turn) for x in offers]
         if max(counts, default=1) == 1 or len(participants) == 1:
             self._run_in_one_piece(why_alone if len(participants) == 1 else _TOO_SHORT)
             return []
         waits: dict[Participant, Waiting] = {}
-        for launch, share in turn_order.order(counts):
+        for launch, share in order.sequence(counts):
             participant = participants[launch]
-            if self._stop.is_set() or spoilers:
-                return spoilers
+            if self._stop.is_set() or biasing_launches:
+                return biasing_launches
             if participant not in self._participants:
                 continue
             report = participant.resume(Turn(share, is_one_of_several=True))
@@ -140,10 +140,10 @@ class TurnScheduler:
                 continue
             waits[participant] = report
             if not participant.is_forced and _is_restless(report, offers[launch]):
-                spoilers.append(participant)
-        if not spoilers:
+                biasing_launches.append(participant)
+        if not biasing_launches:
             self._wrap_up(participants, counts, waits)
-        return spoilers
+        return biasing_launches
 
     def clear(self) -> None:
         """Dismiss the launches that still wait."""
@@ -189,8 +189,8 @@ def _merged(reports: Sequence[Offer | Waiting]) -> Offer | Waiting:
     for offer in offers:
         holds.update(offer.holds)
         free |= {name: min(left, free.get(name, left)) for name, left in offer.free.items()}
-    objection = next((offer.objection for offer in offers if offer.objection), None)
-    return Offer(offers[0].window_seconds, offers[0].shortest_turn, holds, free, objection)
+    reason = next(filter(None, (offer.reason_to_exclude for offer in offers)), None)
+    return Offer(offers[0].window_seconds, offers[0].shortest_turn, holds, free, reason)
 
 
 def _is_restless(report: Waiting, offer: Offer) -> bool:

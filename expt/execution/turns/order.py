@@ -11,7 +11,7 @@ def turn_count(window_seconds: float, shortest_turn: float) -> int:
     return count if count == 1 else count - count % 2
 
 
-def order(counts: Sequence[int]) -> list[tuple[int, float]]:
+def sequence(counts: Sequence[int]) -> list[tuple[int, float]]:
     """Return each turn's launch, and the share of its window that is done when the turn ends.
 
     `counts` has each launch's number of turns. Passes go forwards and backwards, as in ABBA, and a

@@ -1,4 +1,4 @@
-"""The body of a job: it runs launches until none is missing, and writes their records."""
+"""A job's main loop: it starts launches until none is missing, and writes their records."""
 
 import contextlib
 import errno
@@ -21,9 +21,9 @@ from expt.execution.allocation import Allocation, SchedulerDown
 from expt.execution.job import rehearsals
 from expt.execution.job.runner import LaunchRunner
 from expt.execution.job.screening import Screening
-from expt.execution.start.starting import ForkServers
+from expt.execution.start.processes import ForkServers
 from expt.execution.turns.interleaving import Interleaver
-from expt.execution.turns.turn_scheduler import Participant
+from expt.execution.turns.scheduler import Participant
 from expt.hardware import proc, syscalls
 from expt.placement import lanes
 from expt.placement.lanes import Lane
@@ -162,9 +162,9 @@ class _Job:
         self.store.set_search_state(state)
         keys = schedule.unfinished(state, self.history)
         if self.sweep.settings.uses_rounds:
-            funds = Budget(self.sweep, self.history, self.width)
+            search_budget = Budget(self.sweep, self.history, self.width)
             searching = (key for key in keys if key.phase == "search")
-            self.screenings = {key: Screening.plan(funds, key.trial) for key in searching}
+            self.screenings = {key: Screening.plan(search_budget, key.trial) for key in searching}
         return keys
 
     def _stop_if_abandoned(self) -> None:

@@ -5,7 +5,7 @@ import enum
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
-from expt.rehearsal.events import Source
+from expt.hook._expt_hook.protocol import Source
 
 _GRADIENTS = {"grad", "value_and_grad", "filter_grad", "filter_value_and_grad"}
 """JAX's, which programs often import by name."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from expt.errors import LaunchError
-from expt.rehearsal import events
+from expt.hook._expt_hook import protocol
 from expt.rehearsal.choice import Priority
 from expt.rehearsal.process import Candidate, Process
 from expt.rehearsal.result import LoopResult, SeenLoop, build_result
@@ -35,6 +35,7 @@ class Measurement:
         self._expected_priority = expected_priority
         self._expected = Priority.NONE
         self._files_read: set[str] = set()
+        self._caveats: dict[str, None] = {}
         self.processes: list[Process] = []
         self._serving: set[Process] = set()
         self.leader: Candidate | None = None
@@ -48,14 +49,16 @@ class Measurement:
         self.processes.append(Process(self._settings, pid, python))
         return self.processes[-1]
 
-    def add(self, process: Process, event: events.Event, now: float) -> None:
-        if isinstance(event, events.Error):
-            self.fail(f"{event.message.rstrip('.')}. {_INSTEAD}")
-        elif isinstance(event, events.Files):
+    def add(self, process: Process, event: protocol.Message, now: float) -> None:
+        if isinstance(event, protocol.Error):
+            self.fail(" ".join([f"{event.message.rstrip('.')}.", *self._caveats, _INSTEAD]))
+        elif isinstance(event, protocol.Caveat):
+            self._caveats[event.message] = None
+        elif isinstance(event, protocol.Files):
             unread = set(event.paths) - self._files_read
             self._files_read |= unread
             self._expected = max(self._expected, self._expected_priority(unread))
-        elif isinstance(event, events.Serving):
+        elif isinstance(event, protocol.Serving):
             self._serving.add(process)
         else:
             process.add(event, now, self._opened)
@@ -193,7 +196,7 @@ class Measurement:
         return f" workload.loop=FILE:LINE chooses from: {', '.join(names)}." if names else ""
 
     def _notes(self, leader: Candidate) -> list[str]:
-        notes = []
+        notes = list(self._caveats)
         if self._expects_better(leader):
             work = "train" if self._expected == Priority.TRAINING else "run a model"
             source = leader.source
@@ -230,8 +233,8 @@ class Measurement:
             return f"No loop matched workload.loop={self._settings.loop} {when}.{others}"
         return (
             f"The program ran no loop that expt knows {when}: Keras's fit, evaluate or predict, or "
-            f"repeated calls of a model, an optimizer, a tf.function or a jax.jit. {_INSTEAD}"
-        )
+            "repeated calls of a model, an optimizer, a tf.function or a jax.jit. "
+        ) + " ".join([*self._caveats, _INSTEAD])
 
 
 def _seen(process: Process, number: int) -> SeenLoop:

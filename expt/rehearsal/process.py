@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from expt.rehearsal import events
+from expt.hook._expt_hook import protocol
 from expt.rehearsal.choice import Priority, matches, priority
 from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.steps import StepCutter
@@ -23,11 +23,11 @@ class Candidate:
     loop: Loop
 
     @property
-    def source(self) -> events.Source:
+    def source(self) -> protocol.Source:
         return self.process.sources[self.number]
 
     @property
-    def parts(self) -> list[events.Source]:
+    def parts(self) -> list[protocol.Source]:
         """The sources whose calls made up the latest step, the anchor first."""
         return [self.process.sources[n] for n in dict.fromkeys([self.number, *self.cutter.parts])]
 
@@ -39,8 +39,8 @@ class Candidate:
 class Process:
     def __init__(self, settings: WindowSettings, pid: int, python: str) -> None:
         self._settings, self.pid, self.python = settings, pid, python
-        self.libraries = events.Libraries()
-        self.sources: dict[int, events.Source] = {}
+        self.libraries = protocol.Libraries({})
+        self.sources: dict[int, protocol.Source] = {}
         self.calls: Counter[int] = Counter()
         self.first_calls: dict[int, float] = {}
         """When each source's first call began."""
@@ -52,55 +52,55 @@ class Process:
         self.is_parked = self.has_ended = False
         self.started_at: float | None = None
         """When it last said that a loop may follow."""
-        self.tracing: events.Tracing | None = None
-        self.traced: events.Traced | None = None
-        self._pipelines: dict[int, events.Stages] = {}
+        self.tracing: protocol.Tracing | None = None
+        self.traced: protocol.Traced | None = None
+        self._pipelines: dict[int, protocol.Stages] = {}
         self._calls_since_step: defaultdict[int, Counter[int]] = defaultdict(Counter)
 
-    def add(self, event: events.Event, now: float, opened: float | None) -> None:
+    def add(self, event: protocol.Message, now: float, opened: float | None) -> None:
         match event:
-            case events.Call() if event.source in self.sources:  # else an error was reported
+            case protocol.Call() if event.source in self.sources:  # else an error was reported
                 self._add_call(event, opened)
-            case events.Source():
+            case protocol.Source():
                 self.sources[event.number] = event
-            case events.Pipeline():
+            case protocol.Pipeline():
                 self._add_pipeline(event)
-            case events.Runtime():
-                self.libraries, self.started_at = event.libraries, now
-            case events.Starting():
+            case protocol.Libraries():
+                self.libraries, self.started_at = event, now
+            case protocol.Starting():
                 self.started_at = now
-            case events.Parked():
+            case protocol.Parked():
                 self.is_parked = True
-            case events.Tracing():
+            case protocol.Tracing():
                 self.tracing = event
-            case events.Traced():
+            case protocol.Traced():
                 self.traced = event
-            case events.Saving():
+            case protocol.Saving():
                 self.saving_threads.add(event.thread)
-            case events.Span() | events.Epoch() | events.Saved():
+            case protocol.Span() | protocol.Epoch() | protocol.Saved():
                 self._add_between_steps(event)
 
-    def _add_pipeline(self, pipeline: events.Pipeline) -> None:
+    def _add_pipeline(self, pipeline: protocol.Pipeline) -> None:
         self._pipelines[pipeline.number] = pipeline.stages
         if len(self._pipelines) > _MOST_PIPELINES_KEPT:
             # From the middle: the first may be the training set's, and last for the whole run.
             del self._pipelines[list(self._pipelines)[_MOST_PIPELINES_KEPT // 2]]
 
-    def _add_between_steps(self, event: events.Span | events.Epoch | events.Saved) -> None:
-        if isinstance(event, events.Span):
+    def _add_between_steps(self, event: protocol.Span | protocol.Epoch | protocol.Saved) -> None:
+        if isinstance(event, protocol.Span):
             source = self.sources.get(event.source)
             if source and source.thread in self.current:
                 self.current[source.thread].cutter.add_span(event)
             return
         candidate = self.current.get(event.thread)
-        if isinstance(event, events.Saved):
+        if isinstance(event, protocol.Saved):
             self.saving_threads.discard(event.thread)
             if candidate:
                 candidate.cutter.add_save(event)
         elif candidate:
             candidate.cutter.end_epoch()
 
-    def _add_call(self, call: events.Call, opened: float | None) -> None:
+    def _add_call(self, call: protocol.Call, opened: float | None) -> None:
         source = self.sources[call.source]
         self.calls[call.source] += 1
         self.first_calls.setdefault(call.source, call.start)
@@ -117,7 +117,9 @@ class Process:
             current.loop.add(step, opened)
             since_step.clear()
 
-    def _takes_over(self, call: events.Call, current: Candidate | None, recent_calls: int) -> bool:
+    def _takes_over(
+        self, call: protocol.Call, current: Candidate | None, recent_calls: int
+    ) -> bool:
         """Whether a source, called this often since the current loop's last step, replaces it.
 
         Among equals that takes a busier source, such as a critic that trains five times for each

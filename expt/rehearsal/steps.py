@@ -7,8 +7,8 @@ next. Everything in between counts, except asides: saves, and models that run on
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from expt.hook._expt_hook.protocol import Call, Saved, Source, Span, Stages
 from expt.rehearsal.choice import Priority, priority
-from expt.rehearsal.events import Call, Saved, Source, Span, Stages
 
 _KERAS_METHODS = ("fit", "evaluate", "predict")
 

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from expt.hook._expt_hook.jax_functions import start_trace as start_jax_trace
-from expt.hook._expt_hook.mpi import COMMUNICATION_MARK
-from expt.hook._expt_hook.profiler import CLOCK_MARK
-from expt.hook._expt_hook.recorder import INPUT_MARK
-from expt.hook._expt_hook.sampling import Sample, Sampler
-from expt.hook._expt_hook.torch_modules import TRACE_FILE as TORCH_TRACE
-from expt.hook._expt_hook.torch_modules import TorchTrace
-from expt.rehearsal import events
+from expt.hook._expt_hook import protocol
+from expt.hook._expt_hook.core.sampling import Sample, Sampler
+from expt.hook._expt_hook.jax.functions import start_trace as start_jax_trace
+from expt.hook._expt_hook.protocol import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
+from expt.hook._expt_hook.torch.modules import TRACE_FILE as TORCH_TRACE
+from expt.hook._expt_hook.torch.modules import TorchTrace
 from expt.rehearsal.process import Candidate
 from expt.rehearsal.steps import Step
 
@@ -84,7 +82,7 @@ def traced_steps(leader: Candidate | None) -> TracedSteps:
     )
 
 
-def _usable(leader: Candidate, tracing: events.Tracing, traced: events.Traced) -> list[Step]:
+def _usable(leader: Candidate, tracing: protocol.Tracing, traced: protocol.Traced) -> list[Step]:
     """The first step holds the profiler's start. A step's asides cannot be cut out of it."""
     inside = [step for step in leader.loop.steps_after(tracing.start)[1:] if step.end <= traced.end]
     counted = leader.loop.without_one_offs(inside) if inside else []

@@ -6,7 +6,7 @@ import statistics
 from collections import deque
 from collections.abc import Sequence
 
-from expt.rehearsal.events import Stages
+from expt.hook._expt_hook.protocol import Stages
 from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.steps import Step
 

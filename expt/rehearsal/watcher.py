@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from expt.hook._expt_hook.link import TRACE
+from expt.hook._expt_hook import protocol
 from expt.rehearsal import choice, events, tracing
 from expt.rehearsal.measurement import Measurement
 from expt.rehearsal.process import Process
@@ -60,10 +60,9 @@ class LoopWatcher:
     def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         """What to add to the program's environment, given what it would otherwise have."""
         path = filter(None, [str(INJECTED_FOLDER), inherited.get("PYTHONPATH")])
-        hook = {"socket": self._name, "token": self._token, "precision": self._settings.precision}
-        if self._settings.trace:
-            hook["trace"] = self._settings.trace
-        return {"PYTHONPATH": os.pathsep.join(path), "EXPT_HOOK": json.dumps(hook)}
+        settings = self._settings
+        hook = protocol.Settings(self._name, self._token, settings.precision, settings.trace)
+        return {"PYTHONPATH": os.pathsep.join(path), "EXPT_HOOK": json.dumps(hook._asdict())}
 
     def fileno(self) -> int:
         return self._epoll.fileno()
@@ -121,7 +120,7 @@ class LoopWatcher:
             self._is_parking = True
             self._measurement.park(time.monotonic())
             for connection in self._connections.values():
-                _ask_to_park(connection)
+                _send(connection, protocol.PARK)
             self.pump()  # a save that began just before must be known
 
     def result(self) -> LoopResult:
@@ -146,7 +145,7 @@ class LoopWatcher:
         self.has_asked_for_trace, leader = True, self._measurement.leader
         for connection in self._connections.values():
             if leader and connection.process is leader.process:
-                _send(connection, TRACE)
+                _send(connection, protocol.TRACE)
 
     def _accept(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -160,7 +159,7 @@ class LoopWatcher:
                 self._connections[peer.fileno()] = connection
                 self._epoll.register(peer, select.EPOLLIN)
                 if self._is_parking:
-                    _ask_to_park(connection)
+                    _send(connection, protocol.PARK)
 
     def _read(self, connection: _Connection) -> None:
         try:
@@ -187,7 +186,7 @@ class LoopWatcher:
         for event in received:
             if connection.process:
                 self._measurement.add(connection.process, event, now)
-            elif isinstance(event, events.Hello) and self._is_token(event.token):
+            elif isinstance(event, protocol.Hello) and self._is_token(event.token):
                 connection.process = self._measurement.add_process(connection.pid, event.python)
             else:
                 return False
@@ -202,10 +201,6 @@ class LoopWatcher:
         del self._connections[connection.socket.fileno()]
         self._epoll.unregister(connection.socket)
         connection.socket.close()
-
-
-def _ask_to_park(connection: _Connection) -> None:
-    _send(connection, b"park\n")
 
 
 def _send(connection: _Connection, request: bytes) -> None:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from expt.rehearsal.events import Stages
+from expt.hook._expt_hook.protocol import Stages
 from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.steps import Step
 from expt.rehearsal.warmup import Warmup, paces_differ

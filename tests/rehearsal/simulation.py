@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import replace
 
-from expt.rehearsal import events
+from expt.hook._expt_hook import protocol
 from expt.rehearsal.choice import Priority
 from expt.rehearsal.measurement import Measurement
 from tests.rehearsal.driver import SETTINGS
@@ -22,8 +22,8 @@ class Simulation:
 
     def start_process(self):
         process = self.measurement.add_process(100 + len(self.measurement.processes), "3.9.0")
-        self.send(events.Starting(), process)
-        self.send(events.Files(["train.py"]), process)
+        self.send(protocol.Starting(), process)
+        self.send(protocol.Files(["train.py"]), process)
         return process
 
     def send(self, event, process=None):
@@ -34,27 +34,29 @@ class Simulation:
         number = next(self.numbers)
         trains = kind in ("fit", "optimizer") if trains is None else trains
         place = ("/job/train.py", 10 * number)
-        self.send(events.Source(number, 1, kind, name or kind, *place, trains, dtype, xla), process)
+        self.send(
+            protocol.Source(number, 1, kind, name or kind, *place, trains, dtype, xla), process
+        )
         self.owners[number] = process
         return number
 
     def pipeline(self, **stages):
         number = next(self.numbers)
-        self.send(events.Pipeline(number, events.Stages(batched=True, **stages)))
+        self.send(protocol.Pipeline(number, protocol.Stages(batched=True, **stages)))
         return number
 
     def call(self, source, seconds, given=32, **fields):
         start, self.now = self.now, self.now + seconds
-        self.send(events.Call(source, start, self.now, given, **fields), self.owners[source])
+        self.send(protocol.Call(source, start, self.now, given, **fields), self.owners[source])
         self.wait(0)
 
     def save(self, seconds):
-        self.send(events.Saving(1))
+        self.send(protocol.Saving(1))
         start, self.now = self.now, self.now + seconds
-        self.send(events.Saved(1, start, self.now))
+        self.send(protocol.Saved(1, start, self.now))
 
     def end_epoch(self, overhead=0.0):
-        self.send(events.Epoch(1))
+        self.send(protocol.Epoch(1))
         self.now += overhead
 
     def wait(self, seconds):

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from expt.errors import LaunchError
-from expt.rehearsal import choice, events
+from expt.hook._expt_hook import protocol
+from expt.rehearsal import choice
 from expt.rehearsal.choice import Priority
 from tests.rehearsal.simulation import Simulation
 
@@ -143,7 +144,7 @@ def test_samples_come_from_the_forward_passes_and_not_from_the_gradients_shapes(
 def test_an_unbatched_datasets_elements_are_not_counted_as_batches():
     run = Simulation()
     step = run.source("optimizer")
-    run.send(events.Pipeline(99, events.Stages(batched=False)))
+    run.send(protocol.Pipeline(99, protocol.Stages(batched=False)))
     for _ in run.iterations():
         run.call(step, 0.02, None, fetched=224, pipeline=99)
     assert run.result().unit == "steps/s"
@@ -186,7 +187,7 @@ def test_an_error_in_the_hook_withholds_even_a_complete_figure():
     fit = run.source()
     for _ in run.iterations():
         run.call(fit, 0.02)
-    run.send(events.Error("expt's hook failed"))
+    run.send(protocol.Error("expt's hook failed"))
     with pytest.raises(LaunchError, match="hook failed"):
         run.result()
 
@@ -200,10 +201,10 @@ def test_a_program_may_be_killed_once_parked_or_stuck_but_never_in_a_save():
     measurement.park(run.now)
     assert not measurement.is_safe_to_kill(run.now + 1)
     assert measurement.is_safe_to_kill(run.now + 3)
-    run.send(events.Saving(2))
-    run.send(events.Parked())
+    run.send(protocol.Saving(2))
+    run.send(protocol.Parked())
     assert not measurement.is_safe_to_kill(run.now + 100)
-    run.send(events.Saved(2, run.now, run.now))
+    run.send(protocol.Saved(2, run.now, run.now))
     assert measurement.is_safe_to_kill(run.now)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from expt.rehearsal import events
+from expt.hook._expt_hook import protocol
 from expt.rehearsal.measurement import Measurement
 from tests.rehearsal.driver import PROGRAMS, Rank, pump_until
 
@@ -28,10 +28,10 @@ def received(request, tmp_path_factory):
 
 
 def test_every_loop_reports_its_true_samples_and_steps_and_nothing_else_is_reported(received):
-    assert received(events.Error) == []
-    lines = {source.number: source.line for source in received(events.Source)}
+    assert received(protocol.Error) == []
+    lines = {source.number: source.line for source in received(protocol.Source)}
     samples, steps = Counter(), Counter()
-    for call in received(events.Call):
+    for call in received(protocol.Call):
         label = LABELS.get(lines[call.source], lines[call.source])
         samples[label] += call.given or call.fetched or 0
         steps[label] += call.steps
@@ -44,16 +44,16 @@ def test_every_loop_reports_its_true_samples_and_steps_and_nothing_else_is_repor
 
 
 def test_only_fit_trains_and_the_dtype_is_read_from_loaded_graphs_too(received):
-    sources = {LABELS.get(source.line): source for source in received(events.Source)}
+    sources = {LABELS.get(source.line): source for source in received(protocol.Source)}
     assert all(source.trains == (source.kind == "fit") for source in sources.values())
     dtypes = [sources[label].dtype for label in ("eager", "method", "loaded", "signature", "run")]
     assert dtypes == ["float32"] * 4 + [None]
 
 
 def test_each_save_is_reported_once(received):
-    assert len(received(events.Saving)) == len(received(events.Saved)) == 5
+    assert len(received(protocol.Saving)) == len(received(protocol.Saved)) == 5
 
 
 def test_only_a_pool_size_that_the_program_set_is_reported(received):
-    libraries = received(events.Runtime)[-1].libraries
+    libraries = received(protocol.Libraries)[-1]
     assert (libraries.intra_op, libraries.inter_op) == (None, 2)

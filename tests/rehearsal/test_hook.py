@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from expt.errors import LaunchError
-from expt.hook._expt_hook.counts import share
+from expt.hook._expt_hook.core.counts import share
 from expt.rehearsal.watcher import INJECTED_FOLDER, LoopWatcher
 from tests.rehearsal.driver import PROGRAMS, SETTINGS, Rank, measure, pump_until
 
@@ -93,7 +93,7 @@ def test_the_result_names_the_programs_own_line_and_versions(tmp_path):
         assert rank.watcher.pid == rank.process.pid
     assert (result.file, result.line, result.kind) == (str(tmp_path / "job.py"), 7, "fit")
     version = subprocess.check_output([PYTHON, "-V"], text=True).split()[1]
-    assert result.versions == {"python": version, "keras": "0.stand-in"}
+    assert result.versions == {"python": version, "keras": "3.0.stand-in"}
     assert result.throughput == pytest.approx(10 * result.steps / result.seconds)
     assert min(result.step_ms) >= 20
 
@@ -214,7 +214,8 @@ def test_an_error_in_the_hook_is_reported_and_does_not_reach_the_program(tmp_pat
 
 
 @pytest.mark.parametrize(
-    "line", [b'[["hello","guess","3"],["error","x"]]', b'[["parked"]]', b"\xff{"]
+    "line",
+    [b'[["Hello",["guess","3"]],["Error",["x"]]]', b'[["Parked",[]]]', b'[["Other",[]]]', b"\xff{"],
 )
 def test_a_connection_without_the_token_is_dropped_and_changes_nothing(line):
     watcher = LoopWatcher(SETTINGS)

@@ -5,7 +5,7 @@ import json
 import jax
 import jax.numpy as jnp
 
-from expt.hook._expt_hook import jax_graphs
+from expt.hook._expt_hook.jax import graphs
 
 SQUARE, KEY = {"w": jnp.ones((8, 8)), "b": jnp.ones(8)}, jax.random.PRNGKey(0)
 X = jnp.ones((5, 8))
@@ -48,10 +48,10 @@ for name, (function, *args) in CASES.items():
     axes = 2 if name == "pmap" else 1
     compiled = (jax.pmap if name == "pmap" else jax.jit)(function)
     result, traces = compiled(*args), len(traced)
-    graph = jax_graphs.read(jax, compiled, args, {})
+    graph = graphs.read(jax, compiled, args, {})
     assert len(traced) == traces or axes == 2, (
         f"{name}: reading the graph ran the program's code again"
     )
-    batch = jax_graphs.find_batch(jax, compiled, args, {}, result, graph, axes)
+    batch = graphs.find_batch(jax, compiled, args, {}, result, graph, axes)
     found[name] = graph.trains, graph.dtype, batch and batch.size(jax, args, {})
 print(json.dumps(found))

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-__version__ = "0.stand-in"
+__version__ = "3.0.stand-in"
 
 
 def _nothing(*_):

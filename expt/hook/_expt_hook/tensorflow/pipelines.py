@@ -7,6 +7,8 @@ import math
 import os
 from typing import Any
 
+from ..protocol import Stages
+
 _FILLED = "_expt_filled"
 _FREE_STAGES = ("TensorSlice", "Tensor", "Range", "Options", "Zip", "Batch", "Shuffle", "Prefetch")
 _BATCHERS = ("Batch", "ParallelBatch", "PaddedBatch", "MapAndBatch", "DenseToRaggedBatch")
@@ -28,18 +30,20 @@ class Pipeline:
         while self._pending:
             self._visit(*self._pending.pop())
 
-    def fields(self) -> dict[str, Any]:
+    def stages(self, queued: int, steps_per_epoch: int | None) -> Stages:
+        """The arguments are what Keras adds: the batches in its own queue, and its epoch."""
         sizes = [size for _, size in self._caches]
         known = [size for size in sizes if size is not None]
-        return {
-            "length": self._length or None,
-            "batched": self._batched,
-            "autotuned": self._autotuned,
-            "prefetched": math.ceil(self._prefetched),
-            "shuffled": math.ceil(self._shuffled),
-            "fills_cache": bool(sizes),
-            "cache_length": math.ceil(max(known)) if sizes and known == sizes else None,
-        }
+        return Stages(
+            length=self._length or None,
+            epoch_length=steps_per_epoch or self._length or None,
+            batched=self._batched,
+            autotuned=self._autotuned,
+            prefetched=math.ceil(self._prefetched) + queued,
+            shuffled=math.ceil(self._shuffled),
+            fills_cache=bool(sizes),
+            cache_length=math.ceil(max(known)) if sizes and known == sizes else None,
+        )
 
     def note_exhausted(self) -> None:
         if not self._is_cut_short:

@@ -9,8 +9,9 @@ import time
 from collections.abc import Sized
 from typing import Any
 
-from . import batches
-from .recorder import Recorder
+from .. import protocol
+from ..core import batches
+from ..core.recorder import Recorder
 
 _PIPELINE, _SIZES = "_expt_pipeline", "_expt_sizes"
 
@@ -86,12 +87,12 @@ class _Loaders:
         if not isinstance(loader.dataset, self._data.IterableDataset):
             with contextlib.suppress(TypeError, NotImplementedError):
                 length = len(loader)
-        stages = {
-            "length": length,
-            "epoch_length": length,
-            "batched": loader.batch_sampler is not None,
-            "prefetched": loader.num_workers * (loader.prefetch_factor or 0),
-        }
+        stages = protocol.Stages(
+            length=length,
+            epoch_length=length,
+            batched=loader.batch_sampler is not None,
+            prefetched=loader.num_workers * (loader.prefetch_factor or 0),
+        )
         setattr(iterator, _PIPELINE, self._recorder.add_pipeline(stages))
 
     def watch_fetches(self, iterator_class: Any) -> None:

@@ -11,9 +11,9 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from . import jax_graphs
-from .devices import Device
-from .recorder import Call, Recorder, Source
+from ..core.devices import Device
+from ..core.recorder import Call, Recorder, Source
+from . import graphs
 
 _NAME = "jax"
 _POOL = "tf_XLAEigen"
@@ -88,7 +88,7 @@ class _Pacer:
 class _Calls:
     def __init__(self, jax: Any, recorder: Recorder, device: JaxDevice) -> None:
         self._jax, self._recorder, self._device = jax, recorder, device
-        self._batches: dict[Source, jax_graphs.Batch | None] = {}
+        self._batches: dict[Source, graphs.Batch | None] = {}
         self._begin = recorder.guarded(self._begin_call)
         self._end = recorder.guarded(self._end_call)
 
@@ -105,7 +105,7 @@ class _Calls:
         if pacer.waits_first:
             pacer.wait()
         count_graphs = getattr(function, "_cache_size", int)
-        graphs = count_graphs()
+        compiled = count_graphs()
         thread.depth += 1
         try:
             result = function(*args, **kwargs)
@@ -116,7 +116,7 @@ class _Calls:
         finally:
             thread.depth -= 1
         pacer.wait()
-        call.traced |= count_graphs() != graphs
+        call.traced |= count_graphs() != compiled
         self._end(call, result, (function, batch_axes, args, kwargs) if is_outermost else None)
         return result
 
@@ -137,9 +137,9 @@ class _Calls:
             return
         function, batch_axes, args, kwargs = called
         if call.needs_description:
-            graph = jax_graphs.read(jax, function, args, kwargs)
+            graph = graphs.read(jax, function, args, kwargs)
             source.trains, source.dtype = graph.trains, graph.dtype
-            found = jax_graphs.find_batch(jax, function, args, kwargs, result, graph, batch_axes)
+            found = graphs.find_batch(jax, function, args, kwargs, result, graph, batch_axes)
             self._batches[source] = found
         batch = self._batches[source]
         call.given = batch.size(jax, args, kwargs) if batch else None

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .recorder import Recorder
-
-COMMUNICATION_MARK = "expt communication"
+from .core.instrumentors import Instrumentor
+from .core.recorder import Recorder
+from .protocol import COMMUNICATION_MARK
 
 _COMMUNICATES = re.compile(
     r"i?(all|barrier|bcast|[bsr]?send|recv|gather|scatter|reduce|(ex)?scan|m?probe|neighbor_)"
@@ -20,6 +20,8 @@ _COMMUNICATES = re.compile(
 
 def patch(mpi: Any, recorder: Recorder) -> None:
     """Communicators that are derived from COMM_WORLD are of its class, and so are marked too."""
+    if not recorder.settings.trace:
+        return
     plain_request = mpi.Request
 
     def marked(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,3 +43,8 @@ def patch(mpi: Any, recorder: Recorder) -> None:
 
     mpi.Request = subclass(plain_request)
     mpi.COMM_WORLD = subclass(mpi.Intracomm)(mpi.COMM_WORLD)
+
+
+INSTRUMENTOR = Instrumentor(
+    "mpi4py", oldest="3.0", newest="4.1", patches={"mpi4py.MPI": patch}, runs_loops=False
+)

@@ -8,24 +8,24 @@ from __future__ import annotations
 
 from typing import Any
 
-_GIVEN, _STEPS = 4, 6  # places in a `call` event
-
 
 class UncountedCalls:
     def __init__(self) -> None:
-        self.events: list[list[Any]] = []
+        self.entries: list[list[Any]] = []
+        """What `Link.add` returned for each call."""
         self.source: Any = None
 
     def fill_in(self, samples: int, batches: int) -> None:
-        events, self.events, source = self.events, [], self.source
+        entries, self.entries, source = self.entries, [], self.source
         source.fetches_in_graph |= batches > 0
         if not source.fetches_in_graph:
             return
-        steps = batches // source.fetches_per_step if source.fetches_per_step else len(events)
-        source.usual_samples, sample_shares = share(samples, len(events), source.usual_samples)
-        source.usual_steps, step_shares = share(steps, len(events), source.usual_steps)
-        for event, given, count in zip(events, sample_shares, step_shares):
-            event[_GIVEN], event[_STEPS] = given or event[_GIVEN] or 0, max(count, 1)
+        steps = batches // source.fetches_per_step if source.fetches_per_step else len(entries)
+        source.usual_samples, sample_shares = share(samples, len(entries), source.usual_samples)
+        source.usual_steps, step_shares = share(steps, len(entries), source.usual_steps)
+        for entry, given, count in zip(entries, sample_shares, step_shares):
+            call = entry[1]
+            entry[1] = call._replace(given=given or call.given or 0, steps=max(count, 1))
 
 
 def share(total: int, calls: int, usual: int) -> tuple[int, list[int]]:

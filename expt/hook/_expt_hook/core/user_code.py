@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import os
+import re
 import sys
 
 _HOOK, _FRAMEWORK, _LIBRARY, _OWN = range(4)
+_HOOK_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _FRAMEWORKS = {"tensorflow", "keras", "tf_keras", "torch", "jax", "flax", "equinox"}
 _WRAPPERS_OF_FIT = {"mlflow", "wandb", "clearml", "comet_ml", "ddtrace", "wrapt"}
 
 
 @functools.cache
 def _origin(file: str) -> int:
-    if file.startswith((os.path.dirname(__file__), "<frozen")):
+    if file.startswith((_HOOK_FOLDER, "<frozen")):
         return _HOOK
     folders = file.split(os.sep)
     for at, folder in enumerate(folders[:-1]):
@@ -57,3 +60,9 @@ def own_files() -> list[str]:
         if isinstance(file, str) and (name == "__main__" or _origin(file) == _OWN):
             files.append(os.path.abspath(file))
     return [file for file in files if file.endswith(".py")]
+
+
+def imports(library: str) -> bool:
+    """Whether one of the program's own files has a statement that imports the library."""
+    statement = re.compile(rf"(^|;)\s*(from\s+|import\s+([\w. ]+,\s*)*){library}\b")
+    return any(statement.search(line) for file in own_files() for line in linecache.getlines(file))

@@ -8,9 +8,10 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from . import batches, tensorflow_data
-from .devices import Device
-from .recorder import Call, Recorder, Source, commonest_dtype
+from ..core import batches
+from ..core.devices import Device
+from ..core.recorder import Call, Recorder, Source, commonest_dtype
+from . import data
 
 _NAME = "tensorflow"
 _PRODUCTS = ("MatMul", "BatchMatMul", "Conv2D", "Conv3D", "Conv", "DepthwiseConv", "Einsum")
@@ -22,7 +23,7 @@ def _module(name: str) -> Any:
 
 
 def patch(tf: Any, recorder: Recorder) -> None:
-    recorder.devices.add(TensorFlowDevice(tf, tensorflow_data.patch(tf, recorder)))
+    recorder.devices.add(TensorFlowDevice(tf, data.patch(tf, recorder)))
     recorder.devices.use(_NAME)
 
     def begin_function(args: Any, kwargs: Any) -> Call:
@@ -75,7 +76,7 @@ def _watch_graphs(tf: Any, recorder: Recorder, function_class: Any) -> None:
     """Tells the call in progress which compiled functions it runs, and whether they retrace."""
     original = function_class.__call__
     count_traces = getattr(function_class, "experimental_get_tracing_count", lambda _: 1)
-    note_iterators = recorder.guarded(tensorflow_data.note_iterators)
+    note_iterators = recorder.guarded(data.note_iterators)
 
     @functools.wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
@@ -133,7 +134,7 @@ def _nodes(function: Any) -> Iterator[Any]:
 class TensorFlowDevice(Device):
     name = _NAME
 
-    def __init__(self, tf: Any, counter: tensorflow_data.FetchCounter) -> None:
+    def __init__(self, tf: Any, counter: data.FetchCounter) -> None:
         self._tf, self._counter = tf, counter
         self._context = _module("eager.context")
         self._no_tape = _module("pywrap_tfe").TFE_Py_TapeSetIsEmpty

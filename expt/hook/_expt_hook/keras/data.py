@@ -7,8 +7,9 @@ import sys
 import time
 from typing import Any
 
-from . import batches
-from .recorder import Recorder
+from .. import protocol
+from ..core import batches
+from ..core.recorder import Recorder
 
 _ITERATORS = {"torch": "TorchEpochIterator", "jax": "JAXEpochIterator"}
 _STAGE = "Keras's input"
@@ -57,7 +58,7 @@ class _Counted:
         recorder = self._recorder
         if self._pipeline is None:
             length = self._epochs.num_batches
-            stages = {"epoch_length": length, "batched": True, "prefetched": self._queued()}
+            stages = protocol.Stages(epoch_length=length, batched=True, prefetched=self._queued())
             self._pipeline = recorder.add_pipeline(stages)
         if type(batch).__name__ == "PartialBatchList":
             sizes = [batches.first_size(one) or 0 for one in batch]

@@ -13,9 +13,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import batches, torch_data
-from .devices import Device
-from .recorder import Call, Recorder, Source, commonest_dtype
+from ..core import batches
+from ..core.devices import Device
+from ..core.recorder import Call, Recorder, Source, commonest_dtype
+from . import data
 
 TRACE_FILE = "torch.trace.json"
 
@@ -33,12 +34,13 @@ def patch(torch: Any, recorder: Recorder) -> None:
     recorder.devices.add(TorchDevice(torch))
     _Modules(torch, recorder).watch()
     _watch_optimizers(torch, recorder)
-    torch_data.patch(torch, recorder)
+    data.patch(torch, recorder)
     recorder.watch_saves(torch, "save", _writes_file)
 
 
-def patch_compiler(_: Any) -> None:
-    """Or torch.compile would start from our wrapper, which all modules share, and soon give up."""
+def patch_compiler(*_: Any) -> None:
+    """Keeps torch.compile from tracing our wrappers. All modules share them, so it would hit its
+    limit of recompilations."""
     skip_code = sys.modules["torch._dynamo.eval_frame"].skip_code
     for function in _OUTSIDE_OF_GRAPHS:
         skip_code(function.__code__)

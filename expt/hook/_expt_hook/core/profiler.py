@@ -7,11 +7,9 @@ import os
 import threading
 import time
 
+from .. import protocol
 from .recorder import Recorder
 from .sampling import Sampler
-
-CLOCK_MARK = "expt clock"
-"""With the time after it, this event ties a trace to `time.monotonic()`."""
 
 
 class Profiler:
@@ -36,8 +34,8 @@ class Profiler:
             return
         self._recorder.is_tracing = True
         self._thread, self._start = threading.current_thread(), time.monotonic()
-        with device.mark(f"{CLOCK_MARK} {time.monotonic()!r}"):
-            self._link.add("tracing", self._recorder.thread.number, time.monotonic())
+        with device.mark(f"{protocol.CLOCK_MARK} {time.monotonic()!r}"):
+            self._link.add(protocol.Tracing(self._recorder.thread.number, time.monotonic()))
         if device.binds_trace_to_thread:
             self._link.before_parking = self._stop_in_loop
         self._sampler = Sampler(self._is_over, self._finish)
@@ -75,7 +73,7 @@ class Profiler:
         if self._error:
             self._report_failure("stop", self._error)
             return
-        self._link.add("traced", self._end, self._sampler.samples, self._sampler.growth, None)
+        self._link.add(protocol.Traced(self._end, self._sampler.samples, self._sampler.growth))
         self._link.flush(wait=True)
 
     def _stop_at_exit(self, pid: int) -> None:
@@ -90,5 +88,5 @@ class Profiler:
         self._sampler.thread.join()
 
     def _report_failure(self, action: str, error: Exception) -> None:
-        self._link.add("traced", 0.0, [], 0.0, f"the profiler could not {action}: {error}")
+        self._link.add(protocol.Traced(0.0, [], 0.0, f"the profiler could not {action}: {error}"))
         self._link.flush(wait=True)

@@ -35,7 +35,7 @@ class Device:
         return 0, 0
 
     def runtime(self) -> dict[str, Any]:
-        """The fields of the `runtime` event, other than the versions and the name."""
+        """The fields of `protocol.Libraries`, other than the versions and the name."""
         return {}
 
     def start_trace(self, folder: str) -> None:

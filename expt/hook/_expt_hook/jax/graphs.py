@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .recorder import commonest_dtype
+from ..core.recorder import commonest_dtype
 
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 _NOT_A_BATCH = re.compile(

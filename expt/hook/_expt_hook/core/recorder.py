@@ -1,4 +1,4 @@
-"""Turns the calls that the framework patches intercept into events. It knows no framework."""
+"""Turns the calls that the framework patches intercept into messages. It knows no framework."""
 
 from __future__ import annotations
 
@@ -12,14 +12,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .. import protocol
 from . import user_code
 from .counts import UncountedCalls
 from .devices import Device, Devices
 from .fetches import Fetches
 from .link import Link
-
-INPUT_MARK = "expt input"
-"""With the name of a loader after it, this event of a trace is a wait for input."""
 
 SYNC_SECONDS = 0.25
 """How often each source waits for a device that runs ahead of Python."""
@@ -75,8 +73,8 @@ class ThreadState(threading.local):
         self.call: Call | None = None
         self.depth = 0
         """Above zero inside a compiled function, a fetch or a save, where nothing is reported."""
-        self.last_read: tuple[int | None, int | None] = (None, None)
-        """The latest call that read from a pipeline: the numbers of its source and of that."""
+        self.last_read: tuple[int, int | None] = (0, None)
+        """The numbers of the source that last read from a pipeline, and of that pipeline."""
         self.is_saving = False
         self.queued = 0
         """The batches that wait in a queue which the input pipeline does not show."""
@@ -90,8 +88,8 @@ def commonest_dtype(counts: dict[str, int]) -> str:
 
 
 class Recorder:
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    def __init__(self, link: Link, settings: protocol.Settings) -> None:
+        self.link, self.settings = link, settings
         self.devices = Devices()
         self.is_tracing = False
         self.thread = ThreadState()
@@ -112,7 +110,7 @@ class Recorder:
         """Says that this process only serves a loop, as a data loader's worker does."""
         self.thread.depth += 1
         if self.link.is_connected:
-            self.link.add("serving")
+            self.link.add(protocol.Serving())
             self.link.flush()
 
     def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -131,12 +129,12 @@ class Recorder:
     def fail(self, message: str) -> None:
         if not self._has_failed:
             self._has_failed = True
-            self.link.add("error", message)
+            self.link.add(protocol.Error(message))
             self.link.flush(wait=True)
 
     def announce(self) -> None:
         """Says that this process may be about to run a loop, so that it is waited for."""
-        self.link.add("starting")
+        self.link.add(protocol.Starting())
         self.link.flush()
 
     def is_watching(self) -> bool:
@@ -181,8 +179,7 @@ class Recorder:
         source.called = now
         fetches = thread.fetches
         steps = source.fetches_per_step and fetches.count // source.fetches_per_step
-        event = [
-            "call",
+        message = protocol.Call(
             source.number,
             min(call.start, fetches.start or now),
             now,
@@ -193,27 +190,27 @@ class Recorder:
             call.traced,
             synced,
             fetches.pipeline,
-        ]
+        )
         if fetches.pipeline is not None:
             thread.last_read = source.number, fetches.pipeline
         thread.fetches = Fetches()
         if source.may_fetch_in_graph:
-            self._add_uncounted(source, event)
+            self._add_uncounted(source, message)
         else:
-            self.link.events.append(event)
+            self.link.add(message)
         self.link.at_boundary(now)
 
     def count_fetches(self) -> None:
         """Completes the calls whose samples only their graph knows. Due before they are sent."""
         with self.link.lock:
-            if self._uncounted.events:
+            if self._uncounted.entries:
                 self._uncounted.fill_in(*self._uncounted.source.device.take_compiled_fetches())
 
-    def add_pipeline(self, stages: dict[str, Any]) -> int:
+    def add_pipeline(self, stages: protocol.Stages) -> int:
         """Reports a new pass over an input, and returns its number."""
         self.thread.fetches.stop_reading(self.thread.last_read[1])
         number = next(self.numbers)
-        self.link.add("pipeline", number, stages)
+        self.link.add(protocol.Pipeline(number, stages))
         return number
 
     @contextlib.contextmanager
@@ -224,7 +221,7 @@ class Recorder:
         marker = self.devices.main if is_outermost and self.is_tracing else Device()
         thread.depth += 1
         try:
-            with marker.mark(f"{INPUT_MARK} {loader}"):
+            with marker.mark(f"{protocol.INPUT_MARK} {loader}"):
                 yield is_outermost
         finally:
             thread.depth -= 1
@@ -234,27 +231,26 @@ class Recorder:
         self.thread.fetches.add(start, samples, batches, pipeline)
 
     def note_exhausted(self, pipeline: int | None, start: float) -> None:
-        """Finding the end of the data belongs to the loop that was reading it."""
+        """Charges the time of finding the end of the data to the loop that was reading it."""
         self.thread.fetches.has_reached_end = True
         if self.was_reading(pipeline):
-            self.link.add("span", self.thread.last_read[0], start, time.monotonic())
+            self.link.add(protocol.Span(self.thread.last_read[0], start, time.monotonic()))
 
     def note_closed(self, pipeline: int | None, start: float) -> None:
-        """So does closing the iterator, which waits for its threads or workers."""
+        """Charges the time of closing an iterator to the loop that was reading it."""
         fetches = self.thread.fetches
         if self.was_reading(pipeline):
             fetches.stop_reading(pipeline)
             if fetches.start is None:  # or the next loop has begun, and this is part of its time
-                self.link.add("span", self.thread.last_read[0], start, time.monotonic())
+                self.link.add(protocol.Span(self.thread.last_read[0], start, time.monotonic()))
 
     def was_reading(self, pipeline: int | None) -> bool:
         return pipeline is not None and self.thread.last_read[1] == pipeline
 
-    def _add_uncounted(self, source: Source, event: list[Any]) -> None:
+    def _add_uncounted(self, source: Source, message: protocol.Call) -> None:
         with self.link.lock:
             self._uncounted.source = source
-            self._uncounted.events.append(event)
-            self.link.events.append(event)
+            self._uncounted.entries.append(self.link.add(message))
         source.counted_calls += 1
         if source.counted_calls <= _TRIAL_CALLS:
             self.count_fetches()
@@ -272,17 +268,19 @@ class Recorder:
         self.devices.note_work(source.device, source.trains, source.dtype is not None)
         if not self._has_sent_files:
             self._has_sent_files = True
-            self.link.add("files", user_code.own_files())
+            self.link.add(protocol.Files(user_code.own_files()))
         self.report_runtime()
         where = (self.thread.number, source.kind, source.name, source.file, source.line)
-        self.link.add("source", source.number, *where, source.trains, source.dtype, source.xla)
+        self.link.add(
+            protocol.Source(source.number, *where, source.trains, source.dtype, source.xla)
+        )
 
     def report_runtime(self) -> None:
         main, names = self.devices.main, [*_PACKAGES, *(x.name for x in self.devices.used)]
         modules = {name: sys.modules[name] for name in names if name and name in sys.modules}
         versions = {name: vars(module).get("__version__") for name, module in modules.items()}
         known = {name: str(version) for name, version in versions.items() if version}
-        self.link.add("runtime", {"versions": known, "framework": main.name, **main.runtime()})
+        self.link.add(protocol.Libraries(known, main.name, **main.runtime()))
 
     def watch_calls(self, owner: Any, name: str, begin: Callable[..., Call | None]) -> None:
         """Reports a method's outermost calls. `begin(args, kwargs)` starts one, or declines."""
@@ -323,10 +321,10 @@ class Recorder:
                 return original(*args, **kwargs)
             synchronize()
             start = time.monotonic()
-            link.add("saving", thread.number)
+            link.add(protocol.Saving(thread.number))
             link.flush(wait=True)
             if link.is_asked_to_park():  # only now, so that no save can start unannounced
-                link.add("saved", thread.number, start, start)
+                link.add(protocol.Saved(thread.number, start, start))
                 link.park_if_asked()
             thread.is_saving = True
             thread.depth += 1
@@ -335,7 +333,7 @@ class Recorder:
             finally:
                 thread.is_saving = False
                 thread.depth -= 1
-                link.add("saved", thread.number, start, time.monotonic())
+                link.add(protocol.Saved(thread.number, start, time.monotonic()))
                 link.flush(wait=True)
 
         setattr(owner, name, watched)

@@ -1,5 +1,4 @@
-"""The socket to the supervisor. Each line that goes out is a JSON list of events, which
-`expt.rehearsal.events` defines. A byte that comes back is TRACE, or else means "park"."""
+"""The socket to the supervisor, which carries what `protocol` defines."""
 
 from __future__ import annotations
 
@@ -15,8 +14,12 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from .. import protocol
+from ..protocol import TRACE
+
 FLUSH_SECONDS = 0.25
-TRACE = b"t"
+
+_encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 
 class Link:
@@ -33,7 +36,7 @@ class Link:
             self._socket.close()
         self._socket = None
         self.lock = threading.RLock()
-        self.events: list[Any] = []
+        self._queue: list[Any] = []
         self._unsent = b""
         self._due = 0.0
         self._is_asked_to_trace = False
@@ -48,11 +51,14 @@ class Link:
         """Has the next boundary look for the supervisor's requests."""
         self._due = 0.0
 
-    def add(self, *event: Any) -> None:
-        self.events.append(event)
+    def add(self, message: protocol.Message) -> list[Any]:
+        """Queues a message. Returns its `[name, message]`, which may change until it is sent."""
+        entry = [type(message).__name__, message]
+        self._queue.append(entry)
+        return entry
 
     def at_boundary(self, now: float) -> None:
-        """At most every FLUSH_SECONDS: sends the events, and parks or traces if asked to."""
+        """At most every FLUSH_SECONDS: sends the queue, and parks or traces if asked to."""
         if now >= self._due:
             self.flush()
             self.park_if_asked(can_wait=True)
@@ -61,15 +67,15 @@ class Link:
                 self.start_trace()
 
     def flush(self, wait: bool = False) -> None:
-        """Sends the events. Without `wait`, what the socket cannot take is kept for next time."""
+        """Sends the queue. Without `wait`, what the socket cannot take is kept for next time."""
         with self.lock:
             self.before_flush()
             self._due = time.monotonic() + FLUSH_SECONDS
             connection = self._socket or self._connect()
-            count = len(self.events)  # other threads may add more meanwhile
+            count = len(self._queue)  # other threads may add more meanwhile
             if count:
-                self._unsent += json.dumps(self.events[:count]).encode() + b"\n"
-                del self.events[:count]
+                self._unsent += _encode(self._queue[:count]).encode() + b"\n"
+                del self._queue[:count]
             flags = socket.MSG_NOSIGNAL | (0 if wait else socket.MSG_DONTWAIT)
             try:
                 while self._unsent:
@@ -80,8 +86,8 @@ class Link:
                 _die()
 
     def finish(self) -> None:
-        """Sends the last events of a process that ends by itself."""
-        if self.events or self._unsent:
+        """Sends the last messages of a process that ends by itself."""
+        if self._queue or self._unsent:
             self.flush(wait=True)
 
     def is_asked_to_park(self) -> bool:
@@ -106,7 +112,7 @@ class Link:
             self._park(self._socket)
 
     def _park(self, connection: socket.socket) -> NoReturn:
-        self.add("parked")
+        self.add(protocol.Parked())
         while True:
             # Not even an exception from the program's signal handler may reach its `finally`.
             with contextlib.suppress(BaseException):
@@ -123,7 +129,7 @@ class Link:
             os.write(2, f"expt: this process cannot reach its supervisor: {error}\n".encode())
             _die()
         self._socket = connection
-        self.events.insert(0, ("hello", self._token, sys.version.split()[0]))
+        self._queue.insert(0, ["Hello", protocol.Hello(self._token, sys.version.split()[0])])
         return connection
 
 

@@ -12,9 +12,12 @@ import threading
 import time
 from typing import Any
 
-from . import batches, keras_data, tensorflow_functions
-from .fetches import Fetches
-from .recorder import Call, Recorder, Source, commonest_dtype
+from .. import protocol
+from ..core import batches
+from ..core.fetches import Fetches
+from ..core.recorder import Call, Recorder, Source, commonest_dtype
+from ..tensorflow.functions import watch_optimizer
+from . import data
 
 _POLICIES = {"mixed": "mixed_float16", "bfloat16": "mixed_bfloat16"}
 _PHASES = {"fit": "train", "evaluate": "test", "predict": "predict"}
@@ -25,10 +28,10 @@ _SINGLE_BATCHES = {
 }
 
 
-def patch(keras: Any, recorder: Recorder, precision: str) -> None:
-    backend = keras.backend.backend()
+def patch(keras: Any, recorder: Recorder) -> None:
+    backend, precision = keras.backend.backend(), recorder.settings.precision
     if backend in ("torch", "jax"):
-        keras_data.patch(backend, recorder)
+        data.patch(backend, recorder)
     elif backend != "tensorflow":
         return
     if precision in _POLICIES:
@@ -60,7 +63,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, backend: str) -> None:
     for optimizer_class in classes:
         for name in ("apply_gradients", "apply"):
             if hasattr(optimizer_class, name):
-                tensorflow_functions.watch_optimizer(recorder, optimizer_class, name, backend)
+                watch_optimizer(recorder, optimizer_class, name, backend)
 
 
 def _begin(recorder: Recorder, backend: str, kind: str, name: str, args: Any, kwargs: Any) -> Call:
@@ -92,11 +95,11 @@ def _local_replicas(strategy: Any) -> int:
     return len(strategy.extended.worker_devices) if strategy.num_replicas_in_sync > 1 else 1
 
 
-def _queue_size(data: Any, kwargs: Any) -> int:
+def _queue_size(inputs: Any, kwargs: Any) -> int:
     """The batches that Keras's own workers prepare ahead, for a `PyDataset` or a `Sequence`."""
     defaults = {"workers": 1, "use_multiprocessing": False, "max_queue_size": 10}
-    if hasattr(type(data), "max_queue_size"):
-        kwargs = {name: getattr(data, name) for name in defaults}
+    if hasattr(type(inputs), "max_queue_size"):
+        kwargs = {name: getattr(inputs, name) for name in defaults}
     workers, uses_processes, size = (kwargs.get(name, value) for name, value in defaults.items())
     return int(size) if workers > 1 or uses_processes else 0
 
@@ -130,7 +133,7 @@ class _Methods:
                 running.source, running.model, thread.queued, thread.steps_per_epoch = outer
                 if source is not None:
                     now = time.monotonic()
-                    recorder.link.add("span", source.number, start, now)
+                    recorder.link.add(protocol.Span(source.number, start, now))
                     recorder.abandon_call()
                     recorder.link.at_boundary(now)
 
@@ -198,7 +201,7 @@ class _Methods:
             if self._running.source is not None:
                 self._drop_unfinished_step()
                 count_fetches()  # so that a partial last batch goes to its own step
-                recorder.link.add("epoch", recorder.thread.number)
+                recorder.link.add(protocol.Epoch(recorder.thread.number))
             return original(*args, **kwargs)
 
         callbacks_class.on_epoch_end = end_epoch

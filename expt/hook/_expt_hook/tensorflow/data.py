@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import batches, tensorflow_pipelines
-from .recorder import Recorder
+from ..core import batches
+from ..core.recorder import Recorder
+from . import pipelines
 
 _PIPELINE, _FETCH = "_expt_pipeline", "_expt_fetch"
 
@@ -99,7 +100,7 @@ class _Fetches:
     def __init__(self, tf: Any, recorder: Recorder, counter: FetchCounter) -> None:
         self._tf, self._recorder, self._counter = tf, recorder, counter
         self._describe = recorder.guarded(self._describe_pipeline)
-        self._shared: tensorflow_pipelines.Pipeline | None = None
+        self._shared: pipelines.Pipeline | None = None
         """While a distributed iterator is being made: the pipeline of its iterators."""
 
     def _is_visible(self) -> bool:
@@ -110,12 +111,11 @@ class _Fetches:
         """Whether a new iterator is not one that `train_on_batch` makes for a single batch."""
         return self._is_visible() and self._recorder.thread.call is None
 
-    def _describe_pipeline(self, datasets: list[Any]) -> tensorflow_pipelines.Pipeline:
-        pipeline = tensorflow_pipelines.Pipeline(datasets)
-        fields = pipeline.fields()
-        fields["prefetched"] += self._recorder.thread.queued
-        fields["epoch_length"] = self._recorder.thread.steps_per_epoch or fields["length"]
-        pipeline.number = self._recorder.add_pipeline(fields)
+    def _describe_pipeline(self, datasets: list[Any]) -> pipelines.Pipeline:
+        pipeline = pipelines.Pipeline(datasets)
+        thread = self._recorder.thread
+        stages = pipeline.stages(thread.queued, thread.steps_per_epoch)
+        pipeline.number = self._recorder.add_pipeline(stages)
         return pipeline
 
     def watch_creation(self, iterator_class: Any) -> None:
@@ -185,7 +185,7 @@ class _Fetches:
 
         setattr(iterator_class, name, watched)
 
-    def _note_exhausted(self, pipeline: tensorflow_pipelines.Pipeline, start: float) -> None:
+    def _note_exhausted(self, pipeline: pipelines.Pipeline, start: float) -> None:
         pipeline.note_exhausted()
         self._recorder.note_exhausted(pipeline.number, start)
 

@@ -1,0 +1,6 @@
+"""Keras's instrumentor."""
+
+from ..core.instrumentors import Instrumentor
+from . import models
+
+INSTRUMENTOR = Instrumentor("Keras", oldest="2.12", newest="3.16", patches={"keras": models.patch})

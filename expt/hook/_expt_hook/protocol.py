@@ -1,0 +1,203 @@
+"""What the hook and its supervisor say to each other. Both ends import these definitions.
+
+Each line from the hook is a JSON list of `[name, fields]`, where the name is that of a class here.
+Times are `time.monotonic()`, which all processes share.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Union
+
+TRACE = b"t"
+"""The supervisor's request to start the profiler."""
+PARK = b"p"
+"""The supervisor's request to block for ever at the next step boundary."""
+
+CLOCK_MARK = "expt clock"
+"""Names the event of a trace that ties it to `time.monotonic()`. The time follows the name."""
+INPUT_MARK = "expt input"
+"""Names a wait for input in a trace. The loader follows the name."""
+COMMUNICATION_MARK = "expt communication"
+"""Names a call of MPI in a trace."""
+
+
+class Settings(NamedTuple):
+    """What the supervisor tells the hook as it starts, as a JSON object in EXPT_HOOK."""
+
+    socket: str
+    token: str
+    precision: str
+    trace: str | None = None
+    """The folder for the profiler's trace, if one will be asked for."""
+
+
+class Hello(NamedTuple):
+    """A connection's first message."""
+
+    token: str
+    python: str
+
+
+class Starting(NamedTuple):
+    """The process is importing a framework or making its first call, so a loop may follow."""
+
+
+class Serving(NamedTuple):
+    """The process only serves a loop, as a data loader's worker does, and will run none."""
+
+
+class Libraries(NamedTuple):
+    """The versions and thread pools of the libraries that the process has loaded."""
+
+    versions: dict[str, str]
+    framework: str | None = None
+    """The framework that most likely runs the loop. The other fields are about this one."""
+    onednn: bool | None = None
+    intra_op: int | None = None
+    """The pool's size. TensorFlow tells it only if the program set it itself."""
+    inter_op: int | None = None
+
+
+class Files(NamedTuple):
+    """The program's own source files."""
+
+    paths: list[str]
+
+
+class Source(NamedTuple):
+    """One place in the program that calls one function, optimizer or Keras method."""
+
+    number: int
+    thread: int
+    kind: str
+    """fit, evaluate, predict, function, optimizer, or forward: a model called under a tape."""
+    name: str
+    file: str
+    line: int
+    trains: bool
+    dtype: str | None
+    """The type of its matrix products and convolutions. None if it has none."""
+    xla: bool
+
+
+class Stages(NamedTuple):
+    """What is known of an input pipeline. Sizes are in batches."""
+
+    length: int | None = None
+    epoch_length: int | None = None
+    """The length, unless Keras was given `steps_per_epoch`."""
+    batched: bool = False
+    autotuned: bool = False
+    prefetched: int = 0
+    shuffled: int = 0
+    """What shuffle buffers read or compute anew at the start of each epoch."""
+    fills_cache: bool = False
+    cache_length: int | None = None
+    """After how many batches the caches are full."""
+
+
+class Pipeline(NamedTuple):
+    """A new iterator. Later ones have higher numbers."""
+
+    number: int
+    stages: Stages
+
+
+class Call(NamedTuple):
+    """One outermost call, or one step of a Keras method."""
+
+    source: int
+    start: float
+    end: float
+    given: int | None = None
+    """The samples in its arguments, or that it fetched inside its graph."""
+    fetched: int | None = None
+    """The samples that Python took from iterators since the previous call."""
+    steps: int = 1
+    waited: float = 0.0
+    """The seconds that those fetches took."""
+    traced: bool = False
+    synced: bool = True
+    """Whether the device had finished its work at `end`."""
+    pipeline: int | None = None
+
+
+class Span(NamedTuple):
+    """Time around a source's calls that is also its own, such as the whole of an `evaluate`."""
+
+    source: int
+    start: float
+    end: float
+
+
+class Epoch(NamedTuple):
+    """An epoch of Keras has ended."""
+
+    thread: int
+
+
+class Saving(NamedTuple):
+    """A thread is about to write a checkpoint, so its process must not be killed."""
+
+    thread: int
+
+
+class Saved(NamedTuple):
+    """A thread has finished the checkpoint that it announced with `Saving`."""
+
+    thread: int
+    start: float
+    end: float
+
+
+class Tracing(NamedTuple):
+    """The profiler has started, at a step boundary of this thread."""
+
+    thread: int
+    start: float
+
+
+class Traced(NamedTuple):
+    """The profiler's trace has been written, or never will be."""
+
+    end: float
+    samples: list[tuple[float, str, bool]]
+    growth: float
+    error: str | None = None
+
+
+class Parked(NamedTuple):
+    """The process has obeyed PARK, and runs nothing more."""
+
+
+class Caveat(NamedTuple):
+    """A doubt about the measurement, which goes on."""
+
+    message: str
+
+
+class Error(NamedTuple):
+    """The reason why the program cannot be measured."""
+
+    message: str
+
+
+Message = Union[
+    Hello,
+    Starting,
+    Serving,
+    Libraries,
+    Files,
+    Source,
+    Pipeline,
+    Call,
+    Span,
+    Epoch,
+    Saving,
+    Saved,
+    Tracing,
+    Traced,
+    Parked,
+    Caveat,
+    Error,
+]

@@ -12,9 +12,9 @@ from expt.cli.main import FAILED, OK
 from expt.driver import state
 from expt.driver.publishing import warn_of_damage
 from expt.errors import BadInput
-from expt.report import document
-from expt.report.console import print_line, show
-from expt.report.outline import TextTable
+from expt.report import document, terminal
+from expt.report.blocks import Table
+from expt.report.console import print_line
 from expt.report.words import MISSING, count, number, span
 from expt.store.folder import SweepStore
 
@@ -64,8 +64,9 @@ def _print(compared: Comparison) -> None:
         ]
         for match in compared.trials
     ]
-    styles = ["red" if match.regressed else "" for match in compared.trials]
-    show(TextTable("", ["trial", "unit", "A", "B", "B/A", "95% interval", ""], rows, 2), styles)
+    marks = ["regressed" if match.regressed else "" for match in compared.trials]
+    header = ["trial", "unit", "A", "B", "B/A", "95% interval", ""]
+    terminal.show([Table("", header, rows, 2, marks)])
     changes = dict(compared.environment_changes)
     for match in compared.trials:
         changes |= match.config_changes

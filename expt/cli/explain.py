@@ -7,8 +7,7 @@ import msgspec
 from expt.cli.arguments import Parser
 from expt.cli.main import OK
 from expt.driver import explaining, publishing
-from expt.report import document
-from expt.report.explanation import print_explanation
+from expt.report import document, explanation, terminal
 from expt.store.folder import SweepStore
 
 
@@ -25,11 +24,11 @@ def main(argv: Sequence[str]) -> int:
     options = parser.read(argv)
     store = SweepStore.find(options.sweep, options.outputs)
     request = explaining.Request(options.trial, options.against, options.tries)
-    explanation = explaining.explain(store, request)
+    found = explaining.explain(store, request)
     if options.json:
-        fields = {"format": document.FORMAT} | msgspec.to_builtins(explanation)
+        fields = {"format": document.FORMAT} | msgspec.to_builtins(found)
         print(document.dumps(fields), flush=True)
     else:
-        print_explanation(explanation, publishing.shown(store.path))
+        terminal.show(explanation.alone(found, publishing.shown(store.path)))
     explaining.publish(store)
     return OK

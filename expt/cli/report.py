@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from expt.cli.arguments import Parser
 from expt.driver import publishing, state
 from expt.driver.publishing import warn_of_damage
-from expt.report import markdown, spreadsheet
+from expt.report import markdown, outline, spreadsheet
 from expt.store.folder import SweepStore
 
 
@@ -23,7 +23,7 @@ def main(argv: Sequence[str]) -> int:
     elif options.csv:
         print(spreadsheet.render(result), end="")
     elif options.markdown:
-        print(markdown.render(result, state.explanations_of(store)), end="")
+        print(markdown.render(outline.build(result, state.explanations_of(store))), end="")
     else:
         publishing.present(store, result, publishing.Output.TEXT)
     return 0

@@ -7,9 +7,9 @@ from expt.analysis.summary.results import SweepResult
 from expt.cli.arguments import Parser
 from expt.driver import state
 from expt.driver.publishing import warn_of_damage
-from expt.report import document
-from expt.report.console import print_line, show
-from expt.report.outline import TextTable
+from expt.report import document, terminal
+from expt.report.blocks import Table
+from expt.report.console import print_line
 from expt.store.folder import SweepStore
 
 
@@ -48,7 +48,7 @@ def _print_table(result: SweepResult) -> None:
         if not result.tuning:  # a search decides on its repeats as it goes
             launches += f"/{result.sweep.planned_launches(one.trial.index)}"
         rows.append([one.trial.name, one.status, launches, one.cause or ""])
-    show(TextTable("", ["trial", "status", "launches", ""], rows, labels=4))
+    terminal.show([Table("", ["trial", "status", "launches", ""], rows, labels=4)])
     counts = Counter(one.status for one in result.trials)
     totals = ", ".join(f"{number} {status}" for status, number in counts.items())
     print_line(f"Sweep {result.sweep.id}: {totals}")

@@ -12,9 +12,9 @@ from expt import importing
 from expt.analysis.summary.results import SweepResult
 from expt.driver import state, summarizing
 from expt.errors import BadInput
-from expt.report import document, pictures, terminal, webpage, winner
+from expt.report import document, outline, pictures, terminal, webpage, winner
+from expt.report.blocks import Picture
 from expt.report.console import print_line, print_status
-from expt.report.pictures.canvas import Picture
 from expt.store import summaries
 from expt.store.files import write_atomically
 from expt.store.folder import SweepStore
@@ -79,7 +79,8 @@ def present(store: SweepStore, result: SweepResult, output: Output) -> Drawer:
     if output is Output.JSON:
         print_json(store, result)
     elif output is Output.TEXT:
-        terminal.report(result, state.explanations_of(store), _name_of(store))
+        explanations = state.explanations_of(store)
+        terminal.show(outline.build(result, explanations, _name_of(store), brief=True))
     draw = drawer(result)
     try:
         _write_winner(store, result, print_line if output is Output.TEXT else print_status)
@@ -98,7 +99,8 @@ def drawer(result: SweepResult) -> Drawer:
 def write_page(store: SweepStore, result: SweepResult, draw: Drawer) -> Path:
     """Write `report.html` and return its path."""
     page = store.path / webpage.NAME
-    write_atomically(page, webpage.render(result, draw(), state.explanations_of(store)).encode())
+    report = outline.page(result, draw(), state.explanations_of(store))
+    write_atomically(page, webpage.render(report).encode())
     return page
 
 

@@ -1,12 +1,11 @@
-"""An explanation in words and tables, and in a terminal."""
+"""An explanation in words, and as a report's blocks."""
 
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from expt.analysis.profile import breakdown
-from expt.report.console import print_line, print_wrapped, show
-from expt.report.outline import TextTable
+from expt.report.blocks import Block, Command, Group, Paragraph, Table, Tone
 from expt.report.words import MISSING, number
 from expt.store.explanations import Advice, Difference, ExplainedTrial, Explanation
 
@@ -81,14 +80,14 @@ def _ms(value: float | None, sign: str = "") -> str:
     return MISSING if value is None else f"{round(value, 2) + 0.0:{sign},.2f}"
 
 
-def tables(explanation: Explanation) -> list[TextTable]:
+def _tables(explanation: Explanation) -> list[Table]:
     """Return the steps by part, and by operation. The trials are called A and B."""
     trials, labels = explanation.trials, list("AB"[: len(explanation.trials)])
 
-    def table(title: str, rows: dict[str, list[str]], more: dict[str, float]) -> TextTable:
+    def table(title: str, rows: dict[str, list[str]], more: dict[str, float]) -> Table:
         header = [title, *labels, *(["B − A, same work"] if more else [])]
         extra = {name: [_ms(more[name], "+") if name in more else ""] for name in rows if more}
-        return TextTable(title, header, [[x, *row, *extra.get(x, [])] for x, row in rows.items()])
+        return Table(title, header, [[x, *row, *extra.get(x, [])] for x, row in rows.items()])
 
     splits = [one.parts or one.outside or {} for one in trials]
     rows = {name: [_ms(split.get(name)) for split in splits] for one in splits for name in one}
@@ -112,7 +111,7 @@ def tables(explanation: Explanation) -> list[TextTable]:
     return found
 
 
-def remarks(trial: ExplainedTrial) -> Iterator[str]:
+def _remarks(trial: ExplainedTrial) -> Iterator[str]:
     """Return what else is known of one trial: a late rank, and how much is left to gain."""
     if late := trial.late_rank:
         yield (
@@ -145,29 +144,45 @@ def verdict(piece: Advice) -> str:
     return f"{piece.overrides} {outcome}: {size}.{fates[piece.removes_finding]}"
 
 
-def print_explanation(explanation: Explanation, sweep_folder: str) -> None:
-    print_wrapped(explanation.sentence, "bold")
-    for note in explanation.notes:
-        print_wrapped(note)
-    print_line()
-    for label, trial in zip("AB", explanation.trials, strict=False):
-        print_line(f"{label}: {trial.name}")
-    print_line()
-    for table in tables(explanation):
-        show(table)
-    for label, trial in zip("AB", explanation.trials, strict=False):
-        for remark in remarks(trial):
-            print_wrapped(f"{label}: {remark}")
-        for finding in trial.findings:
-            advice = f" Try {finding.advice}" if finding.advice else ""
-            print_wrapped(f"{label}: {finding.code}: {finding.message}.{advice}", "yellow")
-        for piece in explanation.advice:
-            if piece.trial == trial.name and piece.verdict != "untried":
-                style = "bold green" if piece.verdict == "helped" else "bold"
-                print_wrapped(f"{label}: {verdict(piece)}", style)
-    if any(piece.verdict == "untried" for piece in explanation.advice):
-        print_wrapped("Add --try to measure what that advice gains.")
-    for label, trial in zip("AB", explanation.trials, strict=False):
+def alone(found: Explanation, sweep_folder: str) -> Iterator[Block]:
+    """Yield the blocks that `expt explain` prints."""
+    names = Group([Command(f"{label}:", trial.name) for label, trial in _labelled(found)])
+    yield from _blocks(found, names, with_findings=True)
+    if any(piece.verdict == "untried" for piece in found.advice):
+        yield Paragraph("Add --try to measure what that advice gains.")
+    for label, trial in _labelled(found):
         for trace in trial.traces:
             path = shlex.quote(str(Path(sweep_folder, trace)))
-            print_line(f"Trace of {label}: xprof --logdir {path}", "dim")
+            yield Command(f"Trace of {label}:", f"xprof --logdir {path}", "quiet")
+
+
+def in_report(found: Explanation, numbers: dict[int, int]) -> Iterator[Block]:
+    """Yield an explanation's blocks in its sweep's report, which lists the findings elsewhere."""
+    names = (
+        f"{label} is {trial.name}{f' (#{numbers[trial.index]})' if trial.index in numbers else ''}"
+        for label, trial in _labelled(found)
+    )
+    yield from _blocks(found, Paragraph(f"{'; '.join(names)}.", "quiet"), with_findings=False)
+    for label, trial in _labelled(found):
+        for trace in trial.traces:
+            yield Paragraph(f"Trace of {label}, in the sweep's folder: {trace}", "quiet")
+
+
+def _labelled(found: Explanation) -> Iterator[tuple[str, ExplainedTrial]]:
+    return zip("AB", found.trials, strict=False)
+
+
+def _blocks(found: Explanation, legend: Block, *, with_findings: bool) -> Iterator[Block]:
+    """Yield the sentence, the notes, the legend of A and B, the tables and each trial's remarks."""
+    yield Group([Paragraph(found.sentence, "strong"), *map(Paragraph, found.notes)])
+    yield legend
+    yield Group(_tables(found), "side-by-side")
+    for label, trial in _labelled(found):
+        yield from (Paragraph(f"{label}: {remark}") for remark in _remarks(trial))
+        for finding in trial.findings if with_findings else ():
+            advice = f" Try {finding.advice}" if finding.advice else ""
+            yield Paragraph(f"{label}: {finding.code}: {finding.message}.{advice}", "advice")
+        for piece in found.advice:
+            if piece.trial == trial.name and piece.verdict != "untried":
+                tone: Tone = "good" if piece.verdict == "helped" else "strong"
+                yield Paragraph(f"{label}: {verdict(piece)}", tone)

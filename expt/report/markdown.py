@@ -1,52 +1,41 @@
-"""The report as Markdown."""
+"""A report's blocks as Markdown."""
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
-from expt.analysis.summary.results import SweepResult
-from expt.report import doubts, explained, outline
-from expt.report.answer import Answer
-from expt.report.outline import TextTable
+from expt.report import blocks
+from expt.report.blocks import Block, Paragraph, Table
 from expt.report.words import printable
-from expt.store.explanations import Explanation
 
 
-def render(result: SweepResult, explanations: Sequence[Explanation] = ()) -> str:
-    content = outline.build(result, explanations)
-    blocks = [f"# {escaped(content.title)}", *answer_blocks(content.answer)]
-    blocks += [escaped(content.tuning)] if content.tuning else []
-    for ranking in content.rankings:
-        blocks += [f"## {ranking.table.title}", _table(ranking.table), _table(ranking.details)]
-        blocks.append(escaped(ranking.shared))
-        blocks += [f"{escaped(extra.title)}\n\n{_table(extra)}" for extra in ranking.extras]
-        blocks.append(_list(ranking.problems))
-    for section in explained.sections(result, explanations):
-        blocks += [f"## {explained.TITLE}", escaped(section.sentence), escaped(section.legend)]
-        blocks += [*map(_table, section.tables), _list([*section.remarks, *section.notes])]
-    findings = [doubts.finding_sentence(*pair) for pair in content.findings]
-    for title, items in (
-        ("Effects", content.effects),
-        ("Findings", findings),
-        ("Notes", content.notes),
-    ):
-        if items:
-            blocks += [f"## {title}", _list(items)]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+def render(report: Iterable[Block]) -> str:
+    return "\n\n".join(paragraphs(report)) + "\n"
 
 
-def answer_blocks(answer: Answer) -> list[str]:
-    """Return the paragraphs of a conclusion, which is also the sweep's description in MLflow."""
-    blocks = []
-    for statement in answer.statements:
-        blocks.append(f"**{escaped(statement.sentence)}**")
-        if statement.reason:
-            blocks.append(escaped(statement.reason))
-        if statement.command:
-            blocks += ["Apply it:", textwrap.indent(printable(statement.command), "    ")]
-        if statement is answer.lead:
-            blocks += [f"**Warning:** {escaped(warning)}" for warning in answer.first_warnings]
-    return blocks
+def paragraphs(report: Iterable[Block]) -> Iterator[str]:
+    """Yield the Markdown of each block, other than pictures."""
+    for block in report:
+        match block:
+            case blocks.Heading(title, level):
+                yield f"{'#' * level} {escaped(title)}"
+            case Paragraph():
+                yield _paragraph(block)
+            case blocks.Command(label, command):
+                yield escaped(label)
+                yield textwrap.indent(printable(command), "    ")
+            case blocks.Error(message):
+                yield f"- {escaped(message)}"
+            case blocks.Items(title, items) if items:
+                yield f"## {escaped(title)}"
+                yield "\n".join(f"- {_paragraph(item)}" for item in items)
+            case (Table() as table) | blocks.Details(table):
+                yield _table(table)
+            case blocks.Folded(table):
+                yield escaped(table.title)
+                yield _table(table)
+            case blocks.Group(inner):
+                yield from paragraphs(inner)
 
 
 def escaped(content: str) -> str:
@@ -61,11 +50,13 @@ def escaped(content: str) -> str:
     return safe.replace("\n", " / ")
 
 
-def _list(items: list[str]) -> str:
-    return "\n".join(f"- {escaped(item)}" for item in items)
+def _paragraph(block: Paragraph) -> str:
+    text = escaped(f"{block.text} {block.code}".strip())
+    text = f"**{text}**" if block.tone == "strong" else text
+    return f"**{escaped(block.label)}** {text}" if block.label else text
 
 
-def _table(grid: TextTable) -> str:
+def _table(grid: Table) -> str:
     sides = [":--" if n < grid.labels else "--:" for n in range(len(grid.header))]
     rows = [list(map(escaped, grid.header)), sides, *(list(map(escaped, row)) for row in grid.rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows) if grid.rows else ""
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

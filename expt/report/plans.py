@@ -7,9 +7,9 @@ from expt import cpulist
 from expt.config.schema import to_tree
 from expt.execution import estimate
 from expt.execution.plans import SweepPlan, TrialPlan
-from expt.report import document, machine_map, search_plan
-from expt.report.console import print_line, show
-from expt.report.outline import TextTable
+from expt.report import document, machine_map, search_plan, terminal
+from expt.report.blocks import Table
+from expt.report.console import print_line
 from expt.report.words import count, duration
 from expt.schedulers import shell
 from expt.schedulers.base import JobScript
@@ -63,7 +63,7 @@ def print_plan(plan: SweepPlan, jobs: Sequence[JobScript]) -> None:
             f"\nThe ranks of the other {len(plan.trials) - most_in_full} are in `plan --json`."
         )
     print_line(f"{machine_map.LEGEND}\n", "dim")
-    show(search_plan.space(plan) if plan.budget else _table(plan.trials))
+    terminal.show([search_plan.space(plan) if plan.budget else _table(plan.trials)])
     for job in jobs:
         limit = f"{job.minutes} min, " if job.minutes else ""
         print_line(f"# Job; time limit {limit}{job.minutes_from}", "bold")
@@ -82,7 +82,7 @@ def print_plan(plan: SweepPlan, jobs: Sequence[JobScript]) -> None:
     print_line(f"{count(len(plan.trials), 'trial')} and {launches}{lanes}, in {length}.", "bold")
 
 
-def _table(trials: Sequence[TrialPlan]) -> TextTable:
+def _table(trials: Sequence[TrialPlan]) -> Table:
     resolved = dict.fromkeys(name for one in trials for name in one.resolved)
     names = [name for name in resolved if name not in _LAYOUT]
     rows = [
@@ -95,9 +95,7 @@ def _table(trials: Sequence[TrialPlan]) -> TextTable:
         ]
         for one in trials
     ]
-    return TextTable(
-        "", ["trial", "ranks × threads asked for", "CPUs a rank", *names, "start"], rows
-    )
+    return Table("", ["trial", "ranks × threads asked for", "CPUs a rank", *names, "start"], rows)
 
 
 def _threads(plan: TrialPlan) -> int:

@@ -1,14 +1,14 @@
 """What `expt plan --tune` says of a search: its space and its cost."""
 
 from expt.execution.plans import SweepPlan
-from expt.report.outline import TextTable
+from expt.report.blocks import Table
 from expt.report.words import count, duration
 from expt.search import budget
 
 _MOST_VALUES = 12
 
 
-def space(plan: SweepPlan) -> TextTable:
+def space(plan: SweepPlan) -> Table:
     """Return a table of the keys that vary, with their values."""
     stock, *others = (one.trial for one in plan.trials)
     rows = []
@@ -17,7 +17,7 @@ def space(plan: SweepPlan) -> TextTable:
         if len(values) > _MOST_VALUES:
             values = [*values[:3], f"… {values[-1]} ({len(values):,} values)"]
         rows.append([key, default, ", ".join(values)])
-    return TextTable("", ["key", "stock", "searched"], rows, labels=3)
+    return Table("", ["key", "stock", "searched"], rows, labels=3)
 
 
 def cost(plan: SweepPlan) -> str:

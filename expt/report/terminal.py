@@ -1,69 +1,78 @@
-"""The report in a terminal."""
+"""A report's blocks in a terminal."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-from expt.analysis.summary.results import SweepResult
-from expt.report import doubts, outline
-from expt.report.answer import Answer
-from expt.report.console import console, print_line, print_wrapped, show
-from expt.report.outline import Ranking, TextTable
-from expt.store.explanations import Explanation
+from rich import box
+from rich.table import Table as RichTable
 
-_STYLES = {"best": "bold green", "tied": "green", "failed": "red", "cancelled": "yellow"}
-_FEW = 6
-_TUNING_ROWS = 6
+from expt.report import blocks
+from expt.report.blocks import Block, Table
+from expt.report.console import console, print_line, print_wrapped, text
 
-
-def report(
-    result: SweepResult, explanations: Sequence[Explanation] = (), folder: str | None = None
-) -> None:
-    """Print the report. `folder` is how its commands name the sweep."""
-    content = outline.build(result, explanations, _TUNING_ROWS if result.tuning else None, folder)
-    _print_answer(content.answer)
-    print_line(content.title, "bold")
-    if content.tuning:
-        print_wrapped(content.tuning)
-    for ranking in content.rankings:
-        print_line(f"\n{ranking.table.title}", "bold")
-        styles = [_STYLES.get(outline.standing(one), "") for one in ranking.results]
-        show(_verdict_in_view(ranking), styles)
-        if details := ranking.details.rows:
-            show(ranking.details.transposed() if len(details) <= _FEW else ranking.details)
-        if ranking.shared:
-            print_wrapped(f"{ranking.shared}\n", "dim")
-        if len(ranking.extras) <= _FEW:
-            for extra in ranking.extras:
-                print_line(extra.title, "bold")
-                show(extra)
-        for problem in ranking.problems:
-            print_line(textwrap.indent(problem, "    ").lstrip(), "red")
-    for sentence in content.effects[: 2 * _FEW]:
-        print_wrapped(sentence)
-    for finding, trials in content.findings:
-        print_wrapped(doubts.finding_sentence(finding, trials), "yellow")
-    for note in content.notes:
-        print_wrapped(note, "dim")
+_STYLES = {
+    "strong": "bold",
+    "quiet": "dim",
+    "good": "bold green",
+    "advice": "yellow",
+    "warning": "yellow",
+    "best": "bold green",
+    "tied": "green",
+    "failed": "red",
+    "regressed": "red",
+    "cancelled": "yellow",
+}
+"""Rich's style for a tone, or for a row's mark."""
 
 
-def _verdict_in_view(ranking: Ranking) -> TextTable:
-    """Return the table. If the screen will split it, its figure and verdict follow the names."""
-    table = ranking.table
-    if sum(table.widths()) <= console().width:
-        return table
-    figures = range(table.labels, len(table.header))
-    first = [n for n in figures if table.header[n] in (ranking.results[0].unit, "")]
-    return table.with_columns([*range(table.labels), *dict.fromkeys([*first, *figures])])
+def show(report: Iterable[Block]) -> None:
+    """Print the blocks, other than pictures."""
+    for block in report:
+        match block:
+            case blocks.Heading(title, level):
+                print_line(title if level == 1 else f"\n{title}", "bold")
+            case blocks.Paragraph(words, tone, label, code):
+                print_wrapped(" ".join(filter(None, [label, words, code])), _STYLES.get(tone, ""))
+            case blocks.Command(label, command, tone):
+                print_line(f"{label} {command}", _STYLES.get(tone, ""))
+            case blocks.Error(message):
+                print_line(textwrap.indent(message, "    ").lstrip(), "red")
+            case blocks.Items():
+                show(block.items)
+            case Table():
+                _print_table(block)
+            case blocks.Details():
+                _print_table(block.narrowest())
+            case blocks.Folded(table):
+                print_line(table.title, "bold")
+                _print_table(table)
+            case blocks.Group(inner):
+                show(inner)
+                if not isinstance(inner[-1], Table):  # which ends with an empty line of its own
+                    print_line()
 
 
-def _print_answer(answer: Answer) -> None:
-    """Print the conclusion with the reasons to distrust it, then those of other workloads."""
-    for statement in answer.statements:
-        print_wrapped(statement.sentence, "bold")
-        if statement.reason:
-            print_wrapped(statement.reason)
-        if statement.command:
-            print_line(f"Apply it: {statement.command}")
-        for warning in answer.first_warnings if statement is answer.lead else ():
-            print_wrapped(f"Warning: {warning}", "yellow")
-        print_line()
+def _print_table(grid: Table) -> None:
+    """Print a table. One that is too wide is cut into parts that each repeat the first column."""
+    screen = console()
+    if sum(grid.widths()) > screen.width:
+        figures = range(grid.labels, len(grid.header))
+        key_first = sorted(figures, key=lambda n: grid.header[n] not in grid.key_columns)
+        grid = grid.with_columns([*range(grid.labels), *key_first])
+    for part in grid.split(screen.width):
+        table = RichTable(
+            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+        )
+        columns = list(zip(part.header, part.widths(), strict=True))
+        is_roomy = sum(max(width, len(title) + 2) for title, width in columns) <= screen.width
+        for n, (title, width) in enumerate(columns):
+            table.add_column(
+                text(title),
+                justify="left" if n < part.labels else "right",
+                overflow="fold",
+                width=None if is_roomy else width - 2,
+            )
+        for row, mark in zip(part.rows, part.marks or [""] * len(part.rows), strict=True):
+            table.add_row(*map(text, row), style=_STYLES.get(mark, ""))
+        screen.print(table)
+        screen.print()

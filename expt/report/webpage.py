@@ -1,18 +1,12 @@
-"""The report as one self-contained HTML file."""
+"""A report's blocks as one self-contained HTML file."""
 
 import base64
-import shlex
 from collections.abc import Sequence
 
 import jinja2
 
-from expt.analysis.summary.results import SweepResult
-from expt.report import explained, outline
-from expt.report.outline import TextTable
-from expt.report.pictures.canvas import Picture
+from expt.report.blocks import Block, Heading, Table
 from expt.report.words import printable
-from expt.store.explanations import Explanation
-from expt.store.records import Status
 
 NAME = "report.html"
 
@@ -21,12 +15,9 @@ _WIDTH = 120
 _FRAMES = (400, 500, 650, 800, 950, 1100, 100_000)
 """Widths of a window, in pixels. MLflow's frame for the page can be as narrow as 500."""
 _PIXELS_A_CHARACTER, _MARGINS = 7.2, 40
-_FEW = 6
 
 
-def render(
-    result: SweepResult, pictures: Sequence[Picture], explanations: Sequence[Explanation] = ()
-) -> str:
+def render(report: Sequence[Block]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("expt.report", "."),
         autoescape=True,
@@ -34,21 +25,17 @@ def render(
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     return templates.get_template("report.html.jinja").render(
-        content=outline.build(result, explanations),
-        explained=explained.sections(result, explanations),
-        standing=outline.standing,
+        report=report,
+        title=next(block.text for block in report if isinstance(block, Heading)),
+        kind_of=lambda block: type(block).__name__,
+        width=_WIDTH,
         frames=_FRAMES,
         frame_for=_frame_for,
-        parts=_parts,
-        details_parts=_details_parts,
-        command=shlex.join(["expt", *result.sweep.command]),
-        has_red_bars=any(one.values and one.status == Status.FAILED for one in result.trials),
-        environment=result.environment(),
-        pictures=[(picture, base64.b64encode(picture.png).decode()) for picture in pictures],
+        base64=lambda data: base64.b64encode(data).decode(),
     )
 
 
-def _frame_for(grid: TextTable) -> int:
+def _frame_for(grid: Table) -> int:
     """Return the least of `_FRAMES` that holds a table. In a narrower one its rows become lines."""
     widths = grid.widths()
     for n in range(grid.labels):  # names are broken between their words
@@ -56,11 +43,3 @@ def _frame_for(grid: TextTable) -> int:
         widths[n] = max(map(len, words), default=0) + 2
     needed = _PIXELS_A_CHARACTER * sum(widths) + _MARGINS
     return next((frame for frame in _FRAMES if frame >= needed), _FRAMES[-1])
-
-
-def _parts(grid: TextTable) -> list[TextTable]:
-    return grid.split(_WIDTH)
-
-
-def _details_parts(grid: TextTable) -> list[TextTable]:
-    return _parts(grid.transposed() if len(grid.rows) <= _FEW else grid)

@@ -8,8 +8,8 @@ import yaml
 
 from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config.schema import to_tree
-from expt.report import document, webpage
-from expt.report.pictures.canvas import Picture
+from expt.report import document, outline, webpage
+from expt.report.blocks import Picture
 from expt.store.explanations import Stored
 from expt.store.folder import SweepStore
 
@@ -21,7 +21,8 @@ def write_sweep(
     into: Path, result: SweepResult, explained: Sequence[Stored], pictures: Sequence[Picture]
 ) -> None:
     explanations = [stored.explanation for stored in explained]
-    (into / webpage.NAME).write_text(webpage.render(result, pictures, explanations), "utf-8")
+    page = webpage.render(outline.page(result, pictures, explanations))
+    (into / webpage.NAME).write_text(page, "utf-8")
     (into / "report.json").write_text(document.dumps(document.report(result, explanations)))
     _write_pictures(into, pictures)
     for stored in explained:

@@ -14,6 +14,7 @@ from expt.config.overrides import spell
 from expt.config.schema import flattened, to_tree
 from expt.hardware import system_settings
 from expt.report import answer, details, markdown, outline
+from expt.report.ranking import masks, ratio_interval, standing
 from expt.report.words import MISSING, shortened
 from expt.store.explanations import Explanation
 from expt.store.records import Status
@@ -84,7 +85,7 @@ def sweep_run(result: SweepResult, explanations: Sequence[Explanation] = ()) -> 
         {},
         metrics,
         _within_limits(tags),
-        tuple(markdown.answer_blocks(opening)),
+        tuple(markdown.paragraphs(outline.conclusions(opening))),
         len(opening.warnings),
     )
 
@@ -133,14 +134,14 @@ def _trial_run(result: TrialResult, sweep: SweepResult, tags: dict[str, str]) ->
 
 
 def _headline(result: TrialResult) -> str:
-    verdict = outline.standing(result)
+    verdict = standing(result)
     return f"{answer.figure(result)}, {verdict}" if result.values else verdict
 
 
 def _ratio(result: TrialResult) -> str:
     if result.ratio_to_best is None:
         return ""
-    ratio, interval = f"{result.ratio_to_best:.2f}", outline.ratio_interval(result)
+    ratio, interval = f"{result.ratio_to_best:.2f}", ratio_interval(result)
     return ratio if interval == MISSING else f"{ratio} ({interval})"
 
 
@@ -187,11 +188,11 @@ def _tags(result: TrialResult) -> dict[str, str]:
     jobs = dict.fromkeys(launch.job for launch in result.launches)
     tags = {
         "result": answer.figure(result) if result.values else "",
-        "verdict": str(outline.standing(result)),
+        "verdict": str(standing(result)),
         "ratio": _ratio(result),
         "cpus_by_rank": details.cpus_by_rank(ranks),
-        "affinity.planned": outline.masks(ranks, observed=False),
-        "affinity.observed": outline.masks(ranks, observed=True),
+        "affinity.planned": masks(ranks, observed=False),
+        "affinity.observed": masks(ranks, observed=True),
         "affinity.verdict": result.verdict or "",
         "findings": ",".join(dict.fromkeys(finding.code for finding in result.findings)),
         "tied_with_best": "" if result.tied_with_best is None else spell(result.tied_with_best),

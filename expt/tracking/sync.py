@@ -11,7 +11,7 @@ from typing import Any
 from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.hardware.topology import grouped
 from expt.report import webpage
-from expt.report.pictures.canvas import Picture
+from expt.report.blocks import Picture
 from expt.report.words import count
 from expt.store import explanations
 from expt.store.folder import SweepStore

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from expt.analysis.decision import choosing
 from expt.analysis.summary import results
 from expt.errors import BadInput
-from expt.report import outline
 from expt.store.records import JobState, Status
+from tests.report.forms import rankings_of
 from tests.support import result_of, trials_of
 
 
@@ -27,7 +27,7 @@ def test_numbers_and_the_best_are_the_reports_with_or_without_statistics(rates):
     ended = dict.fromkeys(range(4), JobState(Status.CANCELLED))
     full = results.summarize(made.sweep, launches, made.machines, ended)
     quick = choosing.ranking_only(full.sweep, launches, full.machines)
-    shown = [row[:2] for ranking in outline.build(full).rankings for row in ranking.table.rows]
+    shown = [row[:2] for table in rankings_of(full) for row in table.rows]
     for result in (full, quick):
         assert [[n, choosing.choose(result, n).trial.name] for n, _ in shown] == shown
         if best := full.best():

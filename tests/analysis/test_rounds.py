@@ -14,7 +14,7 @@ from expt.analysis.decision import effects
 from expt.analysis.inference import statistics
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
-from expt.report import outline
+from expt.report.ranking import standing
 from expt.store.records import Extension, LaunchKey, LaunchRecord, Status, Sweep, SweepSettings
 from tests.support import result_of, trials_of
 
@@ -163,7 +163,7 @@ def test_rounds_that_one_trial_missed_do_not_move_its_ratio():
 def test_two_launches_that_cannot_decide_read_as_undecided():
     values = [[100, 140], [62, 51]]
     result = result_of(trials_of(*PAIR, "measure.repeats=2"), lambda trial: values[trial.index])
-    assert [outline.standing(one) for one in result.trials] == ["best", "undecided"]
+    assert [standing(one) for one in result.trials] == ["best", "undecided"]
 
 
 @given(st.lists(st.floats(1e-3, 1e6), min_size=2, max_size=6))

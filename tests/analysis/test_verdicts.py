@@ -14,10 +14,12 @@ from expt.analysis.inference import statistics
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
 from expt.cli import compare
-from expt.report import answer, document, outline, pictures, spreadsheet
+from expt.report import answer, document, pictures, spreadsheet
+from expt.report.ranking import standing
 from expt.search import sampler
 from expt.store.records import RankRecord, SearchState, Sweep, SweepSettings
 from expt.workloads.base import Workload
+from tests.report.forms import details_of
 from tests.support import launch_of, rank_of, result_of, trials_of
 
 TEMPLATE = replace(launch_of(0, 0, 1.0), ranks=(RankRecord(0, "n1", "0", "0"),))
@@ -49,7 +51,7 @@ def noisy(chance, spreads, means=(100,)):
 
 
 def standings(result):
-    return [outline.standing(one) for one in result.trials]
+    return [standing(one) for one in result.trials]
 
 
 def at_most_five_percent(alarms):
@@ -204,7 +206,7 @@ def test_keras_gets_a_caveat_only_where_rounding_was_not_recorded(rounding, is_n
     result = run(trials_of("workload.metric=keras", "--", "true"), lambda _: fields)
     assert any("Keras rounds" in note for note in result.notes) == is_noted
     assert document.report(result)["trials"][0]["launches"][0]["rounding"] == rounding
-    assert outline.build(result).rankings[0].details.rows
+    assert details_of(result)[0].rows
     assert pictures.draw(result)
 
 

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 
 from expt.analysis.decision import choosing
 from expt.analysis.summary import notes, results
-from expt.report import document, markdown, outline, terminal, webpage
+from expt.report import document
+from expt.report.ranking import standing
 from expt.store.explanations import Advice
 from expt.store.records import SearchState
 from expt.tracking import content
+from tests.report.forms import markdown_of, page_of, print_report
 from tests.support import ROOT, launch_of, rank_of, result_of
 from tests.support import trials_of as compose
 from tests.tracking.sweeps import explanation_of
@@ -80,8 +82,8 @@ def test_launches_that_cannot_decide_claim_nothing_and_are_not_a_green_tie(value
     assert (found["outcome"], found["reason"]) == ("undecided", None)
     assert not any(claim in found["sentence"] for claim in ("Use ", "Keep ", "faster", "as fast"))
     assert "measure.repeats=5" in found["warnings"][0]
-    assert outline.standing(result.trials[0]) in ("undecided", "1 launch")
-    page = webpage.render(result, [])
+    assert standing(result.trials[0]) in ("undecided", "1 launch")
+    page = page_of(result)
     assert 'class="tied"' not in page and 'class="conclusion gain"' not in page
 
 
@@ -128,7 +130,7 @@ def test_any_sweep_has_a_conclusion_that_agrees_with_its_figures(rates):
         if "times as fast" in one["sentence"] or "% faster" in one["sentence"]:
             assert one["interval"][0] > 1 and baseline.tied_with_best is False
     assert len(found["others"]) == 1
-    assert markdown.render(result) and webpage.render(result, [])
+    assert markdown_of(result) and page_of(result)
 
 
 def test_a_baseline_that_failed_gives_no_gain_however_fast_its_other_launches_were():
@@ -169,7 +171,7 @@ def test_the_one_row_marked_best_is_the_first_and_what_exec_runs(
 ):
     result = sweep_of(*values, stock=stock)
     rows = choosing.rows(result)
-    assert [outline.standing(one) for one in rows] == ["best", other]
+    assert [standing(one) for one in rows] == ["best", other]
     assert choosing.choose(result, "best") is rows[0] is result.trials[best]
     assert document.conclusion(result)["outcome"] == outcome
 
@@ -190,9 +192,9 @@ def test_a_profile_of_the_two_trials_becomes_the_reason_in_every_form(capsys):
     report = document.report(result, found)
     assert (report["conclusion"]["reason"], report["explanations"]) == (pair.sentence, found)
     assert content.sweep_run(result, found).description[1] == pair.sentence
-    terminal.report(result, found)
+    print_report(result, found)
     assert capsys.readouterr().out.splitlines()[1] == pair.sentence
-    for text in (markdown.render(result, found), webpage.render(result, [], found)):
+    for text in (markdown_of(result, found), page_of(result, [], found)):
         assert text.index(pair.sentence) < text.index("Apply it") < text.index(found[0].sentence)
         assert "A is workload.batch=2 (#1); B is workload.batch=1 (#3)." in text
 
@@ -235,11 +237,11 @@ def test_every_form_opens_with_the_conclusion_and_has_its_warnings_there_alone(c
     found = report["conclusion"]
     assert list(report)[:2] == ["format", "conclusion"]
     assert [warning.split()[0] for warning in found["warnings"]] == ["busy_machine", "The"]
-    terminal.report(result)
+    print_report(result)
     printed, description = capsys.readouterr().out, "\n".join(content.sweep_run(result).description)
     assert printed.startswith(found["sentence"])
     assert description.startswith(f"**{found['sentence']}**") and "never settled" in description
-    for text in (printed, markdown.render(result), webpage.render(result, [])):
+    for text in (printed, markdown_of(result), page_of(result)):
         parts = found["sentence"], found["command"], "busy_machine", "never settled", "its interval"
         places = [text.index(part) for part in (*parts, remark)]
         assert places == sorted(places)
@@ -252,9 +254,21 @@ def test_an_unfinished_sweep_says_so_first():
 
 def test_many_warnings_do_not_bury_the_tables_and_none_is_lost():
     many = tuple(f"{n} of the timed steps retraced or recompiled." for n in range(40))
-    said = outline.build(sweep_of(steady(100), notes=many))
-    assert len(said.answer.first_warnings) < 10
-    assert set(many) <= {*said.answer.first_warnings, *said.notes}
+    text = markdown_of(sweep_of(steady(100), notes=many))
+    assert 0 < text.count("**Warning:**") < 10
+    assert all(f" {note}" in text for note in many)
+
+
+def test_every_form_has_its_parts_in_one_order(capsys):
+    values = steady(100), steady(200, 1), [None] * 5
+    result = sweep_of(*values, seen=[None, FAULTING], notes=("Timed fit.",))
+    print_report(result)
+    error = result.trials[2].error.splitlines()[0]
+    parts = "Apply it", "3 trials, 15", "its interval", "per rank", error, "kernel", "Timed fit."
+    page = page_of(result).partition("<body>")[2]
+    for text in (capsys.readouterr().out, markdown_of(result), page):
+        places = [text.index(part) for part in parts]
+        assert places == sorted(places)
 
 
 def test_every_phrase_that_marks_a_doubt_is_still_in_some_note():

@@ -7,7 +7,8 @@ from html.parser import HTMLParser
 import pytest
 
 from expt.config.overrides import spell
-from expt.report import markdown, outline, pictures, spreadsheet, terminal, webpage
+from expt.report import pictures, spreadsheet
+from tests.report.forms import details_of, markdown_of, page_of, print_report, rankings_of
 from tests.support import machine_of, rank_of, result_of, trials_of
 
 NASTY = "<script>alert(1)</script> [bold red]x | $\\frac$ \x1b[2J"
@@ -35,7 +36,7 @@ class Page(HTMLParser):
 
 @pytest.mark.slow
 def test_the_page_is_self_contained_and_keeps_text_as_text(nasty):
-    page = Page(webpage.render(nasty, pictures.draw(nasty)))
+    page = Page(page_of(nasty, pictures.draw(nasty)))
     assert "script" not in page.tags
     assert "<script>alert(1)</script>" in page.text
     assert page.links
@@ -43,7 +44,7 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(nasty):
 
 
 def test_the_terminal_keeps_text_as_text(nasty, capsys):
-    terminal.report(nasty)
+    print_report(nasty)
     out = capsys.readouterr().out
     assert "[bold red]x" in out
     assert "\x1b" not in out
@@ -56,7 +57,7 @@ def test_csv_holds_the_numbers_and_no_formula(nasty):
 
 
 def test_markdown_tables_keep_their_columns(nasty):
-    text = markdown.render(nasty)
+    text = markdown_of(nasty)
     rows = [line for line in text.splitlines() if line.startswith("|")][:4]
     assert len({row.replace("\\|", "").count("|") for row in rows}) == 1
     assert "<script>" not in text
@@ -64,9 +65,9 @@ def test_markdown_tables_keep_their_columns(nasty):
 
 def test_a_healthy_sweep_has_no_findings_and_a_shared_one_prints_once(capsys):
     trials = trials_of("+vars.i=range(8)", "measure.repeats=2")
-    terminal.report(result_of(trials, lambda _: [1.0, 1.1]))
+    print_report(result_of(trials, lambda _: [1.0, 1.1]))
     assert "Try" not in capsys.readouterr().out
-    terminal.report(result_of(trials, lambda _: [1.0, 1.1], ranks=[rank_of(seen={"intra_op": 9})]))
+    print_report(result_of(trials, lambda _: [1.0, 1.1], ranks=[rank_of(seen={"intra_op": 9})]))
     assert capsys.readouterr().out.count("oversubscribed") == 1
 
 
@@ -107,9 +108,9 @@ def test_the_report_says_when_thread_counts_were_not_observed():
 def test_the_ranking_shows_only_thread_counts_that_were_observed(pools, layout):
     ranks = [rank_of(n, seen={"intra_op": size}) for n, size in enumerate(pools)]
     result = result_of(trials_of("threading=omp1"), lambda _: [1.0], ranks=ranks)
-    (ranking,) = outline.build(result).rankings
-    assert ranking.table.rows[0][2] == layout
-    details = dict(zip(ranking.details.header, ranking.details.rows[0], strict=True))
+    (ranking,), (facts,) = rankings_of(result), details_of(result)
+    assert ranking.rows[0][2] == layout
+    details = dict(zip(facts.header, facts.rows[0], strict=True))
     assert details.get("intra-op threads asked for") == ("1" if None in pools else None)
 
 

@@ -3,7 +3,8 @@ import io
 
 import pytest
 
-from expt.report import details, document, outline, spreadsheet, terminal
+from expt.report import details, document, spreadsheet
+from tests.report.forms import details_of, markdown_of, print_report, rankings_of
 from tests.support import rank_of, result_of, trials_of
 
 
@@ -15,38 +16,40 @@ def result():
 
 
 def test_what_is_the_same_in_every_trial_leaves_the_tables_for_one_sentence(result):
-    (ranking,) = outline.build(result).rankings
-    assert "ranks × threads" not in ranking.table.header
-    assert ranking.details.header == ["#", "per rank"]
+    (ranking,), (facts,) = rankings_of(result), details_of(result)
+    (shared,) = (x for x in markdown_of(result).splitlines() if x.startswith("In every trial"))
+    assert "ranks × threads" not in ranking.header
+    assert facts.header == ["#", "per rank"]
     for fact in ("ranks × threads = 1 × 2", "CPUs observed = r0: 0-1", "allocator = system"):
-        assert fact in ranking.shared
+        assert fact in shared
 
 
 def test_empty_columns_leave_the_tables_and_a_lone_trial_keeps_the_rest():
-    (ranking,) = outline.build(result_of(trials_of("measure.repeats=1"), lambda _: [1.0])).rankings
-    assert not {"95% interval", "its interval"} & set(ranking.table.header)
-    assert "allocator" in ranking.details.header and not ranking.shared
+    lone = result_of(trials_of("measure.repeats=1"), lambda _: [1.0])
+    (ranking,), (facts,) = rankings_of(lone), details_of(lone)
+    assert not {"95% interval", "its interval"} & set(ranking.header)
+    assert "allocator" in facts.header and "In every trial" not in markdown_of(lone)
 
 
 def test_the_ratios_interval_and_undecided_reach_the_table_the_json_and_the_csv(result):
-    (ranking,) = outline.build(result).rankings
-    assert [row[-1] for row in ranking.table.rows] == [
+    (ranking,), (trials,) = rankings_of(result), result.rankings()
+    assert [row[-1] for row in ranking.rows] == [
         "best",
         "tied, baseline",
         "undecided",
         "slower",
     ]
-    low, high = ranking.results[3].ratio_interval
-    assert ranking.table.rows[3][-2] == f"{low:.2f}–{high:.2f}"
-    assert document.trial(ranking.results[3])["ratio_interval"] == (low, high)
-    assert [document.trial(one)["undecided"] for one in ranking.results] == [0, 0, 1, 0]
+    low, high = trials[3].ratio_interval
+    assert ranking.rows[3][-2] == f"{low:.2f}–{high:.2f}"
+    assert document.trial(trials[3])["ratio_interval"] == (low, high)
+    assert [document.trial(one)["undecided"] for one in trials] == [0, 0, 1, 0]
     last = list(csv.DictReader(io.StringIO(spreadsheet.render(result))))[3]
     assert (float(last["ratio_low"]), float(last["ratio_high"])) == (low, high)
 
 
 def test_a_narrow_terminal_keeps_the_verdict_beside_the_name(result, monkeypatch, capsys):
     monkeypatch.setattr("expt.report.console._WIDTH_OF_A_FILE", 80)
-    terminal.report(result)
+    print_report(result)
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("4 ")]
     assert rows[0][:5] == ["4", "threading=omp2", "placement=shared", "50.3", "slower"]
     assert len(rows) == 2

@@ -15,7 +15,8 @@ from expt.analysis.summary import results
 from expt.cli.main import main
 from expt.config import sizes
 from expt.errors import BadInput, FailureKind
-from expt.report import answer, outline, pictures
+from expt.report import answer, pictures
+from expt.report.ranking import standing
 from expt.search import sampler
 from expt.store.records import Failure, SearchState
 from tests.search.simulation import run_search, search_of
@@ -77,7 +78,7 @@ def test_the_winner_is_the_fastest_within_the_memory_limit():
     result, _ = searched(trials_of(BATCHES, "tune.max_memory=1G"), fields)
     assert result.tuning.chosen.trial.config.vars == {"batch": 64}
     over = [one for one in result.trials if one.over_memory_limit]
-    assert {outline.standing(one) for one in over} == {"over limit"}
+    assert {standing(one) for one in over} == {"over limit"}
     assert any("tune.max_memory=1G" in note for note in result.notes)
 
 
@@ -93,7 +94,7 @@ def test_the_memory_limit_holds_in_an_ordinary_sweep_and_adds_up_a_nodes_ranks()
     layouts = [holding(600) * 2, holding(900)]
     records = [launch_of(n, r, 200.0 / (n + 1), layouts[n]) for n in (0, 1) for r in range(5)]
     result = results.summarize(sweep, records, {}, {})
-    assert [outline.standing(one) for one in result.trials] == ["over limit", "best"]
+    assert [standing(one) for one in result.trials] == ["over limit", "best"]
     assert choosing.ranking_only(sweep, records, {}).best().trial.index == 1
     assert "did not meet tune.max_memory" in answer.build(result).lead.sentence
 

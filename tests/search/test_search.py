@@ -9,7 +9,8 @@ import pytest
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
 from expt.cli import invocation
-from expt.report import answer, outline, winner
+from expt.report import answer, winner
+from expt.report.ranking import standing
 from expt.search import sampler, space
 from expt.store.records import Sweep
 from tests.search.simulation import run_search, search_of
@@ -84,7 +85,7 @@ def test_a_setting_over_the_latency_limit_is_never_ranked_best():
     limited = trials_of("+vars.a=0,1", "tune.max_latency_ms=10")
     result, _ = simulated_sweep(lambda a: 200 - 100 * a, 0, limited, lambda a: 20 - 15 * a)
     (ranking,) = result.rankings()
-    assert [outline.standing(one) for one in ranking] == ["best", "over limit"]
+    assert [standing(one) for one in ranking] == ["best", "over limit"]
     assert ranking[0] is result.tuning.chosen
     assert ranking[1].ratio_to_best == pytest.approx(2, rel=0.15)
 

@@ -12,7 +12,8 @@ from expt.cli import invocation
 from expt.driver import composing, planning
 from expt.errors import FailureKind
 from expt.execution.plans import Target
-from expt.report import document, outline, progress
+from expt.report import document, progress
+from expt.report.ranking import standing
 from expt.store.records import Failure, Status
 from tests.search.simulation import run_search, search_of
 from tests.support import launch_of, machine_of, rank_of
@@ -128,7 +129,7 @@ def test_a_winner_that_could_not_be_confirmed_is_named_and_not_chosen():
     assert found["outcome"] == "undecided" and found["gain"] > 1
     assert "`expt extend s measure.repeats=5`" in found["sentence"]
     assert choosing.rows(result)[0] is result.tuning.stock
-    assert outline.standing(result.tuning.stock) == "best"
+    assert standing(result.tuning.stock) == "best"
     assert any("before it had tried" in x and "precision.xla=true" in x for x in result.notes)
 
 
@@ -147,7 +148,7 @@ def test_a_clear_loser_is_given_up_once_and_is_no_failure():
     fixed = ("runtime.onednn=true", "runtime.hugepages=false", "threading=default")
     result, records = tuned(0, *fixed, noise=0.02)
     (loser,) = [one for one in result.trials if one.trial.config.precision.xla]
-    assert (outline.standing(loser), loser.throughput, len(loser.launches)) == ("given up", None, 1)
+    assert (standing(loser), loser.throughput, len(loser.launches)) == ("given up", None, 1)
     assert "under a third of the best" in loser.error
     assert (result.status, result.tuning.beats_stock) == ("ok", True)
     assert max(record.seconds for record in records) < 40

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from expt.cli import ui
-from expt.report.pictures.canvas import Picture
+from expt.report.blocks import Picture
 from expt.store.folder import SweepStore
 from expt.store.records import Sweep
 from expt.tracking import artifacts

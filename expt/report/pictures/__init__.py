@@ -4,8 +4,8 @@ import importlib
 import os
 
 from expt.analysis.summary.results import SweepResult
+from expt.report.blocks import Picture
 from expt.report.pictures import canvas, charts, machine
-from expt.report.pictures.canvas import Picture
 
 
 def preload() -> None:

@@ -2,10 +2,10 @@
 
 import io
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 from expt.analysis.summary.results import TrialResult
+from expt.report.blocks import Picture
 from expt.report.words import printable, shortened
 
 GOOD, PLAIN, BAD = "#2e8b57", "#7b93b3", "#c0392b"
@@ -16,15 +16,6 @@ STYLE = {
     "axes.spines.right": False,
     "text.parse_math": False,  # a `$` in a trial's name is a dollar
 }
-
-
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    caption: str
-    png: bytes
-    trials: tuple[int, ...] = ()
-    """The trials that it is about, if it is not about all."""
 
 
 def axes(width: float, height: float) -> Any:

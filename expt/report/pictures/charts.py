@@ -9,8 +9,9 @@ from expt.analysis.decision import effects
 from expt.analysis.scheduling import latency
 from expt.analysis.summary.results import TrialResult
 from expt.hardware.topology import grouped
+from expt.report.blocks import Picture
 from expt.report.pictures import canvas
-from expt.report.pictures.canvas import Picture, label, name_of
+from expt.report.pictures.canvas import label, name_of
 from expt.report.words import number
 from expt.store.records import Status
 

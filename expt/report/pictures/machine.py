@@ -7,9 +7,9 @@ from typing import Any
 from expt import cpulist
 from expt.analysis.summary.results import Machines, TrialResult
 from expt.hardware.topology import NO_NODE, Core, Topology, grouped
-from expt.report import outline
+from expt.report.blocks import Picture
 from expt.report.pictures import canvas
-from expt.report.pictures.canvas import Picture
+from expt.report.ranking import masks
 from expt.store.records import RankRecord
 
 _MOST_MAPS, _MOST_HOSTS, _CORES_A_ROW = 8, 2, 32
@@ -27,7 +27,7 @@ def maps(results: Sequence[TrialResult], machines: Machines) -> list[Picture]:
 
     def layout(result: TrialResult) -> tuple[str, ...]:
         ranks = result.example.ranks if result.example else ()
-        return outline.masks(ranks, observed=False), outline.masks(ranks, observed=True)
+        return masks(ranks, observed=False), masks(ranks, observed=True)
 
     pictures = []
     for number, same in enumerate(grouped(results, layout)[:_MOST_MAPS], 1):

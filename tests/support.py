@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 
 from expt import cpulist
+from expt.analysis.inference import rounds
 from expt.analysis.summary import results
 from expt.cli import invocation
 from expt.driver import composing
@@ -298,6 +299,18 @@ def launch_of(trial, repeat, throughput, ranks=None, phase="measure", **fields):
     outcome = {"throughput": throughput} if throughput else {"error": "rank 0 was killed"}
     key, status = LaunchKey(trial, repeat, phase), "ok" if throughput else "failed"
     return LaunchRecord(key, status, ranks=ranks, **usual | outcome | fields)
+
+
+def ties(throughputs):
+    """Whether each trial, given as its rounds' throughputs, ties with the best as in a report."""
+    samples = [
+        rounds.Sample.from_records(
+            LaunchRecord(LaunchKey(trial, n), "ok", throughput=x) for n, x in enumerate(values)
+        )
+        for trial, values in enumerate(throughputs)
+    ]
+    scores = rounds.scores(samples)
+    return [not one.is_slower for one in rounds.standings(samples, scores.index(max(scores)))]
 
 
 def result_of(trials, throughputs, topology=None, ranks=None, **environment):

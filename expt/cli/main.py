@@ -54,6 +54,9 @@ def main(argv: Sequence[str]) -> int:
         message = redaction.redact(message, redaction.known(os.environ))
         print(f"error: {printable(message)}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, BadInput) else FAILED
+    except UnicodeEncodeError:
+        print("error: an argument or a path is not UTF-8 text. Rename it.", file=sys.stderr)
+        return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     return status
@@ -68,9 +71,6 @@ def _without_verbose(argv: list[str]) -> list[str]:
 
 
 def _verb(argv: list[str]) -> tuple[str, list[str]]:
-    for text in argv:
-        if any("\udc80" <= char <= "\udcff" for char in text):
-            raise BadInput(f"{redaction.excerpt('', text)!a} is not UTF-8 text. Rename it.")
     if not argv or "=" in argv[0] or argv[0].startswith(("-", "~")):
         return "run", argv
     if argv[0] not in VERBS:

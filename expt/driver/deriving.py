@@ -22,8 +22,6 @@ from expt.driver.composing import Arguments
 from expt.errors import BadInput
 from expt.store.records import Sweep
 
-Tree = dict[str, Any]
-
 _CONFIG_DIR = "--config-dir="
 _VARIABLE = re.compile(r"(?<!\\)\$\{oc\.env:(\w+)\}")
 

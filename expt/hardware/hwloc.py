@@ -97,7 +97,7 @@ def read(path: Path) -> Topology:
     """The machine in an hwloc XML file. Raises BadInput."""
     reader, parser, source = _Reader(), create_parser(forbid_external=False), InputSource()
     parser.setContentHandler(reader)
-    text = re.sub(r"<\?xml[^>]*>", "", textfile.read(path, lenient=True), count=1, flags=re.I)
+    text = re.sub(r"<\?xml[^>]*>", "", textfile.read(path), count=1, flags=re.I)
     source.setCharacterStream(io.StringIO(text))
     try:
         parser.parse(source)

@@ -60,9 +60,9 @@ def derive(network: str, batch: int) -> list[Shape]:
 def read_log(path: Path) -> list[Shape]:
     """Return the shapes in a log, one for each line that ends in `torch.Size([m, n])`."""
     shapes = []
-    lines = textfile.read(path, lenient=True).split("\n")
+    lines = textfile.read(path).split("\n")
     for number, raw in enumerate(lines, 1):
-        line = raw.strip("\ufeff\x1a\xa0 \t")
+        line = raw.strip()
         if "torch.size" not in line.lower():
             continue
         size = _SIZE.search(line)

@@ -7,7 +7,7 @@ import pytest
 
 from expt.analysis.inference import statistics
 from expt.analysis.scheduling import schedule
-from tests.support import launch_of, result_of, trials_of
+from tests.support import launch_of, result_of, ties, trials_of
 
 
 def launches(chance, count, spread=0.15, mean=100):
@@ -34,7 +34,7 @@ def test_identical_trials_are_seldom_called_different(trials, count, spreads):
 
     def false_alarm():
         samples = [launches(chance, count, spreads[-n % len(spreads) - 1]) for n in range(trials)]
-        return not all(statistics.tied_with_best(samples))
+        return not all(ties(samples))
 
     assert fmean(false_alarm() for _ in range(600)) <= 0.06
 
@@ -44,9 +44,9 @@ def test_a_trial_at_half_the_speed_is_told_apart_even_among_thirty():
 
     def found():
         samples = [launches(chance, 5, 0.1, 50 if n == 0 else 100) for n in range(30)]
-        return not statistics.tied_with_best(samples)[0]
+        return not ties(samples)[0]
 
-    assert fmean(found() for _ in range(100)) > 0.95
+    assert fmean(found() for _ in range(300)) > 0.95
 
 
 @pytest.mark.slow

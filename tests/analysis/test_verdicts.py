@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import pytest
 
 from expt.analysis.decision import comparison, effects
-from expt.analysis.inference import statistics
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
 from expt.cli import compare
@@ -20,7 +19,7 @@ from expt.search import sampler
 from expt.store.records import RankRecord, SearchState, Sweep, SweepSettings
 from expt.workloads.base import Workload
 from tests.report.forms import details_of
-from tests.support import launch_of, rank_of, result_of, trials_of
+from tests.support import launch_of, rank_of, result_of, ties, trials_of
 
 TEMPLATE = replace(launch_of(0, 0, 1.0), ranks=(RankRecord(0, "n1", "0", "0"),))
 PAIR, GRID = ("+vars.a=0,1",), ("+vars.a=0,1", "+vars.b=0,1")
@@ -120,7 +119,7 @@ def test_two_trials_hold_the_level_whatever_their_noise(count, ratio):
     def alarm():
         spreads = (0.08, 0.08 / ratio)
         samples = [[chance.lognormvariate(0, s) for _ in range(count)] for s in spreads]
-        return not all(statistics.tied_with_best(samples))
+        return not all(ties(samples))
 
     assert at_most_five_percent([alarm() for _ in range(4000)])
 

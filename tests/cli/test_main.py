@@ -43,6 +43,11 @@ def test_a_missing_allocator_names_its_package(monkeypatch, capsys):
     assert "libtcmalloc-minimal4" in capsys.readouterr().err
 
 
+def test_an_argument_that_is_not_text_is_refused(capsys):
+    assert main(["plan", "+vars.a=caf\udce9"]) == 2
+    assert "not UTF-8" in capsys.readouterr().err
+
+
 def test_another_system_is_told_what_is_unsupported(monkeypatch, capsys):
     monkeypatch.setattr(sys, "platform", "darwin")
     assert main(["plan"]) == 2

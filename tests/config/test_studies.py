@@ -62,10 +62,15 @@ def test_the_command_line_overrides_any_part(study):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "saved",
-    [MINE.encode("utf-8-sig"), MINE.encode("utf-16"), MINE.replace("\n", "\r\n"), MINE.strip()],
+    [MINE.encode("utf-8-sig"), MINE.replace("\n", "\r\n"), MINE.strip()],
 )
 def test_other_editors_files_read_the_same(study, saved):
     assert study(saved) == study(MINE)
+
+
+def test_a_file_in_another_encoding_is_refused_by_name(study):
+    with pytest.raises(BadInput, match=r"mine\.yaml: is not UTF-8 text"):
+        study(MINE.encode("utf-16"))
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,6 @@ def test_an_export_gives_cores_nodes_distances_and_gpus_in_bus_order():
     "saved",
     [
         lambda text: text.encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
         lambda text: text.replace("\n", "\r\n").replace("  ", "\t").encode(),
         lambda text: text.upper().encode(),
     ],

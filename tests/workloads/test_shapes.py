@@ -58,7 +58,6 @@ def test_derived_shapes_equal_the_real_logs():
 @pytest.mark.parametrize(
     "saved",
     [
-        LOG.encode("utf-16"),
         LOG.encode("utf-8-sig"),
         LOG.replace("\n", "\r\n").strip().encode(),
         LOG.upper().replace(" ", "\t").encode(),

@@ -192,18 +192,6 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
     return weighted([(1, first), (-1, second)])
 
 
-def tied_with_best(samples: Sequence[Sequence[float]]) -> list[bool]:
-    """Return, for each trial, whether it cannot be told from the fastest.
-
-    The throughputs are exact and unpaired, from a fixed number of launches, two or more.
-    """
-    trials = [Estimate.from_launches(sample) for sample in samples]
-    best = max(range(len(trials)), key=lambda n: trials[n].value)
-    gaps = {n: difference(trial, trials[best]) for n, trial in enumerate(trials) if n != best}
-    margins = margins_to_best(trials, best, gaps)
-    return [n == best or not gaps[n].exceeds(margins[n]) for n in range(len(trials))]
-
-
 def margins_to_best(
     trials: Sequence[Estimate], best: int, gaps: Mapping[int, Estimate], alpha: float = ALPHA
 ) -> dict[int, float]:

@@ -1,8 +1,9 @@
-"""Where a rank's pages are, and which allocator gave them."""
+"""Where a rank's pages are, which allocator gave them, and under which variables."""
 
 import time
 from collections import Counter, defaultdict
 
+from expt import frameworks, knobs
 from expt.collectors.base import Collector, Subject
 from expt.frameworks.base import Facts
 from expt.hardware import allocators, proc
@@ -45,10 +46,7 @@ class MemoryCollector(Collector):
     def _read(self) -> None:
         living = {pid: maps for pid in self._subject.pids() if (maps := proc.libraries(pid))}
         for pid, maps in living.items():
-            self._by_process[pid] = {
-                "allocator": allocators.named_in(maps),
-                "asks_for_huge_pages": proc.started_with(pid, allocators.HUGE_PAGES),
-            }
+            self._by_process[pid] = {"allocator": allocators.named_in(maps)} | _started_with(pid)
         found = [proc.anonymous_pages(pid) for pid in living]
         pages = sum((sizes for sizes, _ in found), Counter[int]())
         if living and pages.total() >= self._peak_bytes:
@@ -56,6 +54,18 @@ class MemoryCollector(Collector):
             self._pages, self._peak_bytes = pages, pages.total()
             self._at_peak["memory_policy"] = found[0][1]
             self._at_peak["huge_page_bytes"] = sum(huge) if huge else None
+
+
+def _started_with(pid: int) -> Facts:
+    """Leave out the variables that a forked rank sets itself, since /proc shows its server's."""
+    if (entries := proc.first_environment(pid)) is None:
+        return {}
+    found = dict(entry.partition("=")[::2] for entry in entries)
+    names = knobs.variable_names().difference(*(x.read_after_import for x in frameworks.every()))
+    return {
+        "asks_for_huge_pages": any(allocators.HUGE_PAGES in entry for entry in entries),
+        "variables": {name: found.get(name, "") for name in sorted(names)},
+    }
 
 
 COLLECTOR = MemoryCollector

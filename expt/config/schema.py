@@ -1,14 +1,17 @@
-"""Every key, with its type, default and meaning. A workload's keys are in its own file."""
+"""Every key, with its type, default and meaning. Workloads and knobs declare their own."""
 
+import copy
 import itertools
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, make_dataclass, replace
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
 
-from expt import limits, workloads
+from expt import knobs, limits, workloads
 from expt.config import sizes
 from expt.keys import key
+from expt.knobs.base import Knob
 from expt.workloads.base import Workload
 
 GROUPS = ("workload", "placement", "threading", "precision", "launcher")
@@ -50,19 +53,20 @@ class Placement:
         return 0 if self.gpus_per_rank == "auto" else self.gpus_per_rank
 
 
-@dataclass(frozen=True)
-class Threading:
-    name: str = key("default", "The option's name.")
-    intra_op: int = key(0, "Threads that split one operation.", low=0, high=limits.THREADS)
-    inter_op: int = key(0, "Threads that run operations at once.", low=0, high=limits.THREADS)
-    omp: int = key(0, "OpenMP and BLAS threads.", low=0, high=limits.THREADS)
+def _section_of_knobs(section: str, *fields: tuple[str, Any, Any]) -> type:
+    """Return a frozen dataclass with these fields, and one for each knob in the section."""
+    declared = [
+        (name.partition(".")[2], knob.__annotations__["value"], copy.copy(vars(knob)["value"]))
+        for name, knob in knobs.every().items()
+        if name.partition(".")[0] == section
+    ]
+    namespace = {"__module__": __name__}  # where pickle looks for it
+    return make_dataclass(section.title(), [*fields, *declared], namespace=namespace, frozen=True)
 
 
-@dataclass(frozen=True)
-class Precision:
-    name: Literal["float32", "mixed", "bfloat16"] = key("float32", "The type to compute in.")
-    xla: bool = key(False, "Compile with XLA.")
-    tf32: bool = key(True, "Allow TF32 on NVIDIA GPUs from Ampere on.")
+Threading: Any = _section_of_knobs("threading", ("name", str, key("default", "The option's name.")))
+Precision: Any = _section_of_knobs("precision")
+Runtime: Any = _section_of_knobs("runtime")
 
 
 @dataclass(frozen=True)
@@ -119,13 +123,6 @@ class Measure:
 
 
 @dataclass(frozen=True)
-class Runtime:
-    onednn: bool | None = key(None, "oneDNN's kernels; null leaves it to TensorFlow.")
-    allocator: Literal["system", "tcmalloc", "jemalloc"] = key("system", "The malloc to preload.")
-    hugepages: bool = key(False, "Have glibc's malloc ask for transparent huge pages.")
-
-
-@dataclass(frozen=True)
 class Bandwidth:
     read: str | None = key(None, "The perf event for reads; null finds Intel's or AMD's.")
     write: str | None = key(None, "The perf event for writes.")
@@ -173,6 +170,25 @@ class Config:
         "auto", "The shell's thread, allocator and XLA variables that ranks keep."
     )
     vars: dict[str, Any] = key({}, "Your own values, to sweep and to refer to.")
+
+    def knobs(self, framework: str | None = None, gpus: int | None = None) -> list[Knob]:
+        """Return every knob as this trial has it, with its own framework and GPUs by default."""
+        values = {name: attrgetter(name)(self) for name in knobs.every()}
+        framework = framework or self.workload.framework_name(self.env)
+        gpus = self.placement.asked_gpus if gpus is None else gpus
+        shell = {} if self.shell == "auto" else self.shell
+        return [
+            knob(values[name], values, self.workload, framework, gpus, shell)
+            for name, knob in knobs.every().items()
+        ]
+
+    def statements(self) -> dict[str, str]:
+        """Return the Python that its knobs run once a module is imported, by that module."""
+        lines: dict[str, list[str]] = {}
+        for knob in self.knobs():
+            for module, code in knob.statements().items() if knob.is_set else ():
+                lines.setdefault(module, []).append(code)
+        return {module: "\n".join(code) for module, code in lines.items()}
 
     @property
     def shares_out_gpus(self) -> bool:

@@ -38,10 +38,8 @@ def _idle_keys(
     if not (config.bandwidth.read or config.bandwidth.write):
         idle["bandwidth.channels"] = "without bandwidth.read or bandwidth.write"
     if not has_gpus:
-        for name in ("precision.tf32", "placement.gpu_visibility"):
-            idle[name] = "without a GPU, and no rank has one"
-    if config.runtime.allocator != "system":
-        idle["runtime.hugepages"] = "with another allocator than glibc's"
+        idle["placement.gpu_visibility"] = "without a GPU, and no rank has one"
+    idle |= {x.KEY: why for x in config.knobs(gpus=int(has_gpus)) if (why := x.why_idle())}
     if not in_allocation:
         for name in ("launcher.srun", "launcher.mpi"):
             idle[name] = "outside Slurm"

@@ -1,6 +1,7 @@
 """What a sweep will do, worked out before anything is created. It is the last check of input."""
 
 import contextlib
+import functools
 import logging
 import os
 import shutil
@@ -84,7 +85,7 @@ class Planner:
             config,
             lanes.plan_on(config, topologies, held),
             target.hosts,
-            allocator_path=_allocator(config),
+            find_library=functools.partial(_find_library, config),
             inherited=os.environ,
             scheduler_binds=target.binds_ranks,
         )
@@ -141,19 +142,10 @@ def _without_domains(config: Config) -> Config:
     return replace(config, placement=placement)
 
 
-def _allocator(config: Config) -> str | None:
-    name = config.runtime.allocator
-    if name == "system":
-        return None
-    path = allocators.find(name)
-    # Set-up lines may load it on the nodes, and a described machine is not this one.
-    if path is None and not (config.launcher.setup or config.placement.topology):
-        raise BadKey(
-            "runtime.allocator",
-            f"{name} is not installed. Install it (Debian: "
-            f"{allocators.PACKAGES[name]}), or put its folder on LD_LIBRARY_PATH.",
-        )
-    return path or allocators.library_name(name)
+def _find_library(config: Config, name: str) -> str | None:
+    """Set-up lines may load it on the nodes, and a described machine is not this one."""
+    may_be_elsewhere = config.launcher.setup or config.placement.topology
+    return allocators.find(name) or (allocators.library_name(name) if may_be_elsewhere else None)
 
 
 def _require_programs(config: Config, spec: LaunchSpec) -> None:

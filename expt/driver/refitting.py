@@ -98,8 +98,7 @@ def _with_allocator(
     if name == "system" or os.path.isfile(stored):
         return spec
     if not (found := allocation.allocator(name)):
-        package = allocators.PACKAGES[name]
-        warn(f"{name} is not installed here (Debian: {package}), so the job runs without it.")
+        warn(f"{allocators.not_installed(name)}, so the job runs without it.")
     preload = ":".join(filter(None, [found, *others]))
     variables = {name: v for name, v in spec.variables.items() if name != "LD_PRELOAD"}
     return replace(spec, variables=variables | ({"LD_PRELOAD": preload} if preload else {}))

@@ -14,6 +14,13 @@ def for_trial(config: Config) -> Framework:
     return find(config.workload.framework_name(config.env))
 
 
+def candidates(config: Config) -> list[Framework]:
+    """Return the frameworks that the trial may turn out to use, the likeliest first."""
+    if (framework := for_trial(config)).name != AUTO:
+        return [framework]
+    return sorted(every(), key=lambda one: one.name != config.workload.FRAMEWORK)
+
+
 def fills_cpus(config: Config) -> bool:
     """Whether `threading.intra_op=0` means a thread for each CPU, as far as the config tells."""
     shell = () if config.shell == "auto" else config.shell

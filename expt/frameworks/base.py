@@ -27,21 +27,23 @@ class Framework(Protocol):
     """A pattern for what its profiler writes to a folder."""
     fills_cpus: bool = True
     """Whether its intra-op pool has a thread for each CPU, unless it is told otherwise."""
-    key_variables: Mapping[str, str]
-    """The variables that stand for a key. Setting one in `env` takes that key out of a search."""
     rank_defaults: Mapping[str, str]
     """Variables for the ranks whose steps expt runs itself, unless the trial sets them."""
     read_after_import: Collection[str]
     """The variables that take effect in a process that has imported it already. Others may not."""
 
     def variables(self, config: Config) -> dict[str, str]:
-        """The variables through which the trial's keys reach the framework."""
+        """The variables through which the trial's knobs reach the framework. Raises BadInput."""
+        chosen = (knob for knob in config.knobs(self.name) if knob.is_set)
+        return {name: text for knob in chosen for name, text in knob.variables().items()}
 
     def controls(self, variable: str) -> bool:
-        """Whether an inherited variable is a setting, which a sweep stores with its trials."""
+        """Whether an inherited variable that is no knob's is a setting, which a sweep stores."""
+        return False
 
     def reads(self, variable: str) -> bool:
         """Whether an inherited variable may change the speed, so that users are told of it."""
+        return False
 
     def import_variables(self, variables: Mapping[str, str]) -> dict[str, str] | None:
         """Those of a trial's variables that must be set before the import, and so in the fork
@@ -51,14 +53,6 @@ class Framework(Protocol):
     def can_fork(self, config: Config, cpus: int) -> bool:
         """Whether a rank with so many CPUs is the same forked from such a process as it is cold."""
         return True
-
-    def knobs(self, config: Config) -> dict[str, list[Any]]:
-        """The framework's own keys that `tune` searches, with their values."""
-        return {}
-
-    def ignored_keys(self, config: Config) -> dict[str, str]:
-        """The keys that cannot reach it in this trial, each with the reason."""
-        return {}
 
     def read_output(self, line: str, facts: Facts) -> None:
         """Add to `facts` what a line of a rank's output announces."""

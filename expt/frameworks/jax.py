@@ -17,7 +17,6 @@ from expt.rehearsal.tracing import start_jax_trace
 from expt.step import Context
 from expt.trace import Trace
 
-_POOL_SIZE = "PJRT_NPROC"
 _READ = re.compile(r"JAX_|NPROC$")
 
 
@@ -26,34 +25,15 @@ class Jax(Framework):
     library = re.compile(r"/jaxlib/")
     pool_name = "tf_XLAEigen"
     trace_files = xplane.FILES
-    key_variables = MappingProxyType({_POOL_SIZE: "threading.intra_op"})
     rank_defaults = MappingProxyType({"KERAS_BACKEND": "jax", "MPLBACKEND": "agg"})
-    read_after_import = (_POOL_SIZE, "OMP_NUM_THREADS", "NVIDIA_TF32_OVERRIDE")
+    read_after_import = ("PJRT_NPROC", "OMP_NUM_THREADS", "NVIDIA_TF32_OVERRIDE")
 
     def variables(self, config: Config) -> dict[str, str]:
         ranks.require_keras_backend(config, self.name)
-        variables = {}
-        if config.threading.intra_op:
-            variables[_POOL_SIZE] = str(config.threading.intra_op)
-        if not config.precision.tf32 and config.placement.asked_gpus:
-            # XLA writes some products' kernels itself, and those ignore NVIDIA's variable.
-            variables["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
-        return variables
-
-    def controls(self, variable: str) -> bool:
-        return variable == _POOL_SIZE
+        return super().variables(config)
 
     def reads(self, variable: str) -> bool:
         return bool(_READ.match(variable))
-
-    def ignored_keys(self, config: Config) -> dict[str, str]:
-        ignored = {
-            "threading.inter_op": "JAX has one pool, which threading.intra_op sizes",
-            "runtime.onednn": "it switches TensorFlow's kernels, and not JAX's",
-        }
-        if config.workload.program():
-            ignored["precision.xla"] = "JAX compiles what is under jax.jit, whatever this key says"
-        return ignored
 
     def read_threads(
         self, threads: Iterable[Thread], waits: Mapping[int, Collection[Blocked]], has_gpus: bool

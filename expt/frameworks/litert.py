@@ -20,13 +20,7 @@ class LiteRt(InferenceRuntime):
     def variables(self, config: Config) -> dict[str, str]:
         if config.placement.asked_gpus and not config.workload.program():
             raise BadKey("placement.gpus_per_rank", "a .tflite file runs on CPUs only. Use 0.")
-        return {}
-
-    def ignored_keys(self, config: Config) -> dict[str, str]:
-        ignored = super().ignored_keys(config)
-        if config.threading.inter_op > 1:
-            ignored["threading.inter_op"] = "LiteRT runs one operation at a time"
-        return ignored
+        return super().variables(config)
 
     def preload(self) -> None:
         """Without LiteRT's own package, ranks use the interpreter that TensorFlow has."""

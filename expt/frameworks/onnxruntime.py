@@ -18,30 +18,8 @@ class InferenceRuntime(Framework):
 
     title: str
     pool_name = ""  # its threads have no names of their own
-    key_variables: Mapping[str, str] = MappingProxyType({})
     rank_defaults: Mapping[str, str] = MappingProxyType({})
     read_after_import: Collection[str] = ("OMP_NUM_THREADS",)
-
-    def variables(self, config: Config) -> dict[str, str]:
-        return {}
-
-    def controls(self, variable: str) -> bool:
-        return False
-
-    def reads(self, variable: str) -> bool:
-        return False
-
-    def ignored_keys(self, config: Config) -> dict[str, str]:
-        ignored = {
-            "precision.xla": f"{self.title} does not use XLA",
-            "runtime.onednn": f"it switches TensorFlow's kernels, and not {self.title}'s",
-        }
-        if config.workload.program():
-            why = f"{self.title} reads no variable for its threads, so only the program sets them"
-            return ignored | dict.fromkeys(("threading.intra_op", "threading.inter_op"), why)
-        if not config.threading.intra_op:
-            ignored["threading.omp"] = f"{self.title}'s pool follows threading.intra_op"
-        return ignored
 
     def synchronize(self) -> None:
         """A call returns its outputs in the host's memory, so nothing is left to wait for."""

@@ -44,6 +44,11 @@ def library_name(allocator: str) -> str:
     return _FILES[allocator][0]
 
 
+def not_installed(allocator: str) -> str:
+    """Return a clause that says so, and names the package to install."""
+    return f"{allocator} is not installed here (Debian: {PACKAGES[allocator]})"
+
+
 def named_in(text: str) -> str:
     """The allocator among the libraries that `text` mentions."""
     return next((name for name in PACKAGES if f"lib{name}" in text), "system")

@@ -8,6 +8,9 @@ from pathlib import Path
 from expt.hardware.sysfs import text_of
 from expt.hardware.topology import NO_NODE, Gpu, Topology
 
+AMPERE = 8
+"""The first major compute capability with TF32 and bfloat16 arithmetic."""
+
 
 def detect(root: Path = Path("/")) -> tuple[Gpu, ...]:
     """The machine's NVIDIA GPUs, or if it has none its AMD GPUs."""

@@ -225,13 +225,13 @@ def libraries(pid: int) -> str:
     return text_of(Path(f"/proc/{pid}/maps"))
 
 
-def started_with(pid: int, setting: str) -> bool | None:
-    """Whether its first environment held this text. None if that is hidden or was wiped."""
+def first_environment(pid: int) -> list[str] | None:
+    """The `NAME=VALUE` entries that it started with. None if they are hidden or were wiped."""
     try:
         block = Path(f"/proc/{pid}/environ").read_bytes()
     except OSError:
         return None
-    return setting.encode() in block if b"=" in block or not block else None
+    return block.decode(errors="replace").split("\0") if b"=" in block or not block else None
 
 
 def oom_kills() -> int:

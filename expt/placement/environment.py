@@ -4,9 +4,9 @@ A launch gets the shell's settings as its sweep stored them, and a real job as t
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from expt import frameworks
+from expt import frameworks, knobs
 from expt.config import deferred
 from expt.config.schema import Config
 from expt.errors import BadKey
@@ -32,28 +32,28 @@ _PLACES_IN_TORCHRUN = (
     "MASTER_PORT",
 )
 
-# Whatever would change threading, binding or allocation unseen, beside the frameworks' own.
+# Whatever would change threading, binding or allocation unseen, beside the variables of
+# the knobs and the frameworks.
 _CONTROLLED = re.compile(
-    r"NVIDIA_TF32_OVERRIDE|(OMP|KMP|GOMP|MALLOC|TCMALLOC)_\w+|(MKL|OPENBLAS|GOTO)_NUM_THREADS"
-    r"|GLIBC_TUNABLES"
+    r"(OMP|KMP|GOMP|MALLOC|TCMALLOC)_\w+|(MKL|OPENBLAS|GOTO)_NUM_THREADS|GLIBC_TUNABLES"
 )
 ALLOCATOR = re.compile(r"lib(tc|je|mi|tbb)malloc")
 SEPARATORS = {"GLIBC_TUNABLES": ":", "LD_PRELOAD": ":", "TF_XLA_FLAGS": " "}
 """The variables that are lists, to which a trial adds, with what joins their entries."""
 
+FindLibrary = Callable[[str], str | None]
+"""From the name of a library that a knob preloads to its path, or None if it is not installed."""
 
-def trial_variables(config: Config, allocator_path: str | None) -> dict[str, str]:
+
+def trial_variables(config: Config, find_library: FindLibrary) -> dict[str, str]:
     """The variables that are the same for every rank."""
-    framework, runtime = frameworks.for_trial(config), config.runtime
-    variables = framework.variables(config)
-    if config.threading.omp:
-        variables["OMP_NUM_THREADS"] = str(config.threading.omp)
-    if not config.precision.tf32:
-        variables["NVIDIA_TF32_OVERRIDE"] = "0"
-    if runtime.hugepages:
-        variables["GLIBC_TUNABLES"] = allocators.HUGE_PAGES
-    if allocator_path:
-        variables["LD_PRELOAD"] = allocator_path
+    variables = frameworks.for_trial(config).variables(config)
+    for knob in config.knobs():
+        if knob.is_set and (library := knob.library()):
+            if not (path := find_library(library)):
+                advice = "Install it, or put its folder on LD_LIBRARY_PATH."
+                raise BadKey(knob.KEY, f"{allocators.not_installed(library)}. {advice}")
+            variables["LD_PRELOAD"] = path
     for name, value in config.env.items():
         if name in _PLACES_IN_TORCHRUN and config.workload.rendezvous_for(2) == "torch":
             raise BadKey(f"env.{name}", "workload.rendezvous=torch sets it. Use one or the other.")
@@ -143,7 +143,8 @@ def applied(inherited: Mapping[str, str], variables: Mapping[str, str]) -> dict[
     kept = {
         name: value
         for name, value in inherited.items()
-        if not (_CONTROLLED.fullmatch(name) or any(one.controls(name) for one in known))
+        if name not in knobs.variable_names()
+        and not (_CONTROLLED.fullmatch(name) or any(one.controls(name) for one in known))
     }
     if ALLOCATOR.search(kept.get("LD_PRELOAD", "")):
         kept = merged(kept, {"LD_PRELOAD": ""})

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from expt import frameworks
 from expt.config.schema import Config
 from expt.frameworks import native_pools
+from expt.hardware import allocators
 from expt.hardware.topology import grouped
 from expt.placement import cores, environment
 from expt.placement.plan import RankPlan
@@ -61,15 +62,15 @@ def build(
     ranks: Sequence[RankPlan],
     hosts: Sequence[str],
     *,
-    allocator_path: str | None,
     scheduler_binds: bool,
+    find_library: environment.FindLibrary = allocators.library_name,
     inherited: Mapping[str, str] = MappingProxyType({}),
     unset: Sequence[str] = (),
 ) -> LaunchSpec:
     """`scheduler_binds` says that a rank which expt does not bind gets its CPUs as it starts."""
     placement, workload = config.placement, config.workload
     counted = replace(config, placement=replace(placement, gpus_per_rank=len(ranks[-1].gpus)))
-    variables = environment.trial_variables(counted, allocator_path)
+    variables = environment.trial_variables(counted, find_library)
     shell = environment.kept_from_shell(config, inherited)
     rendezvous = workload.rendezvous_for(len(ranks))
     is_forked = (

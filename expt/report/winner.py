@@ -6,7 +6,6 @@ from expt import schedulers
 from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config import overrides
 from expt.config.schema import GROUPS, Config, Trial
-from expt.hardware import allocators
 from expt.hardware.topology import Topology
 from expt.placement import lanes, real_job
 from expt.placement import spec as specs
@@ -50,13 +49,8 @@ def spec_of(store: SweepStore, result: SweepResult, trial: TrialResult) -> Launc
 def _planned(config: Config, hosts: list[str], topologies: list[Topology]) -> LaunchSpec:
     """Return the spec of a trial that was stored without one."""
     held = lanes.split([config], topologies[0])[: lanes.needed(config, topologies[0])]
-    allocator = config.runtime.allocator
     return specs.build(
-        config,
-        lanes.plan_on(config, topologies, held),
-        hosts,
-        allocator_path=None if allocator == "system" else allocators.library_name(allocator),
-        scheduler_binds=False,
+        config, lanes.plan_on(config, topologies, held), hosts, scheduler_binds=False
     )
 
 
@@ -81,9 +75,7 @@ def beyond_the_line(trial: Trial) -> list[str]:
         if config.workload.APPLIES_PRECISION and config.precision.name != "float32":
             needs.append(f"Keras's global policy set to {POLICIES[config.precision.name]}")
         return needs
-    if config.precision.xla:
-        needs.append("its step compiled with jit_compile=True")
-    if config.precision.name != "float32":
-        needs.append(f"precision={config.precision.name}")
+    chosen = (knob for knob in reversed(config.knobs()) if knob.is_set)
+    needs += filter(None, (knob.left_to_program() for knob in chosen))
     own = ("workload.", "vars.")
     return needs + [f"{key}={value}" for key, value in trial.varied.items() if key.startswith(own)]

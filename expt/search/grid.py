@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from expt import knobs
+from expt.config.overrides import spell
 from expt.config.schema import Trial
+from expt.knobs.base import Knob
 from expt.store.records import LaunchRecord
 
 _SMOOTHNESS = 1.7
@@ -61,8 +64,9 @@ def axes_of(
 def _as_observed(key: str, label: str, launch: LaunchRecord | None) -> str:
     """Return the value that a key which was left open turned out to have, if that is known."""
     seen = launch.ranks[-1].observation if launch and launch.ranks else None
-    if key == "runtime.onednn" and label == "null" and seen and seen.onednn is not None:
-        return str(seen.onednn).lower()
+    field = knobs.every().get(key, Knob).OBSERVED_AS
+    if label == "null" and (value := getattr(seen, field, None)) is not None:
+        return spell(value)
     if label in ("auto", "null") and launch:
         return str(launch.resolved.get(key.rpartition(".")[2], label))
     return label

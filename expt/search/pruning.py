@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from expt import frameworks
+from expt import frameworks, knobs
 from expt.analysis import findings
 from expt.analysis.scheduling import ceilings
 from expt.analysis.scheduling.schedule import History, throughputs
@@ -15,12 +15,12 @@ from expt.config.schema import Trial
 from expt.errors import FailureKind
 from expt.hardware.topology import grouped
 from expt.search.grid import Axis
-from expt.search.space import INTRA_OP, OMP
+from expt.search.space import INTRA_OP, OMP, axes_by_framework
 from expt.store.records import LaunchRecord, Sweep
 
 _OWN_KEYS = ("workload.", "vars.", "env.")
 _SIZE_KEYS = (*_OWN_KEYS, "placement.ranks")
-_OBSERVED_KNOBS = ("runtime.", "threading.", "precision.xla")
+_PRUNED_KNOBS = {key for key, knob in knobs.every().items() if knob.MAY_BE_PRUNED}
 _LITTLE_MEMORY = ("runtime.", "threading", "placement")
 """The keys that change a launch's memory by a share, and not by a multiple."""
 _FAR_OVER = 1.25
@@ -30,8 +30,8 @@ _CLEAR_RATIO = 1.2
 
 def idle_keys(sweep: Sweep, searched: History) -> tuple[str, ...]:
     """Return the knobs that were seen not to reach the workload, and measured no differently."""
-    varied = dict.fromkeys(key for trial in sweep.trials for key in trial.varied)
-    if not (knobs := [key for key in varied if key.startswith(_OBSERVED_KNOBS)]):
+    varied = {key for trial in sweep.trials for key in trial.varied}
+    if not (searched_knobs := varied & _PRUNED_KNOBS):
         return ()
     outcomes = defaultdict[tuple[str, str], list[bool]](list)
     unread: list[set[str]] = []
@@ -45,15 +45,15 @@ def idle_keys(sweep: Sweep, searched: History) -> tuple[str, ...]:
         if framework.name == frameworks.AUTO:
             unread += [_unread_keys(sweep, record) for record in good]
         elif good[0].versions and framework.name not in good[0].versions:
-            idle |= set(framework.key_variables.values())
-        for key in knobs:
-            if key != "runtime.hugepages" or trial.config.runtime.allocator == "system":
-                outcomes[key, trial.varied.get(key, "")].append(key in idle)
+            idle |= {key for key, x in knobs.every().items() if framework.name in x.VARIABLES}
+        for knob in trial.config.knobs():
+            if knob.KEY in searched_knobs and not knob.clash():
+                outcomes[knob.KEY, trial.varied.get(knob.KEY, "")].append(knob.KEY in idle)
     # What does nothing at one size, as huge pages do for a small batch, may at another.
     enough = 3 if any(key.startswith(_OWN_KEYS) for key in varied) else 1
     keys = {key for (key, _), seen in outcomes.items() if all(seen) and len(seen) >= enough}
     # A look can miss a library, and trials can run different programs: every launch must agree.
-    never_read = set(knobs).intersection(*unread) if unread else set()
+    never_read = searched_knobs.intersection(*unread) if unread else set()
     keys |= {key for key in never_read if not _is_users_own(sweep, key)}
     return tuple(sorted(keys - _with_measured_effect(sweep, searched, keys)))
 
@@ -81,12 +81,10 @@ def _unread_keys(sweep: Sweep, launch: LaunchRecord) -> set[str]:
     if not seen or any(one.runtimes is None and one.framework is None for one in seen):
         return {OMP}  # it ended too soon to be looked at
     names = {x for one in seen for x in ([one.framework] if one.framework else one.runtimes or ())}
-    config, known = sweep.trials[0].config, frameworks.every()
-    used = [framework for framework in known if framework.name in names]
-    every_knob = {knob for framework in known for knob in framework.knobs(config)}
-    own_knobs = {knob for framework in used for knob in framework.knobs(config)}
+    axes = axes_by_framework(sweep.trials[0].config)
+    used = [axes[name] for name in names if name in axes]
     # OpenMP may be linked in unseen, so its threads are searched wherever no framework's are.
-    return (every_knob - own_knobs) | {OMP if used else INTRA_OP}
+    return set().union(*axes.values()).difference(*used) | {OMP if used else INTRA_OP}
 
 
 def _is_users_own(sweep: Sweep, key: str) -> bool:
@@ -108,9 +106,9 @@ def repeats_another(sweep: Sweep, idle: Collection[str]) -> Any:
     firsts: dict[frozenset[tuple[str, str]], int] = {}
     repeats = np.zeros(len(sweep.trials), dtype=bool)
     stock = sweep.trials[0]
-    framework = frameworks.for_trial(stock.config)
-    knobs = framework.knobs(stock.config) if framework.name == frameworks.AUTO else {}
-    needed = (knobs.keys() & stock.varied.keys()) - set(idle)
+    is_open = frameworks.for_trial(stock.config).name == frameworks.AUTO
+    of_frameworks = axes_by_framework(stock.config).values() if is_open else ()
+    needed = {key for axes in of_frameworks for key in axes if key in stock.varied} - set(idle)
     for trial in sweep.trials if idle or needed else ():
         if needed - trial.varied.keys():
             repeats[trial.index] = True
@@ -136,7 +134,7 @@ def with_losing_value(axes: Sequence[Axis], size: int, losers: list[int], good: 
     mask = np.zeros(size, dtype=bool)
     for loser in losers:
         new = [axis for axis in axes if axis.positions[loser] not in axis.positions[good]]
-        if len(new) == 1 and new[0].key.startswith(_OBSERVED_KNOBS):
+        if len(new) == 1 and new[0].key in _PRUNED_KNOBS:
             mask |= new[0].positions == new[0].positions[loser]
     return mask
 

@@ -16,19 +16,13 @@ import numpy as np
 
 from expt.analysis.scheduling import ceilings, latency, schedule
 from expt.analysis.scheduling.schedule import History, is_hopeless, phase, throughputs
+from expt.config.overrides import spell
 from expt.search import budget, first_rules, grid, model, pruning
 from expt.search.budget import Budget
 from expt.store.records import LaunchKey, LaunchRecord, SearchState, Status, Sweep
 
-_LIKELY_GAINS = {
-    ("runtime.onednn", "true"): 0.15,
-    ("runtime.allocator", "tcmalloc"): 0.08,
-    ("runtime.allocator", "jemalloc"): 0.05,
-    ("runtime.hugepages", "true"): 0.05,
-    ("placement", "gpu"): 0.05,
-}
-"""What is assumed of a value before it is measured. It sets the order of the first launches."""
-_XLA_ON_GPU, _XLA_ON_CPU = 0.1, -0.4
+_LIKELY_GAINS = {("placement", "gpu"): 0.05}
+"""What is assumed of a value before it is measured, beside what the knobs assume of theirs."""
 _FEWEST_THREADS = -0.25
 """What is assumed of the smallest intra-op pool, beside a thread for each CPU."""
 _LEAST_IMPROVEMENT = 0.002
@@ -123,8 +117,12 @@ class _Search:
     @cached_property
     def likely_gains(self) -> Any:
         ranks = (rank for record in self.searched.get(0, ()) for rank in record.ranks)
-        on_gpu = self.sweep.trials[0].config.placement.asked_gpus or any(x.gpus for x in ranks)
-        gains = _LIKELY_GAINS | {("precision.xla", "true"): _XLA_ON_GPU if on_gpu else _XLA_ON_CPU}
+        config = self.sweep.trials[0].config
+        gains = {
+            (knob.KEY, spell(value)): gain
+            for knob in config.knobs(gpus=max((len(x.gpus) for x in ranks), default=0) or None)
+            for value, gain in knob.likely_gains().items()
+        } | _LIKELY_GAINS
         labels = {axis.key: axis.labels for axis in self.axes}
         each = (gain * (labels[key] == x) for (key, x), gain in gains.items() if key in labels)
         pools = (x for x in self.axes if x.key == "threading.intra_op" and x.is_ordered)

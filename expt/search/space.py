@@ -1,19 +1,20 @@
 """The settings that `expt tune` searches."""
 
 import itertools
+from collections.abc import Collection
 from dataclasses import replace
 
-from expt import frameworks
+from expt import frameworks, knobs
 from expt.config.overrides import Axes, spell
 from expt.config.request import Request, set_by_options
 from expt.config.schema import Config, Trial, flattened, to_tree
 from expt.config.study import Point
-from expt.hardware.allocators import named_in
 from expt.hardware.topology import Topology, grouped
-from expt.placement import environment, gpus
+from expt.knobs.base import ANY
+from expt.placement import gpus
 from expt.placement.cores import within_quota
 
-_KNOBS = ("placement", "threading", "precision", "runtime")
+_KNOBS = ("placement", *{key.partition(".")[0] for key in knobs.every()})
 _DEALING = ("placement", "placement.ranks", "placement.smt", "placement.cpus_per_rank")
 """The keys that have expt deal cores to ranks."""
 INTRA_OP, OMP = "threading.intra_op", "threading.omp"
@@ -32,19 +33,21 @@ def named_stock(trial: Trial, others: list[Trial]) -> Trial:
     return replace(trial, name="stock", varied={key: spell(values.get(key)) for key in keys})
 
 
-def widened(request: Request, config: Config, topology: Topology, allocators: list[str]) -> Request:
-    """`request` with an axis for each knob that the user neither fixed nor swept."""
+def widened(request: Request, config: Config, topology: Topology, installed: list[str]) -> Request:
+    """Return `request` with an axis for each knob that the user neither fixed nor swept.
+
+    `installed` names the libraries that can be preloaded.
+    """
     taken = set(request.axes) | set(request.swept()) | set_by_options(request.axes, request.groups)
     framework = frameworks.for_trial(config)
-    taken |= {key for variable, key in framework.key_variables.items() if variable in config.env}
-    taken |= {OMP} if "OMP_NUM_THREADS" in config.env else set()
+    names = [one.name for one in frameworks.candidates(config)]
+    for key, knob in knobs.every().items():
+        if any(knob.VARIABLES.get(reader) in config.env for reader in (names[0], ANY)):
+            taken.add(key)
     taken |= set(config.workload.unused_keys())
     cores, workload = within_quota(len(topology.cores), config.placement), config.workload
     domains = len(grouped(topology.cores, lambda core: (core.node, core.l3)))
-    axes: Axes = {
-        **framework.knobs(config),
-        **_allocation_axes(config, allocators),
-    }
+    axes = _knob_axes(config, names, installed)
     on_gpu, fills_cpus = gpus.are_used(config, topology), frameworks.fills_cpus(config)
     can_split = not (workload.program() or on_gpu)
     if can_split and not taken & {"placement.ranks", "placement.cpus"}:
@@ -74,22 +77,38 @@ def widened(request: Request, config: Config, topology: Topology, allocators: li
     if not fills_cpus and INTRA_OP not in (*taken, *free):
         layouts = [x | {INTRA_OP: n} for x in layouts for n in (0, _share(x, config, cores))]
     cases = [case | layout for layout in layouts for case in request.cases or [{}]]
-    # glibc's huge pages mean nothing to another allocator.
-    useless = [{"runtime.hugepages": True, "runtime.allocator": ["tcmalloc", "jemalloc"]}]
-    exclude = request.exclude + (useless if "runtime.hugepages" in free else [])
+    exclude = request.exclude + [
+        {key: [value for value in free[key] if value != knob.default()], other: list(values)}
+        for key, knob in knobs.every().items()
+        for other, values in knob.USELESS_WITH.items()
+        if key in free
+    ]
     if framework.name != frameworks.AUTO:
         return replace(request, axes=request.axes | free, cases=cases, exclude=exclude)
-    own = {name: free.pop(name) for name in framework.knobs(config) if name in free}
+    own = [{x: free[x] for x in some if x in free} for some in axes_by_framework(config).values()]
+    free = {name: values for name, values in free.items() if not any(name in x for x in own)}
     pools = {name: free.pop(name) for name in (INTRA_OP, OMP) if name in free}
     cases = [case | x for x in _by_runtime(own, pools, config) for case in cases]
     return replace(request, axes=request.axes | free, cases=cases, exclude=exclude)
 
 
-def _allocation_axes(config: Config, installed: list[str]) -> Axes:
-    """The allocators to try. `system` is whichever the shell preloads, if it preloads one."""
-    own = named_in(environment.kept_from_shell(config, {}).get("LD_PRELOAD", ""))
-    axes: Axes = {"runtime.allocator": ["system", *(name for name in installed if name != own)]}
-    return axes | ({"runtime.hugepages": [False, True]} if own == "system" else {})
+def axes_by_framework(config: Config) -> dict[str, Axes]:
+    """Return the knobs that are searched only for some frameworks, by the framework's name."""
+    common = _knob_axes(config, [ANY])
+    found = {one.name: _knob_axes(config, [one.name]) for one in frameworks.every()}
+    return {name: {k: v for k, v in x.items() if k not in common} for name, x in found.items()}
+
+
+def _knob_axes(config: Config, names: list[str], installed: Collection[str] = ()) -> Axes:
+    """Return the values that the knobs offer for any of the frameworks with these names."""
+    axes: Axes = {}
+    for knob in (knob for name in names for knob in config.knobs(name)):
+        options = (replace(knob, value=value) for value in knob.values_to_try())
+        if values := [
+            x.value for x in options if not x.is_set or x.library() in (None, *installed)
+        ]:
+            axes.setdefault(knob.KEY, values)
+    return axes
 
 
 def _layouts(axes: Axes, config: Config, topology: Topology) -> list[Point]:
@@ -114,16 +133,16 @@ def _share(layout: Point, config: Config, cores: int) -> int:
     return max(cores // ranks, 1) if isinstance(ranks, int) else cores
 
 
-def _by_runtime(own: Axes, pools: Axes, config: Config) -> list[Point]:
-    """The settings for a program of which it is not known yet what it loads, in three parts.
+def _by_runtime(own: list[Axes], pools: Axes, config: Config) -> list[Point]:
+    """The settings for a program of which it is not known yet what it loads, in parts.
 
-    They are for any framework, for the one whose `own` knobs are given, and for OpenMP alone.
-    `pruning` closes two of the parts after the first launch. A product would be many times larger.
+    They are for any framework, for each that has knobs of its `own`, and for OpenMP alone.
+    `pruning` closes the other parts after the first launch. A product would be many times larger.
     """
     usual = flattened(to_tree(config))
-    unset = {name: [usual[name]] for name, values in (own | pools).items() if usual[name] in values}
+    unset = {x: [usual[x]] for axes in (*own, pools) for x in axes if usual[x] in axes[x]}
     for_any = unset | {name: values for name, values in pools.items() if name != OMP}
-    parts = [for_any, *([for_any | own] if own else [])]
+    parts = [for_any, *(for_any | axes for axes in own if axes)]
     parts += [unset | {OMP: pools[OMP][1:]}] if OMP in pools else []
     return [
         dict(zip(part, values, strict=True))

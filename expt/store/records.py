@@ -166,6 +166,8 @@ class Observation:
     bandwidth_missing: str | None = None
     asks_for_huge_pages: bool | None = None
     """Whether glibc was told to use huge pages. Like `allocator`, read in the busiest process."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """The knobs' variables that the busiest process started with. One that it lacked is empty."""
     compute_dtype: str | None = None
     """The type of a script's matrix products and convolutions."""
     framework: str | None = None

@@ -18,7 +18,7 @@ def spec_of(*words, machines=None):
     config, machines = config_of(*words), machines or [machine_of()]
     hosts = [f"n{n}" for n in range(len(machines))]
     ranks = plan(config, machines)
-    return specs.build(config, ranks, hosts, allocator_path=None, scheduler_binds=False)
+    return specs.build(config, ranks, hosts, scheduler_binds=False)
 
 
 @pytest.mark.parametrize("workload", ["script", "command"])

@@ -41,7 +41,9 @@ def plain_shell(monkeypatch):
 def spec_of(config, topology=FOUR_GPUS, allocator=None):
     held = lanes.split([config], topology)[: lanes.needed(config, topology)]
     ranks = lanes.plan_on(config, [topology], held)
-    return specs.build(config, ranks, ["n1"], allocator_path=allocator, scheduler_binds=True)
+    return specs.build(
+        config, ranks, ["n1"], find_library=lambda _: allocator, scheduler_binds=True
+    )
 
 
 def typed_in(variables, *words):
@@ -143,7 +145,7 @@ def test_only_strict_binding_that_was_asked_for_can_kill_a_real_job(memory, opti
 
 @pytest.mark.parametrize("typed", [TYPED, {}])
 def test_a_winner_changes_only_what_it_names_in_a_launch_a_real_job_and_a_line(typed):
-    trial = typed_in(typed, *WINNER, "--", "env")
+    trial = typed_in(typed, *WINNER, "runtime.allocator=tcmalloc", "--", "env")
     spec = spec_of(trial.config, allocator=TCMALLOC)
     job = real_job.spec_of(spec, trial, [FOUR_GPUS])
     expected = typed | {

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from expt.analysis.findings import (
-    frameworks,
     gpus,
     machine,
     memory,
@@ -27,7 +26,6 @@ RULES = (
     *gpus.RULES,
     *pace.RULES,
     *settings.RULES,
-    *frameworks.RULES,
 )
 
 _ONCE_IS_ENOUGH = ("binding_lost",)

@@ -24,7 +24,6 @@ from expt.execution.start import processes
 from expt.execution.start.processes import ForkServers
 from expt.execution.start.scripts import ScriptStarts
 from expt.execution.turns.scheduler import Participant
-from expt.hardware import allocators
 from expt.placement import lanes
 from expt.placement import spec as specs
 from expt.placement.lanes import Lane
@@ -62,16 +61,11 @@ class LaunchRunner:
     def spec_for(self, config: Config, held: Sequence[Lane]) -> LaunchSpec:
         """The launch of a trial on these lanes of the job's machines."""
         machines = self.allocation.machines[: config.placement.nodes]
-        allocator = config.runtime.allocator
-        path = None if allocator == "system" else self.allocation.allocator(allocator)
-        if allocator != "system" and path is None:
-            package = allocators.PACKAGES[allocator]
-            raise LaunchError(f"{allocator} is not installed on this node (Debian: {package})")
         return specs.build(
             config,
             lanes.plan_on(config, [machine.topology for machine in machines], held),
             [machine.host for machine in machines],
-            allocator_path=path,
+            find_library=self.allocation.allocator,
             inherited=os.environ,
             scheduler_binds=self.allocation.binds_ranks,
         )

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
 
 from expt.config.schema import Config
 from expt.frameworks import xplane
@@ -16,7 +15,7 @@ from expt.trace import Trace
 
 _CONTROLLED = re.compile(
     r"TF_NUM_\w+_THREADS|TF_OVERRIDE_GLOBAL_THREADPOOL|TF_XLA_FLAGS|TF_CONFIG|TF_DISABLE_MKL"
-    r"|TF_ENABLE_ONEDNN_OPTS|TF_ENABLE_AUTO_MIXED_PRECISION\w*|(ONEDNN|DNNL)_\w+"
+    r"|TF_ENABLE_AUTO_MIXED_PRECISION\w*|(ONEDNN|DNNL)_\w+"
 )
 # TF_CLI_, TF_VAR_ and the like are Terraform's.
 _READ = re.compile(
@@ -30,13 +29,6 @@ class TensorFlow(Framework):
     library = re.compile(r"/libtensorflow")
     pool_name = pools.INTER_OP
     trace_files = xplane.FILES
-    key_variables = MappingProxyType(
-        {
-            "TF_NUM_INTRAOP_THREADS": "threading.intra_op",
-            "TF_NUM_INTEROP_THREADS": "threading.inter_op",
-            "TF_ENABLE_ONEDNN_OPTS": "runtime.onednn",
-        }
-    )
     # Keras imports matplotlib, and a notebook's backend may not be installed here.
     rank_defaults = MappingProxyType({"KERAS_BACKEND": "tensorflow", "MPLBACKEND": "agg"})
     read_after_import = (
@@ -45,19 +37,6 @@ class TensorFlow(Framework):
         "OMP_NUM_THREADS",
         "NVIDIA_TF32_OVERRIDE",
     )
-
-    def variables(self, config: Config) -> dict[str, str]:
-        variables = {}
-        if config.threading.intra_op:
-            variables["TF_NUM_INTRAOP_THREADS"] = str(config.threading.intra_op)
-        if config.threading.inter_op:
-            variables["TF_NUM_INTEROP_THREADS"] = str(config.threading.inter_op)
-        if config.precision.xla and config.workload.BUILDS_OWN_GRAPHS:
-            on_cpu = "" if config.placement.asked_gpus else " --tf_xla_cpu_global_jit"
-            variables["TF_XLA_FLAGS"] = f"--tf_xla_auto_jit=2{on_cpu}"
-        if config.runtime.onednn is not None:
-            variables["TF_ENABLE_ONEDNN_OPTS"] = str(int(config.runtime.onednn))
-        return variables
 
     def controls(self, variable: str) -> bool:
         return bool(_CONTROLLED.fullmatch(variable))
@@ -69,13 +48,6 @@ class TensorFlow(Framework):
         if runtime.other_keras_backend(variables):
             return None  # other backends size their thread pools when they are imported
         return super().import_variables(variables)
-
-    def knobs(self, config: Config) -> dict[str, list[Any]]:
-        return {
-            "threading.inter_op": [0, 1],
-            "precision.xla": [False, True],
-            "runtime.onednn": [False, True],
-        }
 
     def read_output(self, line: str, facts: Facts) -> None:
         if "oneDNN custom operations are on" in line:

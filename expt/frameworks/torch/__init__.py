@@ -6,19 +6,17 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
 
 from expt.config.schema import Config
 from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks
 from expt.frameworks.base import Facts, Framework
 from expt.frameworks.torch import kineto
+from expt.hook._expt_hook.core import statements
 from expt.rehearsal.tracing import TORCH_TRACE, TorchTrace
 from expt.step import Context
 from expt.trace import Trace
 
-# PyTorch prefers this to OMP_NUM_THREADS, whether or not it was built with MKL.
-_POOL_SIZE = "MKL_NUM_THREADS"
 _READ = re.compile(r"(PY)?TORCH(INDUCTOR|DYNAMO)?_(?!HOME$|CUDA_ARCH_LIST$|\w+_DIR$)|ATEN_")
 
 
@@ -26,19 +24,20 @@ class Torch(Framework):
     name = "torch"
     library = re.compile(r"/libtorch_cpu\.so")
     trace_files = TORCH_TRACE
-    key_variables = MappingProxyType({_POOL_SIZE: "threading.intra_op"})
     rank_defaults = MappingProxyType({"KERAS_BACKEND": "torch", "MPLBACKEND": "agg"})
-    read_after_import = (_POOL_SIZE, "MKL_DYNAMIC", "OMP_NUM_THREADS", "NVIDIA_TF32_OVERRIDE")
+    read_after_import = (
+        "MKL_NUM_THREADS",
+        "MKL_DYNAMIC",
+        "OMP_NUM_THREADS",
+        "NVIDIA_TF32_OVERRIDE",
+    )
 
     _gpus: list[int]
     _trace: TorchTrace
 
     def variables(self, config: Config) -> dict[str, str]:
         ranks.require_keras_backend(config, self.name)
-        if not config.threading.intra_op:
-            return {}
-        # Or MKL would lower the number to that of the cores.
-        return {_POOL_SIZE: str(config.threading.intra_op), "MKL_DYNAMIC": "FALSE"}
+        return super().variables(config)
 
     def controls(self, variable: str) -> bool:
         return variable == "MKL_DYNAMIC"
@@ -58,22 +57,9 @@ class Torch(Framework):
         if placement.name == "inherit" and placement.numa_node is placement.socket is None:
             return True  # the rank has the server's own CPUs
         given = ({} if config.shell == "auto" else config.shell) | config.env
-        omp = {"OMP_NUM_THREADS": str(config.threading.omp)} if config.threading.omp else {}
-        if threads := _asked_threads(given | omp | self.variables(config)):
+        if threads := _asked_threads(given | self.variables(config)):
             return threads <= cpus
         return not placement.smt and placement.name not in ("explicit", "inherit")
-
-    def knobs(self, config: Config) -> dict[str, list[Any]]:
-        return {} if config.workload.program() else {"runtime.onednn": [False, True]}
-
-    def ignored_keys(self, config: Config) -> dict[str, str]:
-        if config.workload.program() is None:
-            return {}
-        return {
-            "threading.inter_op": "only torch.set_num_interop_threads sizes that pool of PyTorch's",
-            "runtime.onednn": "only torch.backends.mkldnn.enabled switches PyTorch's kernels",
-            "precision.xla": "PyTorch does not use XLA",
-        }
 
     def preload(self) -> None:
         ranks.preload("torch", "torch._dynamo")  # which the first optimizer would import
@@ -90,12 +76,7 @@ class Torch(Framework):
             torch.set_num_threads(threads)
         elif context.bound and self.can_fork(config, context.cpus):
             torch.set_num_threads(context.cpus)
-        if config.threading.inter_op:
-            torch.set_num_interop_threads(config.threading.inter_op)
-        if config.runtime.onednn is not None:
-            torch.backends.mkldnn.enabled = config.runtime.onednn
-        if not config.precision.tf32:
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        statements.run_on_import(config.statements())
         ranks.set_up_keras_on_import(context)
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(ranks.seed_of(context))

@@ -1,0 +1,47 @@
+"""Runs the statements through which knobs reach a library, once the program has imported it.
+
+This needs no supervisor, so a real job gets the same as the launches that measured it.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ..imports import Patch, PatchingFinder
+
+VARIABLE = "EXPT_KNOBS"
+"""Holds the statements for a script, as a JSON object by the name of the module that they await."""
+
+
+def install() -> None:
+    """In a script: run those in `VARIABLE`. One that fails ends a measured launch, but no job."""
+    statements = json.loads(os.environ.get(VARIABLE) or "{}")
+    run_on_import(statements, may_raise="EXPT_HOOK" in os.environ)
+
+
+def run_on_import(statements: Mapping[str, str], may_raise: bool = True) -> None:
+    """Run each module's statements now if it has been imported, else right after its import."""
+    waiting: dict[str, Patch] = {}
+    for name, code in statements.items():
+        run = functools.partial(_run, name, code, may_raise)
+        if name in sys.modules:
+            run(sys.modules[name])
+        else:
+            waiting[name] = run
+    if waiting:
+        sys.meta_path.insert(0, PatchingFinder(waiting, lambda: None))
+
+
+def _run(name: str, code: str, may_raise: bool, module: Any) -> None:
+    package = name.partition(".")[0]
+    try:
+        exec(code, {package: sys.modules[package]})
+    except Exception as error:
+        if may_raise:
+            raise
+        print(f"expt: warning: the job runs without `{code}`: {error!r}", file=sys.stderr)

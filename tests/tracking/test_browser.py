@@ -9,8 +9,8 @@ import pytest
 from selenium.webdriver.common.by import By
 
 from expt.driver import publishing, state
-from expt.report import webpage
 from expt.tracking import pages
+from tests.report.forms import page_of
 from tests.schedulers.slurm.daemons import Cluster, logged_in, running
 from tests.support import BOTH, FIRST, Shell, free_port, rank_of, result_of, trials_of, until
 from tests.tracking.browser import (
@@ -158,7 +158,7 @@ def test_a_report_of_many_keys_trials_and_ranks_is_whole_at_any_width(browser, t
     keys = [f"+vars.a_setting_with_a_long_name_{n}=first_value,second" for n in range(4)]
     ranks = [rank_of(n, f"{8 * n}-{8 * n + 7},{128 + 8 * n}-{135 + 8 * n}") for n in range(16)]
     result = result_of(trials_of(*keys, *GRID[:1]), lambda x: [1e6 + x.index, 2e6], ranks=ranks)
-    (tmp_path / "report.html").write_text(webpage.render(result, []))
+    (tmp_path / "report.html").write_text(page_of(result))
     browser.get((tmp_path / "report.html").as_uri())
     for width in (520, 660, 810, 960, 1110, 1280):
         browser.set_window_size(width, 1000)

@@ -46,13 +46,18 @@ def read(jax: Any, function: Any, args: Any, kwargs: Any) -> Graph:
     """After the call, which has left the graph in JAX's cache."""
     trains, dtypes, sizes, loops = False, collections.Counter[str](), set[int](), set[int]()
     for equation in _equations(_traced(jax, function, args, kwargs)):
-        trains |= "transpose(" in str(equation.source_info.name_stack)  # a backward pass
+        trains |= _is_backward(equation)
         if equation.primitive.name in _PRODUCTS:
             sizes.update(size for operand in equation.invars for size in operand.aval.shape)
             dtypes[str(equation.invars[0].aval.dtype)] += 1
         elif equation.primitive.name == "scan" and _has_products(equation.params["jaxpr"]):
             loops.add(equation.params["length"])
     return Graph(trains, commonest_dtype(dtypes) if dtypes else None, sizes, loops)
+
+
+def _is_backward(equation: Any) -> bool:
+    stack = equation.source_info.name_stack.stack
+    return any(type(part).__name__ == "Transform" and part.name == "transpose" for part in stack)
 
 
 def _traced(jax: Any, function: Any, args: Any, kwargs: Any) -> Any:

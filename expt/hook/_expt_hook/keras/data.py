@@ -15,20 +15,24 @@ _ITERATORS = {"torch": "TorchEpochIterator", "jax": "JAXEpochIterator"}
 _STAGE = "Keras's input"
 
 
-def patch(backend: str, recorder: Recorder) -> None:
-    epochs_class = getattr(sys.modules[f"keras.src.backend.{backend}.trainer"], _ITERATORS[backend])
+def patch(backend: str, recorder: Recorder) -> bool:
+    """Returns whether a step takes its batches after it has begun, as on JAX from Keras 3.7."""
+    trainer = sys.modules[f"keras.src.backend.{backend}.trainer"]
+    epochs_class = getattr(trainer, _ITERATORS[backend], None) or trainer.EpochIterator
     original = epochs_class._get_iterator
+    adapters = sys.modules["keras.src.trainers.data_adapters.data_adapter_utils"]
+    stacks = backend == "jax" and hasattr(adapters, "PartialBatchList")  # from 3.16 on
 
     @functools.wraps(original)
-    def watched(epochs: Any) -> Any:
+    def watched(epochs: Any, *args: Any, **kwargs: Any) -> Any:
         if not recorder.is_watching():
-            return original(epochs)
+            return original(epochs, *args, **kwargs)
         with recorder.fetching(_STAGE):
-            source = original(epochs)
-        is_stacked = backend == "jax" and epochs.steps_per_execution > 1
-        return _Counted(recorder, source, epochs, is_stacked)
+            source = original(epochs, *args, **kwargs)
+        return _Counted(recorder, source, epochs, stacks and epochs.steps_per_execution > 1)
 
     epochs_class._get_iterator = watched
+    return backend == "jax" and hasattr(epochs_class, "__next__")
 
 
 class _Counted:

@@ -30,13 +30,12 @@ _SINGLE_BATCHES = {
 
 def patch(keras: Any, recorder: Recorder) -> None:
     backend, precision = keras.backend.backend(), recorder.settings.precision
-    if backend in ("torch", "jax"):
-        data.patch(backend, recorder)
-    elif backend != "tensorflow":
+    if backend not in ("tensorflow", "torch", "jax"):
         return
+    fetches_in_step = backend == "tensorflow" or data.patch(backend, recorder)
     if precision in _POLICIES:
         keras.mixed_precision.set_global_policy(_POLICIES[precision])
-    methods = _Methods(recorder, backend)
+    methods = _Methods(recorder, backend, fetches_in_step)
     for name, phase in _PHASES.items():
         methods.watch_method(keras.Model, name)
         methods.watch_steps(keras.callbacks.CallbackList, name, phase)
@@ -47,20 +46,27 @@ def patch(keras: Any, recorder: Recorder) -> None:
     for name in ("save", "save_weights", "export"):
         if hasattr(keras.Model, name):
             recorder.watch_saves(keras.Model, name)
-    for module in (keras.models, keras.saving):
-        for name in ("save_model", "save_weights"):
-            if hasattr(module, name):
-                recorder.watch_saves(module, name)
+    watch_save_functions(keras, recorder)
     if backend != "torch":  # where a model is a module, and is seen as one
         begin_call = functools.partial(_begin_model_call, recorder, backend)
         recorder.watch_calls(keras.Model, "__call__", begin_call)
     _watch_optimizers(keras, recorder, backend)
 
 
+def watch_save_functions(keras: Any, recorder: Recorder) -> None:
+    for module in (keras.models, keras.saving):
+        for name in ("save_model", "save_weights"):
+            if hasattr(module, name):
+                recorder.watch_saves(module, name)
+
+
 def _watch_optimizers(keras: Any, recorder: Recorder, backend: str) -> None:
-    classes = [keras.optimizers.Optimizer, keras.mixed_precision.LossScaleOptimizer]
-    classes.append(keras.optimizers.legacy.Optimizer)
-    for optimizer_class in classes:
+    optimizers = keras.optimizers
+    if hasattr(optimizers, "base_optimizer"):  # in 2.12, only `tf.keras` has the public names
+        bases = [optimizers.base_optimizer.Optimizer, optimizers.base_optimizer_legacy.OptimizerV2]
+    else:
+        bases = [optimizers.Optimizer, optimizers.legacy.Optimizer]
+    for optimizer_class in [*bases, keras.mixed_precision.LossScaleOptimizer]:
         for name in ("apply_gradients", "apply"):
             if hasattr(optimizer_class, name):
                 watch_optimizer(recorder, optimizer_class, name, backend)
@@ -112,8 +118,8 @@ class _Running(threading.local):
 
 
 class _Methods:
-    def __init__(self, recorder: Recorder, backend: str) -> None:
-        self._recorder, self._backend = recorder, backend
+    def __init__(self, recorder: Recorder, backend: str, fetches_in_step: bool) -> None:
+        self._recorder, self._backend, self._fetches_in_step = recorder, backend, fetches_in_step
         self._running = _Running()
 
     def watch_method(self, model_class: Any, name: str) -> None:
@@ -186,7 +192,7 @@ class _Methods:
             if getattr(model, "_cluster_coordinator", None):
                 self._recorder.fail("ParameterServerStrategy's steps cannot be timed from inside")
             source.fetches_per_step = _local_replicas(model.distribute_strategy)
-        if self._backend != "torch":  # which takes a step's batches before it begins
+        if self._fetches_in_step:
             self._recorder.thread.fetches = Fetches()  # Keras may have taken one to build the model
         call = self._recorder.begin(source, None)
         if call.needs_description:

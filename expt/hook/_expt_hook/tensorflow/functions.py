@@ -39,7 +39,7 @@ def patch(tf: Any, recorder: Recorder) -> None:
         return recorder.begin(source, batches.common_size(arguments))
 
     polymorphic = type(tf.function(lambda: None))
-    concrete = _module("eager.polymorphic_function.concrete_function").ConcreteFunction
+    concrete = _module("eager.function").ConcreteFunction
     for function_class in (polymorphic, concrete):
         _watch_graphs(tf, recorder, function_class)
         recorder.watch_calls(function_class, "__call__", begin_function)
@@ -119,16 +119,24 @@ def _inspect(tf: Any, function: Any, source: Source) -> None:
 
 def _nodes(function: Any) -> Iterator[Any]:
     """The nodes of a function's latest graph, and of all the functions that it calls."""
-    if hasattr(function, "graph"):
-        concretes = [function]
-    else:
-        concretes = list(function._function_cache.values())[-1:]
-    for concrete in concretes:
+    for concrete in _concrete_functions(function)[-1:]:
         for operation in concrete.graph.get_operations():
             if operation.type != "Const":  # which may hold a whole data set
                 yield operation.node_def
         for called in concrete.graph._functions.values():
-            yield from called.cached_definition.node_def
+            is_cached = hasattr(called, "cached_definition")  # from 2.13 on
+            yield from (called.cached_definition if is_cached else called.definition).node_def
+
+
+def _concrete_functions(function: Any) -> list[Any]:
+    """The graphs that a function has been traced to, oldest first."""
+    if hasattr(function, "graph"):
+        return [function]
+    if hasattr(function, "_function_cache"):
+        return list(function._function_cache.values())
+    # Before 2.14, the trace that creates variables and the later ones have a cache each.
+    tracers = filter(None, [function._variable_creation_fn, function._no_variable_creation_fn])
+    return [concrete for tracer in tracers for concrete in tracer._function_cache.values()]
 
 
 class TensorFlowDevice(Device):

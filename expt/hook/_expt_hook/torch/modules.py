@@ -173,16 +173,25 @@ class _Modules:
 
     def _dtype_of(self, layer: Any) -> str | None:
         """The type in which a layer would multiply now. None if it has no matrix of its own."""
-        torch = self._torch
         matrices = (x for x in layer.parameters(recurse=False) if not _is_lazy(x) and x.ndim > 1)
         weight = next(matrices, None)
         if weight is None or "Embedding" in type(layer).__name__:
             return None
-        dtype, device = weight.dtype, weight.device.type
-        if hasattr(torch, "get_autocast_dtype") and device in ("cpu", "cuda"):
-            is_cast = torch.is_autocast_enabled(device) and dtype != torch.float64
-            dtype = torch.get_autocast_dtype(device) if is_cast else dtype
+        dtype = weight.dtype
+        if dtype != self._torch.float64:  # which autocast leaves alone
+            dtype = _autocast_dtype(self._torch, weight.device.type) or dtype
         return str(dtype).removeprefix("torch.")
+
+
+def _autocast_dtype(torch: Any, device: str) -> Any:
+    """The type to which autocast converts on a kind of device. None if it is off."""
+    if device not in ("cpu", "cuda"):
+        return None
+    if hasattr(torch, "get_autocast_dtype"):  # from 2.4 on
+        return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    if device == "cpu":
+        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+    return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
 
 
 def _is_lazy(parameter: Any) -> bool:

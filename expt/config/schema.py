@@ -190,6 +190,10 @@ class Config:
                 lines.setdefault(module, []).append(code)
         return {module: "\n".join(code) for module, code in lines.items()}
 
+    def expressions(self) -> dict[str, str]:
+        """Return the Python that reads back the knobs that are set, by key."""
+        return {x.KEY: x.EXPRESSION for x in self.knobs() if x.is_set and x.EXPRESSION}
+
     @property
     def shares_out_gpus(self) -> bool:
         """Whether the ranks divide between them whatever GPUs their machine has."""

@@ -94,9 +94,15 @@ class RealJob:
             self._warn(f"{len(store.damaged)} of the sweep's files are damaged. See `expt report`.")
         if missed := missed_limits([chosen]):
             self._warn(f"this trial did not meet {missed}.")
+        self._tell_what_is_carried(trial, used, is_new=bool(request.command))
+
+    def _tell_what_is_carried(self, trial: Trial, used: Collection[str], is_new: bool) -> None:
+        """`used` are the keys that the command refers to, if it `is_new` and not the trial's."""
+        if note := winner.hook_note(trial.config):
+            self._tell(note)
         if needs := _not_carried(trial, used):
             self._warn(f"your program must see to these itself: {'; '.join(needs)}.")
-        if request.command and (unused := _dropped_references(trial, used)):
+        if is_new and (unused := _dropped_references(trial, used)):
             listed = ", ".join(f"${{{key}}} ({value})" for key, value in unused.items())
             self._warn(f"the trial's own command used {listed}, and this one does not.")
 

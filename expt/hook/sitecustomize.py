@@ -1,4 +1,4 @@
-"""Starts expt's hooks in a measured program, then runs the `sitecustomize` that this one hides.
+"""Starts expt's hooks in a program, then runs the `sitecustomize` that this one hides.
 
 Every Python on the way to the program runs this file, so it must stay valid in Python 2.7.
 """
@@ -37,4 +37,8 @@ if os.environ.get("EXPT_HOOK") and sys.version_info >= (3, 9):
         from _expt_hook import first_import
 
         first_import.probe(os.environ.pop(first_import.VARIABLE))
+elif os.environ.get("EXPT_KNOBS") and sys.version_info >= (3, 9):
+    from _expt_hook.core import statements
+
+    statements.install()
 _run_hidden_sitecustomize()

@@ -41,6 +41,8 @@ class Knob:
     """The variable that takes the value, by the framework that reads it, or `ANY`."""
     USELESS_WITH: ClassVar[Mapping[str, Sequence[Any]]] = {}
     """Other knobs' values beside which it does nothing, by key."""
+    EXPRESSION: ClassVar[str] = ""
+    """Python that gives its value inside a rank or a script. It may name any imported module."""
     OBSERVED_AS: ClassVar[str] = ""
     """The field of a rank's `Observation` that shows what a default of null came to."""
     MAY_BE_PRUNED: ClassVar[bool] = True
@@ -110,9 +112,13 @@ class Knob:
         """Return what shows that the value was not in force in a rank, even if it is the default.
 
         `seen` and `rank` are an `Observation` and a `RankRecord` of `store/records.py`. By default
-        the process that did the work must have started with the knob's variables.
+        the work must have started with the knob's variables, and `EXPRESSION` must give its value.
         """
-        for name, text in self.variables().items() if self.is_set else ():
+        if not self.is_set:
+            return None
+        if (found := seen.knobs.get(self.KEY, self.value)) != self.value:
+            return NoEffect(f"it was {found} in the loop; the program sets it", {"active": 0})
+        for name, text in self.variables().items():
             if seen.variables.get(name, text) != text:
                 return NoEffect(f"{name} did not reach the process that works", {"active": 0})
         return None

@@ -13,7 +13,7 @@ class Precision(Knob):
     KEY = "precision.name"
 
     def statements(self) -> dict[str, str]:
-        call = f'mixed_precision.set_global_policy("{POLICIES[self.value]}")'
+        call = f"mixed_precision.set_global_policy({POLICIES[self.value]!r})"
         return {x: f"{x}.{call}" for x in ("keras", "tf_keras")} if self.is_script else {}
 
     def left_to_program(self) -> str:

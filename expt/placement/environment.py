@@ -3,6 +3,7 @@
 A launch gets the shell's settings as its sweep stored them, and a real job as they are now.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -11,7 +12,9 @@ from expt.config import deferred
 from expt.config.schema import Config
 from expt.errors import BadKey
 from expt.hardware import allocators
+from expt.hook._expt_hook.core import statements
 from expt.placement.plan import RankPlan
+from expt.rehearsal.watcher import INJECTED_FOLDER
 
 NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
 ROCM_SELECTORS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
@@ -40,6 +43,8 @@ _CONTROLLED = re.compile(
 ALLOCATOR = re.compile(r"lib(tc|je|mi|tbb)malloc")
 SEPARATORS = {"GLIBC_TUNABLES": ":", "LD_PRELOAD": ":", "TF_XLA_FLAGS": " "}
 """The variables that are lists, to which a trial adds, with what joins their entries."""
+HOOK_PATH = str(INJECTED_FOLDER)
+"""As the whole of a real job's PYTHONPATH, it goes before the shell's own."""
 
 FindLibrary = Callable[[str], str | None]
 """From the name of a library that a knob preloads to its path, or None if it is not installed."""
@@ -47,7 +52,7 @@ FindLibrary = Callable[[str], str | None]
 
 def trial_variables(config: Config, find_library: FindLibrary) -> dict[str, str]:
     """The variables that are the same for every rank."""
-    variables = frameworks.for_trial(config).variables(config)
+    variables = frameworks.for_trial(config).variables(config) | hook_variables(config)
     for knob in config.knobs():
         if knob.is_set and (library := knob.library()):
             if not (path := find_library(library)):
@@ -63,6 +68,17 @@ def trial_variables(config: Config, find_library: FindLibrary) -> dict[str, str]
             )
         variables[name] = SEPARATORS.get(name, "").join(filter(None, [variables.get(name), value]))
     return variables
+
+
+def hook_variables(config: Config) -> dict[str, str]:
+    """The variables that have the hook apply a script's knobs, and read them back."""
+    if not any(knob.is_script and knob.is_set for knob in config.knobs()):
+        return {}
+    code = {
+        statements.VARIABLE: config.statements(),
+        statements.EXPRESSIONS_VARIABLE: config.expressions(),
+    }
+    return {name: json.dumps(some) for name, some in code.items() if some}
 
 
 def gpu_variables(plan: RankPlan) -> dict[str, str]:
@@ -129,6 +145,8 @@ def merged(inherited: Mapping[str, str], variables: Mapping[str, str]) -> dict[s
             result[name] = ":".join(dict.fromkeys([*_libraries(variables[name]), *theirs]))
         elif variables[name] and inherited[name]:
             result[name] = inherited[name] + SEPARATORS[name] + variables[name]
+    if variables.get("PYTHONPATH") == HOOK_PATH and inherited.get("PYTHONPATH"):
+        result["PYTHONPATH"] += f":{inherited['PYTHONPATH']}"
     return result
 
 

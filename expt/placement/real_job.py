@@ -10,6 +10,8 @@ from dataclasses import replace
 from expt import workloads
 from expt.config.schema import Config, Trial
 from expt.hardware.topology import Topology, grouped
+from expt.hook._expt_hook.core import statements
+from expt.placement import environment
 from expt.placement.plan import with_gpus
 from expt.placement.spec import LaunchSpec
 
@@ -19,7 +21,17 @@ def spec_of(measured: LaunchSpec, trial: Trial, machines: Sequence[Topology]) ->
     config = trial.config
     is_open = config.placement.gpus_per_rank == "auto" or trial.hid_gpus_unasked
     spec = replace(measured, shell={}, shares_gpus=is_open and not config.launcher.pools_gpus)
-    return on_machines(spec, config, machines)
+    return on_machines(_with_hook(spec, config), config, machines)
+
+
+def _with_hook(spec: LaunchSpec, config: Config) -> LaunchSpec:
+    """Have the hook apply a script's knobs, with no supervisor to inject it or to read them."""
+    variables = spec.variables | environment.hook_variables(config)
+    variables.pop(statements.EXPRESSIONS_VARIABLE, None)
+    if statements.VARIABLE in variables:
+        path = filter(None, [environment.HOOK_PATH, variables.get("PYTHONPATH")])
+        variables["PYTHONPATH"] = ":".join(path)
+    return replace(spec, variables=variables)
 
 
 def on_machines(spec: LaunchSpec, config: Config, machines: Sequence[Topology]) -> LaunchSpec:

@@ -110,6 +110,8 @@ def fork_server_key(
 ) -> str | None:
     """Return the `LaunchSpec.fork_server` of a trial with these variables."""
     framework = frameworks.for_trial(config)
+    for_hook = environment.hook_variables(config)  # which each fork reads for itself
+    variables = {name: value for name, value in variables.items() if name not in for_hook}
     fixed = framework.import_variables(environment.merged(shell, variables))
     if fixed is None or native_pools.binds_threads(shell):
         return None

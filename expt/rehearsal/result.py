@@ -1,7 +1,7 @@
 """The figure for a timed loop, and what the reader should know about it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from expt.rehearsal.process import Candidate
@@ -66,6 +66,8 @@ class LoopResult:
     framework: str | None = None
     files: tuple[str, ...] = ()
     """The program's own source files, by their absolute paths."""
+    knobs: Mapping[str, object] | None = None
+    """What the knobs' expressions came to, by key."""
 
     def observed(self) -> dict[str, object]:
         """Values for fields of the rank's observation, which beat what was seen from outside."""
@@ -76,6 +78,7 @@ class LoopResult:
             "intra_op": self.intra_op,
             "inter_op": self.inter_op,
             "compute_dtype": self.compute_dtype,
+            "knobs": self.knobs or {},
         }
         if self.framework not in (None, "tensorflow"):
             return seen  # TensorFlow may be there for tf.data, and its settings are not the loop's
@@ -125,6 +128,7 @@ def build_result(
         end=window.steps[-1].end,
         notes=[*_window_notes(window, samples, ended_early=loop.window is None), *notes],
         framework=process.libraries.framework,
+        knobs=process.libraries.knobs,
     )
 
 

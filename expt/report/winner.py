@@ -7,12 +7,11 @@ from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config import overrides
 from expt.config.schema import GROUPS, Config, Trial
 from expt.hardware.topology import Topology
-from expt.placement import lanes, real_job
+from expt.placement import environment, lanes, real_job
 from expt.placement import spec as specs
 from expt.placement.spec import LaunchSpec
 from expt.schedulers import shell
 from expt.store.folder import SweepStore
-from expt.workloads.base import POLICIES
 
 
 def study(trial: Trial) -> str:
@@ -61,9 +60,25 @@ def shell_line(spec: LaunchSpec, trial: Trial, *, for_file: bool = False) -> str
     if needs := beyond_the_line(trial):
         on_one_line = " ".join("; ".join(needs).split())
         line += f"\n# Your program also needs: {on_one_line}."
+    if note := hook_note(trial.config):
+        line += f"\n# {note}"
     if spec.shares_gpus and not trial.config.takes_gpus and spec.ranks[0].gpus:
         line += "\n# The sweep measured without GPUs. This line keeps them."
     return line
+
+
+def hook_note(config: Config) -> str | None:
+    """Return what the hook does in a real job, and what to do where it cannot be loaded."""
+    chosen = [x for x in config.knobs() if x.is_set and x.is_script and x.statements()]
+    if not chosen:
+        return None
+    settings = " ".join(f"{x.KEY.removesuffix('.name')}={overrides.spell(x.value)}" for x in chosen)
+    code = (" ".join(text.split()) for knob in chosen for text in knob.statements().values())
+    return (
+        f"{settings} is set through PYTHONPATH, by expt's hook in {environment.HOOK_PATH}. If the "
+        "job cannot load that (python -I or -E, a container), put this after the import in your "
+        f"script: {'; '.join(code)}"
+    )
 
 
 def beyond_the_line(trial: Trial) -> list[str]:
@@ -72,8 +87,6 @@ def beyond_the_line(trial: Trial) -> list[str]:
     if config.launcher.setup:
         needs.append("the lines of launcher.setup, run first")
     if config.workload.program():
-        if config.workload.APPLIES_PRECISION and config.precision.name != "float32":
-            needs.append(f"Keras's global policy set to {POLICIES[config.precision.name]}")
         return needs
     chosen = (knob for knob in reversed(config.knobs()) if knob.is_set)
     needs += filter(None, (knob.left_to_program() for knob in chosen))

@@ -7,7 +7,13 @@ from dataclasses import replace
 
 from expt import cpulist
 from expt.config import deferred
-from expt.placement.environment import ALLOCATOR, ROCM_SELECTORS, SEPARATORS, replaces_allocator
+from expt.placement.environment import (
+    ALLOCATOR,
+    HOOK_PATH,
+    ROCM_SELECTORS,
+    SEPARATORS,
+    replaces_allocator,
+)
 from expt.placement.plan import RankPlan
 from expt.placement.spec import LaunchSpec
 from expt.schedulers import supervising
@@ -86,6 +92,8 @@ def _added(name: str, value: str) -> str:
     if name == "LD_PRELOAD":
         others = _OTHER_LIBRARIES if replaces_allocator(value) else '"${LD_PRELOAD:+:$LD_PRELOAD}"'
         return _word(value) + others
+    if name == "PYTHONPATH" and value == HOOK_PATH:
+        return _word(value) + '"${PYTHONPATH:+:$PYTHONPATH}"'
     if name in SEPARATORS and value:
         return f'"${{{name}:+${name}{SEPARATORS[name]}}}"{_word(value)}'
     return _word(value)

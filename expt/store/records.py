@@ -168,6 +168,8 @@ class Observation:
     """Whether glibc was told to use huge pages. Like `allocator`, read in the busiest process."""
     variables: dict[str, str] = field(default_factory=dict)
     """The knobs' variables that the busiest process started with. One that it lacked is empty."""
+    knobs: dict[str, bool | int | float | str | None] = field(default_factory=dict)
+    """What the knobs' expressions came to inside the rank, by key."""
     compute_dtype: str | None = None
     """The type of a script's matrix products and convolutions."""
     framework: str | None = None

@@ -7,7 +7,6 @@ import textwrap
 import pytest
 
 from expt.analysis.summary import results
-from expt.report import winner
 from expt.store.records import Sweep
 from tests.support import (
     BOTH,
@@ -155,12 +154,6 @@ def test_a_terminals_signal_does_not_make_the_script_save(shell, number):
 
 def test_a_python_that_would_skip_the_hook_is_refused(shell):
     assert "Leave that flag out" in shell.run(*SCRIPT, "--", PYTHON, "-I", "x.py", status=2).stderr
-
-
-def test_the_shell_line_names_the_precision_that_it_cannot_carry():
-    plain, mixed = trials_of(*SCRIPT, "precision=float32,mixed", "--", PYTHON, "x.py")
-    assert winner.beyond_the_line(plain) == []
-    assert winner.beyond_the_line(mixed) == ["Keras's global policy set to mixed_float16"]
 
 
 def test_launches_in_two_units_are_never_averaged():

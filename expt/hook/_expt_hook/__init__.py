@@ -13,6 +13,7 @@ import os
 import sys
 
 from . import protocol
+from .core import statements
 from .core.instrumentors import InstrumentingFinder
 from .core.link import Link
 from .core.profiler import Profiler
@@ -28,5 +29,6 @@ def install(settings_json: str) -> None:
     os.register_at_fork(after_in_child=recorder.forget_parent)
     atexit.register(link.finish)
     sys.meta_path.insert(0, InstrumentingFinder(recorder))
+    statements.install()
     if settings.trace:
         link.start_trace = Profiler(recorder, settings.trace).start

@@ -56,6 +56,8 @@ class Libraries(NamedTuple):
     intra_op: int | None = None
     """The pool's size. TensorFlow tells it only if the program set it itself."""
     inter_op: int | None = None
+    knobs: dict[str, bool | int | float | str | None] | None = None
+    """What the knobs' expressions came to, by key."""
 
 
 class Files(NamedTuple):

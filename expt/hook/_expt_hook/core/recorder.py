@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import protocol
-from . import user_code
+from . import statements, user_code
 from .counts import UncountedCalls
 from .devices import Device, Devices
 from .fetches import Fetches
@@ -280,7 +280,8 @@ class Recorder:
         modules = {name: sys.modules[name] for name in names if name and name in sys.modules}
         versions = {name: vars(module).get("__version__") for name, module in modules.items()}
         known = {name: str(version) for name, version in versions.items() if version}
-        self.link.add(protocol.Libraries(known, main.name, **main.runtime()))
+        knobs = statements.read_back()
+        self.link.add(protocol.Libraries(known, main.name, knobs=knobs, **main.runtime()))
 
     def watch_calls(self, owner: Any, name: str, begin: Callable[..., Call | None]) -> None:
         """Reports a method's outermost calls. `begin(args, kwargs)` starts one, or declines."""

@@ -1,10 +1,11 @@
-"""Runs the statements through which knobs reach a library, once the program has imported it.
+"""Runs the statements through which knobs reach a library, and reads their values back.
 
-This needs no supervisor, so a real job gets the same as the launches that measured it.
+Running them needs no supervisor, so a real job gets the same as the launches that measured it.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -16,6 +17,8 @@ from ..imports import Patch, PatchingFinder
 
 VARIABLE = "EXPT_KNOBS"
 """Holds the statements for a script, as a JSON object by the name of the module that they await."""
+EXPRESSIONS_VARIABLE = "EXPT_KNOBS_READ"
+"""Holds, as a JSON object by key, the expressions that tell a knob's value in a measured script."""
 
 
 def install() -> None:
@@ -35,6 +38,17 @@ def run_on_import(statements: Mapping[str, str], may_raise: bool = True) -> None
             waiting[name] = run
     if waiting:
         sys.meta_path.insert(0, PatchingFinder(waiting, lambda: None))
+
+
+def read_back(expressions: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """Return each expression's value by its key, but for those whose module is not imported."""
+    if expressions is None:
+        expressions = json.loads(os.environ.get(EXPRESSIONS_VARIABLE) or "{}")
+    values = {}
+    for key, expression in expressions.items():
+        with contextlib.suppress(NameError):
+            values[key] = eval(expression, dict(sys.modules))
+    return values
 
 
 def _run(name: str, code: str, may_raise: bool, module: Any) -> None:

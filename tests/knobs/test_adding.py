@@ -1,0 +1,103 @@
+"""A knob that is added as one file works in every verb."""
+
+import shutil
+
+import pytest
+
+from tests.support import BRIEF, PROGRAMS, PYTHON, ROOT, by_name
+
+ARENAS = """\
+from expt.keys import key
+from expt.knobs.base import ANY, Knob
+
+
+class MallocArenas(Knob):
+    value: int | None = key(None, "The most arenas of glibc's malloc.", low=1)
+
+    KEY = "runtime.malloc_arenas"
+    VARIABLES = {ANY: "MALLOC_ARENA_MAX"}
+    USELESS_WITH = {"runtime.allocator": ["tcmalloc", "jemalloc"]}
+
+    def values_to_try(self) -> list[int | None]:
+        return [None, 1, 4]
+
+
+KNOB = MallocArenas
+"""
+IN_SCRIPT = """\
+from expt.keys import key
+from expt.knobs.base import Knob
+
+
+class Level(Knob):
+    value: int = key(0, "A setting of Keras's.")
+
+    KEY = "runtime.level"
+    EXPRESSION = "keras.level"
+
+    def statements(self) -> dict[str, str]:
+        return {"keras": f"keras.level = {self.value}"}
+
+
+KNOB = Level
+"""
+SCRIPT = """\
+import sys, keras
+print("level", keras.level)
+keras.level = min(keras.level, 1)
+for _ in range(int(sys.argv[1])):
+    keras.Model().train_on_batch(keras.Batch())
+"""
+# It reports a rate that is highest with four arenas, and lasts long enough to be looked at.
+RATE = ("workload.metric='rate (\\d+)'", "measure.repeats=1")
+PRINTS_RATE = ("sh", "-c", 'sleep 0.3; echo "rate 1$MALLOC_ARENA_MAX"')
+
+
+@pytest.fixture
+def add_knob(shell):
+    def add(source):
+        copy = shell.path / "copy"
+        shutil.copytree(ROOT / "expt", copy / "expt")
+        shutil.copytree(ROOT / "conf", copy / "expt/conf")
+        (copy / "expt/knobs/added.py").write_text(source)
+        shell.env["PYTHONPATH"] = f"{copy}:{PROGRAMS / 'scripts/stand_in'}"
+
+    return add
+
+
+def without_effect(trial):
+    return [x["message"] for x in trial["findings"] if x["code"] == "no_effect"]
+
+
+def test_a_variable_is_checked_planned_swept_and_read_back(shell, add_knob):
+    shell.run(*RATE, "--", *PRINTS_RATE)
+    add_knob(ARENAS)
+    assert shell.trial("report")["throughput"] == 1  # stored before the knob existed
+    assert "at least 1" in shell.run("plan", "runtime.malloc_arenas=0", status=2).stderr
+    assert "MALLOC_ARENA_MAX" in shell.run("plan", "runtime.malloc_arenas=2", "--json").stdout
+
+    wrapper = ("env", "-u", "${vars.dropped}")
+    keys = ("runtime.malloc_arenas=2", "+vars.dropped=NOTHING,MALLOC_ARENA_MAX")
+    kept, dropped = shell.json(*RATE, *keys, "--", *wrapper, *PRINTS_RATE)["trials"]
+    assert (kept["throughput"], without_effect(kept)) == (12, [])
+    assert "MALLOC_ARENA_MAX did not reach" in str(without_effect(dropped))
+
+
+def test_a_variable_is_tuned_and_reaches_the_real_job(shell, add_knob):
+    add_knob(ARENAS)
+    fixed = ("runtime.allocator=system", "runtime.hugepages=false", "placement=inherit")
+    arguments = ("workload.framework=jax", "threading.intra_op=0", "placement.smt=false", *fixed)
+    shell.run("tune", RATE[0], "measure.repeats=2", *arguments, "--", *PRINTS_RATE)
+    assert "MALLOC_ARENA_MAX=4" in (shell.folder().path / "tuned.sh").read_text()
+    assert shell.run("exec").stdout == "rate 14\n"
+
+
+def test_a_statement_runs_in_a_script_is_read_back_and_reaches_the_real_job(shell, add_knob):
+    add_knob(IN_SCRIPT)
+    shell.write("job.py", SCRIPT)
+    sweep = ("workload=script", "runtime.level=1,2", *BRIEF, "--", PYTHON, "job.py", "1000")
+    trials = by_name(shell.json(*sweep))
+    assert without_effect(trials["runtime.level=1"]) == []
+    assert "it was 1 in the loop" in str(without_effect(trials["runtime.level=2"]))
+    done = shell.run("exec", "--trial", "runtime.level=2", "--", PYTHON, "job.py", "0")
+    assert done.stdout == "level 2\n"

@@ -1,22 +1,36 @@
 """The signals that ask a process to end."""
 
 import contextlib
+import os
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-ENDING = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-]
+ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def on_ending(handler: Callable[..., Any]) -> None:
     """Call `handler` on SIGINT, SIGTERM and SIGHUP. Under nohup, SIGHUP stays ignored."""
-    for number in ENDING:
-        if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, handler)
-    if hasattr(signal, "pthread_sigmask"):
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING)
+    catch(ENDING, handler)
+
+
+def catch(numbers: Iterable[int], handler: Callable[..., Any]) -> None:
+    """Call `handler` on these signals, even if they were blocked. An ignored SIGHUP stays so."""
+    for number in without_ignored_hang_up(numbers):
+        signal.signal(number, handler)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+
+
+def without_ignored_hang_up(numbers: Iterable[int]) -> list[int]:
+    is_ignored = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [number for number in numbers if not (is_ignored and number == signal.SIGHUP)]
+
+
+def wakeup_pipe() -> int:
+    """Return a descriptor that yields a byte, the signal's number, for each caught signal."""
+    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    return woken
 
 
 @contextlib.contextmanager

@@ -6,6 +6,8 @@ Measured or Failed. For a program its supervisor does, and adds Parked and Kill.
 supervisor's last message. The coordinator hangs up to make it kill the rank.
 
 A warm rank that may take turns sends an Offer, and Waiting after each Turn, until it gets Stop.
+
+In `expt exec` a supervisor says Hello, gets a RealRankSpec and any Signals, and sends Exited.
 """
 
 import select
@@ -23,6 +25,8 @@ from expt.workloads.programs import Leftovers, Program, Reading
 
 ENDPOINT_VARIABLE = "EXPT_ENDPOINT"
 """The variable through which mpiexec and srun pass the Endpoint on."""
+SPEC_VARIABLE = "EXPT_RANK_SPEC"
+"""The variable through which a supervisor gives a cold rank its RankSpec."""
 
 
 class Endpoint(msgspec.Struct, frozen=True):
@@ -32,9 +36,13 @@ class Endpoint(msgspec.Struct, frozen=True):
     """An address; with no port, the name of an abstract Unix socket."""
     port: int | None
     token: str
-    rank: int | None = None
     rank_variables: tuple[str, ...] = ()
-    """Where to find the rank, if it is not given."""
+    """The variables, any of which tells a supervisor its rank."""
+
+    def as_variable(self, rank_variables: tuple[str, ...]) -> dict[str, str]:
+        """Return what to add to the environment of mpiexec or srun."""
+        endpoint = msgspec.structs.replace(self, rank_variables=rank_variables)
+        return {ENDPOINT_VARIABLE: msgspec.json.encode(endpoint).decode()}
 
 
 class _Message(msgspec.Struct, frozen=True, tag=True):
@@ -44,7 +52,6 @@ class _Message(msgspec.Struct, frozen=True, tag=True):
 class Hello(_Message, frozen=True):
     token: str
     rank: int
-    pid: int
     cpus: tuple[int, ...]
     free_address: str
     """A host and port at which the other ranks could reach this one."""
@@ -72,6 +79,20 @@ class RankSpec(_Message, frozen=True):
     may_take_turns: bool = False
     scratch: Scratch | None = None
     """Where its writes go, if the launch is a rehearsal."""
+
+
+class RealRankSpec(_Message, frozen=True):
+    """One rank of `expt exec`. Secrets are still references, so they never cross the network."""
+
+    plan: RankPlan
+    variables: dict[str, str]
+    argv: tuple[str, ...]
+    launch: dict[str, str]
+    directory: str
+
+
+class Signal(_Message, frozen=True):
+    number: int
 
 
 class Ready(_Message, frozen=True):
@@ -152,7 +173,7 @@ class Exited(_Message, frozen=True):
     killed_by_supervisor: bool = False
     """It was killed because the launch was given up."""
     interrupted: bool = False
-    """The supervisor itself was signalled, so even a clean exit may have been cut short."""
+    """A signal from outside asked it to end, so even a clean exit may have been cut short."""
     out_of_memory: bool = False
     memory_binding_error: str | None = None
     log_errno: int | None = None
@@ -165,7 +186,7 @@ class Exited(_Message, frozen=True):
 
 
 _Pacing = Ready | Go | Timed | Stop | Offer | Turn | Waiting | Parked | Kill
-Message = Hello | RankSpec | _Pacing | Measured | Failed | Exited
+Message = Hello | RankSpec | RealRankSpec | Signal | _Pacing | Measured | Failed | Exited
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 

@@ -8,6 +8,8 @@ import re
 import socket
 from collections.abc import Iterable, Sequence
 
+LOOPBACK = "127.0.0.1"
+
 _HIGHEST_PORT = 65535
 
 

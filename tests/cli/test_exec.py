@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from expt.execution.launch.foreground import GRACE_SECONDS
-from expt.execution.rank import foreground_rank
+from expt.execution.messages import ENDPOINT_VARIABLE
+from expt.execution.rank import real_job
 from tests.support import BOTH, FIRST, PROGRAMS, PYTHON, ROOT, SECOND, need_numactl, until
 
 SAVING = (PYTHON, PROGRAMS / "saving.py")
@@ -255,8 +256,8 @@ def test_a_rank_that_cannot_reach_exec_says_so_in_one_line(shell):
         host, port = refusing.getsockname()
         endpoint = json.dumps({"host": host, "port": port, "token": "", "rank_variables": []})
         done = subprocess.run(
-            [PYTHON, "-m", foreground_rank.__name__],
-            env=shell.env | {foreground_rank.ENDPOINT_VARIABLE: endpoint},
+            [PYTHON, "-m", real_job.__name__],
+            env=shell.env | {ENDPOINT_VARIABLE: endpoint},
             capture_output=True,
             text=True,
         )

@@ -42,7 +42,7 @@ class Launch:
         endpoint = self.coordinator.endpoint
         channel = Channel.connect(endpoint)
         channel.socket.settimeout(30)
-        channel.send(Hello(token or endpoint.token, rank, 0, (), ""))
+        channel.send(Hello(token or endpoint.token, rank, (), ""))
         self.ranks.append(channel)
         return channel
 

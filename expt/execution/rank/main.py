@@ -16,10 +16,9 @@ import msgspec
 from expt import collectors, frameworks, redaction
 from expt.config import schema
 from expt.errors import BadInput, FailureKind, LaunchError
-from expt.execution.messages import Channel, Failed, Measured, RankSpec, Turn
+from expt.execution.messages import SPEC_VARIABLE, Channel, Failed, Measured, RankSpec, Turn
 from expt.execution.rank import own_tracking, profiling
 from expt.execution.rank.program import subject_of
-from expt.execution.rank.supervisor import SPEC_VARIABLE
 from expt.execution.rank.timing import Timer, Window, wait_notes
 from expt.execution.rank.turn_taking import TurnTaker, open_files
 from expt.frameworks.base import Framework

@@ -19,9 +19,9 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from expt import cpulist, frameworks, importing
+from expt import collectors, cpulist, frameworks, importing
 from expt.execution.messages import Endpoint
-from expt.execution.rank import program, supervisor
+from expt.execution.rank import measured, program, supervisor
 from expt.execution.start import warm_script
 from expt.hardware import proc
 
@@ -34,7 +34,7 @@ _OPTIONAL = ("jax", "matplotlib", "pandas", "scipy", "sklearn", "torch")
 A lean server leaves these out, as expt's own workloads have no use for them."""
 
 
-def _warm_up(preload: str, is_lean: bool) -> supervisor.RunWarmRank:
+def _warm_up(preload: str, is_lean: bool) -> measured.RunWarmRank:
     """Do the imports, and return the function that runs a rank in a fork of this process."""
     if preload == SCRIPT:
         with _ending_if_abandoned(), _on_cpus(cpulist.parse(os.environ.pop(IMPORT_CPUS_VARIABLE))):
@@ -89,9 +89,10 @@ def _on_cpus(cpus: Iterable[int]) -> Iterator[None]:
 
 
 def main() -> None:
-    """Say READY, then fork a supervisor for each Endpoint that arrives on standard input."""
+    """Say READY, then fork a supervisor for each Endpoint and rank on standard input."""
     with importing.uncollected():  # a collection in each fork would also copy all of these pages
-        supervisor.preload()
+        collectors.load()  # a supervisor loads these on demand, so each fork would do so again
+        frameworks.every()
         warm_rank = _warm_up(sys.argv[1], LEAN in sys.argv) if sys.argv[1:] else None
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps the supervisors
     os.write(1, READY)
@@ -101,7 +102,9 @@ def main() -> None:
                 os.setsid()
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
                 os.dup2(2, 1)
-                supervisor.supervise(msgspec.json.decode(line, type=Endpoint), warm_rank)
+                endpoint, rank = msgspec.json.decode(line, type=tuple[Endpoint, int])
+                run_rank = functools.partial(measured.run, warm=warm_rank)
+                supervisor.supervise(endpoint, rank, run_rank)
             except BaseException:
                 traceback.print_exc()
             finally:

@@ -19,7 +19,7 @@ from expt.config.schema import Config
 from expt.errors import LaunchError
 from expt.execution.allocation import Allocation, Starter
 from expt.execution.launch.coordinator import START_SECONDS
-from expt.execution.messages import ENDPOINT_VARIABLE, Endpoint
+from expt.execution.messages import Endpoint
 from expt.execution.start.fork_server import IMPORT_CPUS_VARIABLE, LEAN, READY, SCRIPT
 from expt.execution.start.warm_script import RECIPE_VARIABLE
 from expt.lines import last_lines
@@ -70,10 +70,9 @@ class Process:
 
 def start_supervisors(starter: Starter, endpoint: Endpoint, log_folder: Path) -> Process:
     """Start a supervisor for each rank, which will connect to `endpoint`."""
-    endpoint = msgspec.structs.replace(endpoint, rank_variables=starter.rank_variables)
-    variables = starter.environment | {ENDPOINT_VARIABLE: msgspec.json.encode(endpoint).decode()}
+    variables = starter.environment | endpoint.as_variable(starter.rank_variables)
     starter = replace(starter, environment=variables)
-    return Process(starter, ["expt.execution.rank.supervisor"], log_folder / "starter.log")
+    return Process(starter, ["expt.execution.rank.measured"], log_folder / "starter.log")
 
 
 class ForkServer(Process):
@@ -107,8 +106,7 @@ class ForkServer(Process):
         # A dead server is found by `failure`.
         with self._lock, contextlib.suppress(BrokenPipeError, ValueError):
             for rank in range(count):
-                line = msgspec.json.encode(msgspec.structs.replace(endpoint, rank=rank))
-                self.popen.stdin.write(line + b"\n")
+                self.popen.stdin.write(msgspec.json.encode((endpoint, rank)) + b"\n")
 
 
 def _runs_only_our_code(workload: Workload) -> bool:

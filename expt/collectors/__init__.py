@@ -28,10 +28,11 @@ class Observer:
             collector.start()
         self._start, self._seconds = time.monotonic(), 0.0
         self._paused_at: float | None = None
-        self._paused_seconds = 0.0
+        self._paused_seconds, self._is_stopped = 0.0, False
+        self._observation: Observation | None = None
 
     def sample(self) -> None:
-        for collector in self._sampled:
+        for collector in () if self._is_stopped else self._sampled:
             collector.sample()
 
     def pause(self) -> None:
@@ -50,12 +51,22 @@ class Observer:
             self._paused_at = None
 
     def stop(self) -> None:
+        """Close the window. Does nothing if it is closed."""
+        if self._is_stopped:
+            return
+        self._is_stopped = True
         self.resume()
         self._seconds = time.monotonic() - self._start - self._paused_seconds
         for collector in reversed(self._collectors):
             collector.stop(self._seconds)
 
     def observation(self) -> Observation:
+        """Close the window, and return what was seen by the time of the first call."""
+        self.stop()
+        self._observation = self._observation or self._collect()
+        return self._observation
+
+    def _collect(self) -> Observation:
         facts: Facts = {"seconds": self._seconds}
         if self._paused_seconds:
             facts["paused_seconds"] = self._paused_seconds

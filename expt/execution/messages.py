@@ -1,8 +1,9 @@
 """What a launch's coordinator and its ranks tell each other, as lines of JSON on a socket.
 
-A rank's supervisor says Hello and gets a RankSpec. Ready and Go are a barrier, and Timed and Stop
-end the window. Where expt runs the steps itself, the rank sends these on the same socket, and then
-Measured or Failed. For a program its supervisor does, and adds Parked and Kill. Exited is the
+A rank's supervisor says Hello and gets a RankSpec. The rank's pacer then meets the others at
+barriers: Ready and Go open the window, Timed and Stop close it, and Paused and Finish end the work.
+Where expt runs the steps itself, the pacer is in the rank, which goes on to send Measured or Failed
+on the same socket. A program's pacer is in its supervisor. Exited is the
 supervisor's last message. The coordinator hangs up to make it kill the rank.
 
 A warm rank that may take turns sends an Offer, and Waiting after each Turn, until it gets Stop.
@@ -20,8 +21,8 @@ from expt.errors import FailureKind
 from expt.placement.plan import RankPlan
 from expt.sandbox.scratch import Scratch
 from expt.store.records import Observation
-from expt.workloads.base import Table
-from expt.workloads.programs import Leftovers, Program, Reading
+from expt.workloads.programs import Leftovers, Program
+from expt.workloads.readings import Reading
 
 ENDPOINT_VARIABLE = "EXPT_ENDPOINT"
 """The variable through which mpiexec and srun pass the Endpoint on."""
@@ -139,26 +140,21 @@ class Waiting(_Message, frozen=True):
     cpu_seconds: float = 0.0
 
 
-class Parked(_Message, frozen=True):
+class Paused(_Message, frozen=True):
     pass
 
 
-class Kill(_Message, frozen=True):
+class Finish(_Message, frozen=True):
     pass
+
+
+class GiveUp(_Message, frozen=True):
+    """A rank's loop has failed. The coordinator passes this on, and all ranks pause at once."""
 
 
 class Measured(_Message, frozen=True):
-    steps: int
-    seconds: float
-    throughput: float
-    unit: str | None
-    flops_per_item: float | None
-    bytes_per_item: float | None
-    step_ms: list[float]
-    metrics: dict[str, float]
-    tables: dict[str, Table]
+    reading: Reading
     observation: Observation
-    notes: tuple[str, ...] = ()
 
 
 class Failed(_Message, frozen=True):
@@ -185,7 +181,7 @@ class Exited(_Message, frozen=True):
     """These three are only a program's."""
 
 
-_Pacing = Ready | Go | Timed | Stop | Offer | Turn | Waiting | Parked | Kill
+_Pacing = Ready | Go | Timed | Stop | Offer | Turn | Waiting | Paused | Finish | GiveUp
 Message = Hello | RankSpec | RealRankSpec | Signal | _Pacing | Measured | Failed | Exited
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)

@@ -1,5 +1,4 @@
-"""Finds and times the loop of a Python program that knows nothing of expt.
+"""Makes steps, a warm-up, a window and a result of the events that the hook reports.
 
-`inject/` goes into the program and reports events. `watcher` receives them, and the other modules,
-which are pure, make steps, a warm-up, a window and a result of them.
+It is pure: `execution/rank/hook_socket.py` receives the events, and the time is an argument.
 """

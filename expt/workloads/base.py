@@ -7,9 +7,12 @@ from typing import Any, ClassVar, Literal
 
 from expt.errors import BadKey
 from expt.keys import key
+from expt.rehearsal.settings import WindowSettings
 from expt.sandbox import library
 from expt.step import Context, Step
-from expt.workloads.programs import Figure, Program, RankRun, RunSettings, Watcher
+from expt.workloads.loop import ProgramLoop
+from expt.workloads.programs import Program, RunSettings
+from expt.workloads.readings import Figure, RankRun, add_up
 
 SLOW_CORE_FLOPS = 2e10
 """What time estimates assume of one core."""
@@ -57,7 +60,7 @@ class BuiltinStep(Step):
 @dataclass(frozen=True)
 class Workload:
     """A subclass's fields are its `workload.*` keys. It overrides `build` if expt is to run its
-    steps, or `program`, `watcher` and `combine` if it is a process of its own."""
+    steps, or `program`, `follow` and `combine` if it is a process of its own."""
 
     name: str = key("", "The workload.")
 
@@ -140,24 +143,24 @@ class Workload:
 
     # In a launch.
 
-    def build(self, context: Context) -> Step:
-        """In a rank: the step to time."""
-        raise NotImplementedError
-
     def program(self) -> Program | None:
-        """The process that is the rank, or None if expt runs the steps of `build`."""
+        """The process that is the rank, or None if expt runs the steps itself."""
         return None
-
-    def watcher(self, settings: RunSettings) -> Watcher:
-        """In a rank's supervisor: what measures the program."""
-        raise NotImplementedError
 
     def pacing_ranks(self, world_size: int) -> int:
         """How many ranks must be ready for the window to open, and done for it to close."""
         return world_size
 
     def combine(self, runs: Sequence[RankRun]) -> Figure:
-        """The launch's figure, from each rank's run of the program. Raises LaunchError."""
+        """The launch's figure, from each rank's run. Raises LaunchError."""
+        return add_up([run.reading for run in runs], self.needs_mpi(len(runs)))
+
+    def build(self, context: Context) -> Step:
+        """In a rank: the step to time."""
+        raise NotImplementedError
+
+    def follow(self, settings: RunSettings) -> ProgramLoop | WindowSettings:
+        """In a supervisor: the loop that reads the output, or what the hook is to time."""
         raise NotImplementedError
 
     # In a report.

@@ -16,10 +16,10 @@ from expt.execution.messages import (
     Channel,
     Exited,
     Failed,
+    Finish,
     Go,
     Hello,
-    Kill,
-    Parked,
+    Paused,
     Ready,
     Stop,
     Timed,
@@ -73,7 +73,7 @@ def launch():
 def test_a_barrier_opens_when_the_last_rank_arrives_and_gives_the_slowest_pace(launch):
     run = launch(100)
     *early, last = ranks = run.start()
-    for message, answer in ((Ready(0.1), Go(0.1)), (Timed(), Stop()), (Parked(), Kill())):
+    for message, answer in ((Ready(0.1), Go(0.1)), (Timed(), Stop()), (Paused(), Finish())):
         for rank in early:
             rank.send(message)
         assert not early[0].is_readable(milliseconds=50)
@@ -88,10 +88,10 @@ def test_one_rank_may_set_the_pace_but_none_is_killed_until_all_are_parked(launc
     first, second = launch(2, pacing=1).start()
     second.send(Timed())
     assert (first.receive(), second.receive()) == (Stop(), Stop())
-    second.send(Parked())
+    second.send(Paused())
     assert not second.is_readable(milliseconds=50)
-    first.send(Parked())
-    assert second.receive() == Kill()
+    first.send(Paused())
+    assert second.receive() == Finish()
 
 
 def test_a_program_that_has_ended_well_is_not_waited_for(launch):

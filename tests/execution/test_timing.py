@@ -12,9 +12,8 @@ from tests.support import PROGRAMS, PYTHON
 def calls_to_settle(monkeypatch, peaks, seconds):
     """Each call takes an eighth of a second, and leaves the next of `peaks`."""
     calls = []
-    monkeypatch.setattr(timing.time, "perf_counter", lambda: len(calls) / 8)
     monkeypatch.setattr(timing, "_peak_mib", iter(peaks).__next__)
-    assert timing.settle(lambda: calls.append(1), seconds) == 1 / 8
+    assert timing.settle(lambda: calls.append(1), seconds, lambda: len(calls) / 8) == 1 / 8
     return len(calls)
 
 
@@ -31,11 +30,10 @@ def test_a_step_that_leaks_is_warmed_for_only_a_second_more(monkeypatch):
 
 
 @pytest.mark.parametrize(("step_seconds", "notes"), [(10.0, 1), (30.0, 0)])
-def test_a_wait_for_the_gpu_that_is_much_of_a_step_is_noted(monkeypatch, step_seconds, notes):
+def test_a_wait_for_the_gpu_that_is_much_of_a_step_is_noted(step_seconds, notes):
     waits = []
-    monkeypatch.setattr(timing.time, "perf_counter", lambda: len(waits))
-    window = timing.Window(array("d", [step_seconds] * 5), 5 * step_seconds, None)
-    assert len(timing.wait_notes(lambda: waits.append(1), [window])) == notes
+    window = timing.TimedSteps(array("d", [step_seconds] * 5), 5 * step_seconds, None)
+    assert len(timing.wait_notes(lambda: waits.append(1), [window], lambda: len(waits))) == notes
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Runs programs under LoopWatchers, as each rank's supervisor and their coordinator do."""
+"""Runs programs under ScriptLoops, as each rank's supervisor and their coordinator do."""
 
 import contextlib
 import os
@@ -10,8 +10,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from expt.execution.rank.script_loop import ScriptLoop
 from expt.rehearsal.settings import WindowSettings
-from expt.rehearsal.watcher import LoopWatcher
 
 PROGRAMS = Path(__file__).parent.parent / "programs/scripts"
 SETTINGS = WindowSettings(
@@ -20,14 +20,14 @@ SETTINGS = WindowSettings(
 
 
 class Rank:
-    """A program in a process group of its own, and its watcher."""
+    """A program in a process group of its own, and its loop."""
 
     def __init__(self, argv, folder, number=0, variables=None, **settings):
-        self.watcher = LoopWatcher(replace(SETTINGS, **settings))
+        self.loop = ScriptLoop(replace(SETTINGS, **settings), str(folder))
         self.log, self.output = folder / f"steps{number}.log", folder / f"output{number}.txt"
         environment = {**os.environ, "STEP_LOG": str(self.log), "PYTHON": sys.executable}
         environment |= variables or {}
-        environment |= self.watcher.variables(environment)
+        environment |= self.loop.variables(environment)
         with self.output.open("w") as output:
             self.process = subprocess.Popen(
                 [str(part) for part in argv],
@@ -44,7 +44,7 @@ class Rank:
 
     def __exit__(self, *_):
         self.kill()
-        self.watcher.close()
+        self.loop.socket.close()
         print(self.output.read_text(errors="replace")[-3000:])  # shown if the test fails
 
     @property
@@ -53,6 +53,12 @@ class Rank:
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
         is_reaped = self.process.returncode is not None
         return is_reaped or os.waitid(os.P_PID, self.process.pid, flags) is not None
+
+    @property
+    def pid(self):
+        """Of the process that runs the loop, once there is one."""
+        leader = self.loop.measurement.leader
+        return leader and leader.process.pid
 
     def kill(self):
         if self.process.returncode is None:
@@ -76,24 +82,20 @@ class Rank:
 
 
 def pump_until(ranks, is_done, seconds=300):
-    """Until `is_done(watcher)` holds for each rank whose program still runs."""
+    """Until `is_done(loop)` holds for each rank whose program still runs."""
     deadline = time.monotonic() + seconds
-    while not all(is_done(rank.watcher) or rank.has_ended for rank in ranks):
-        assert time.monotonic() < deadline, "the watcher is still waiting"
-        select.select([rank.watcher for rank in ranks], [], [], 0.1)
+    while not all(is_done(rank.loop) or rank.has_ended for rank in ranks):
+        assert time.monotonic() < deadline, "the loop is still waiting"
+        select.select([rank.loop.socket for rank in ranks], [], [], 0.1)
         for rank in ranks:
-            rank.watcher.pump()
+            rank.loop.update()
 
 
 def measure(*ranks):
     """Each rank's result, from one common window. The programs are killed."""
-    pump_until(ranks, lambda watcher: watcher.is_ready)
-    for rank in ranks:
-        rank.watcher.open_window()
-    pump_until(ranks, lambda watcher: watcher.is_timed)
-    for rank in ranks:
-        rank.watcher.park()
-    pump_until(ranks, lambda watcher: watcher.is_safe_to_kill)
+    pump_until(ranks, lambda loop: loop.warm_up())
+    pump_until(ranks, lambda loop: loop.run(1.0))
+    pump_until(ranks, lambda loop: loop.pause())
     for rank in ranks:
         rank.kill()
-    return [rank.watcher.result() for rank in ranks]
+    return [rank.loop.result() for rank in ranks]

@@ -22,7 +22,7 @@ def received(request, tmp_path_factory):
         argv = [sys.executable, PROGRAM, request.param]
         with Rank(argv, tmp_path_factory.mktemp("variety"), patience=None) as rank:
             pump_until([rank], lambda _: False)
-            rank.watcher.pump()
+            rank.loop.update()
             assert rank.process.wait() == 0
     return lambda kind: [event for event in seen if isinstance(event, kind)]
 

@@ -1,4 +1,4 @@
-"""The hook and the watcher as processes: loading, parking, dying and failing. No TensorFlow.
+"""The hook and its socket as processes: loading, parking, dying and failing. No TensorFlow.
 
 EXPT_OTHER_PYTHON names another interpreter to run the programs with, such as a 3.9.
 """
@@ -18,8 +18,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from expt.errors import LaunchError
+from expt.execution.rank.hook_socket import INJECTED_FOLDER
+from expt.execution.rank.script_loop import ScriptLoop
 from expt.hook._expt_hook.core.counts import share
-from expt.rehearsal.watcher import INJECTED_FOLDER, LoopWatcher
 from tests.rehearsal.driver import PROGRAMS, SETTINGS, Rank, measure, pump_until
 
 PYTHON = os.environ.get("EXPT_OTHER_PYTHON", sys.executable)
@@ -49,8 +50,7 @@ def start(folder, code, flags=(), **settings):
 
 
 def park(rank):
-    rank.watcher.park()
-    pump_until([rank], lambda watcher: watcher.is_safe_to_kill)
+    pump_until([rank], lambda loop: loop.pause())
 
 
 def test_the_injected_folder_holds_two_names_and_needs_only_the_standard_library_of_3_9():
@@ -74,8 +74,8 @@ def test_the_sites_own_sitecustomize_runs_and_the_hook_needs_its_variable(
 ):
     if has_own:
         (tmp_path / "sitecustomize.py").write_text("OWN = True")
-    watcher = LoopWatcher(SETTINGS)
-    variables = watcher.variables({"PYTHONPATH": str(tmp_path)})
+    loop = ScriptLoop(SETTINGS, ".")
+    variables = loop.variables({"PYTHONPATH": str(tmp_path)})
     if not is_active:
         del variables["EXPT_HOOK"]
     code = (
@@ -83,14 +83,14 @@ def test_the_sites_own_sitecustomize_runs_and_the_hook_needs_its_variable(
         "print(hasattr(sitecustomize, 'OWN'), '_expt_hook' in sys.modules, sys.path[1])"
     )
     done = subprocess.run([PYTHON, "-c", code], env=variables, capture_output=True, text=True)
-    watcher.close()
+    loop.socket.close()
     assert (done.stdout, done.stderr) == (f"{has_own} {is_active} {INJECTED_FOLDER}\n", "")
 
 
 def test_the_result_names_the_programs_own_line_and_versions(tmp_path):
     with start(tmp_path, "train()") as rank:
         [result] = measure(rank)
-        assert rank.watcher.pid == rank.process.pid
+        assert rank.pid == rank.process.pid
     assert (result.file, result.line, result.kind) == (str(tmp_path / "job.py"), 7, "fit")
     version = subprocess.check_output([PYTHON, "-V"], text=True).split()[1]
     assert result.versions == {"python": version, "keras": "3.0.stand-in"}
@@ -114,21 +114,21 @@ def test_a_trackers_wrapper_is_not_named_as_the_loop(tmp_path):
 def test_a_parked_program_runs_nothing_more_whatever_signal_comes(tmp_path):
     code = "signal.signal(signal.SIGTERM, lambda *_: sys.exit())" + GUARDED.format("train()")
     with start(tmp_path, code) as rank:
-        pump_until([rank], lambda watcher: watcher.is_ready)
+        pump_until([rank], lambda loop: loop.warm_up())
         park(rank)
         for number in (signal.SIGTERM, signal.SIGINT):
             rank.process.send_signal(number)
             time.sleep(0.2)
         assert not rank.has_ended
-        rank.watcher.close()
+        rank.loop.socket.close()
         assert rank.process.wait(60) == -signal.SIGKILL
     assert not (tmp_path / "after").exists()
 
 
 def test_a_program_whose_supervisor_is_gone_kills_itself(tmp_path):
     with start(tmp_path, GUARDED.format("train()")) as rank:
-        pump_until([rank], lambda watcher: watcher.pid)
-        rank.watcher.close()
+        pump_until([rank], lambda _: rank.pid)
+        rank.loop.socket.close()
         assert rank.process.wait(60) == -signal.SIGKILL
     assert not (tmp_path / "after").exists()
 
@@ -172,7 +172,7 @@ def test_a_loop_in_a_forked_child_is_found(tmp_path):
     """
     with start(tmp_path, code, max_warmup=1) as rank:
         [result] = measure(rank)
-        assert rank.watcher.pid == int((tmp_path / "pid").read_text())
+        assert rank.pid == int((tmp_path / "pid").read_text())
     assert result.line == 7
 
 
@@ -184,7 +184,7 @@ def test_two_processes_that_each_train_are_refused(tmp_path):
 def test_a_program_that_ends_by_itself_is_measured_to_its_last_step(tmp_path):
     with start(tmp_path, "train(120)", seconds=1000) as rank:
         rank.process.wait(120)  # nothing is read meanwhile, and the hook must not wait for that
-        result = rank.watcher.result()
+        result = rank.loop.result()
     assert result.ended_early and result.steps >= 30
 
 
@@ -210,7 +210,7 @@ def test_an_error_in_the_hook_is_reported_and_does_not_reach_the_program(tmp_pat
     with start(tmp_path, "del keras.Model._flatten_layers; train(3)") as rank:
         assert rank.process.wait(120) == 0
         with pytest.raises(LaunchError, match=r"hook failed .* AttributeError"):
-            rank.watcher.result()
+            rank.loop.result()
 
 
 @pytest.mark.parametrize(
@@ -218,14 +218,14 @@ def test_an_error_in_the_hook_is_reported_and_does_not_reach_the_program(tmp_pat
     [b'[["Hello",["guess","3"]],["Error",["x"]]]', b'[["Parked",[]]]', b'[["Other",[]]]', b"\xff{"],
 )
 def test_a_connection_without_the_token_is_dropped_and_changes_nothing(line):
-    watcher = LoopWatcher(SETTINGS)
+    loop = ScriptLoop(SETTINGS, ".")
     with socket.socket(socket.AF_UNIX) as stranger:
-        stranger.connect("\0" + json.loads(watcher.variables({})["EXPT_HOOK"])["socket"])
+        stranger.connect("\0" + json.loads(loop.variables({})["EXPT_HOOK"])["socket"])
         stranger.sendall(line + b"\n")
         with pytest.raises(LaunchError, match="No Python of the program loaded"):
-            watcher.result()
+            loop.result()
         assert stranger.recv(1) == b""
-    watcher.close()
+    loop.socket.close()
 
 
 @given(st.integers(1, 10**6), st.integers(1, 50), st.integers(0, 5000))

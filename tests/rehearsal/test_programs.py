@@ -1,4 +1,4 @@
-"""Ordinary TensorFlow programs under a watcher.
+"""Ordinary TensorFlow programs with the hook.
 
 Each figure is held against the program's own log of the same stretch of time, which holds on a
 loaded machine too, and against its planted sleeps, which no true figure can beat.
@@ -60,7 +60,7 @@ def test_a_package_that_preprocesses_and_evaluates_first_gets_its_training_loop(
 
 def test_a_generator_in_a_child_process_behind_a_shell_script(tmp_path):
     rank, _ = run(tmp_path, ["sh", PROGRAMS / "run.sh"], 16, 0.04, min_steps=25)
-    assert rank.watcher.pid != rank.process.pid
+    assert rank.pid != rank.process.pid
 
 
 def test_a_full_prefetch_buffer_is_drained_first(tmp_path):

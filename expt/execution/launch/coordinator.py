@@ -32,7 +32,7 @@ START_SECONDS = 300.0
 _GRACE_SECONDS = 0.3
 # A killed rank with a large heap takes a while to go.
 _SHUTDOWN_SECONDS = 60.0
-_BarrierMessage = messages.Ready | messages.Timed | messages.Parked | Offer | Waiting
+_BarrierMessage = messages.Ready | messages.Timed | messages.Paused | Offer | Waiting
 
 
 @dataclass
@@ -150,6 +150,8 @@ class Coordinator:
         elif isinstance(message, _BarrierMessage):
             self._at_barrier[type(message)][rank] = message
             self._release_barriers()
+        elif isinstance(message, messages.GiveUp):
+            self._server.broadcast(message)
         elif isinstance(message, Measured):
             state.measured = message
         elif isinstance(message, Failed):
@@ -166,7 +168,7 @@ class Coordinator:
     def _release_barriers(self) -> None:
         """A program that has run to its end is not waited for."""
         for kind, arrived in self._at_barrier.items() if not self._failed_at else ():
-            needed = self._size if kind is messages.Parked else self._pacing_ranks
+            needed = self._size if kind is messages.Paused else self._pacing_ranks
             count = len(arrived) + sum(rank not in arrived for rank in self._ended)
             if arrived and count >= needed:
                 answer = self._answer(list(arrived.values()))
@@ -183,7 +185,7 @@ class Coordinator:
         if isinstance(first, messages.Ready):
             paces = (x.step_seconds for x in arrivals if isinstance(x, messages.Ready))
             return messages.Go(max(paces))
-        return messages.Stop() if isinstance(first, messages.Timed) else messages.Kill()
+        return messages.Stop() if isinstance(first, messages.Timed) else messages.Finish()
 
     def _note_failure(self, state: RankState) -> None:
         state.failed_at = state.failed_at or time.monotonic()

@@ -11,13 +11,12 @@ from expt.config.schema import Config
 from expt.errors import LaunchError
 from expt.execution.launch import attribution
 from expt.execution.launch.coordinator import LaunchLog, RankState
-from expt.execution.messages import Measured
 from expt.hardware.topology import grouped
 from expt.placement.plan import RankPlan
 from expt.placement.spec import LaunchSpec
 from expt.store import named_files
 from expt.store.records import Failure, LaunchRecord, Observation, RankRecord, Status
-from expt.workloads.programs import Figure, RankRun, Reading
+from expt.workloads.readings import Figure, RankRun, Reading
 
 _STEPS_KEPT = 100
 # A program's helper processes end a moment after it. This share of its run is more than a moment.
@@ -37,12 +36,7 @@ def conclude(
         return replace(record, failure=failure)
     states = [log.ranks[rank.rank] for rank in ranks]
     try:
-        if spec.program:
-            figure = config.workload.combine(list(map(_rank_run, states, ranks)))
-        else:
-            reports = [state.measured for state in states if state.measured]
-            figure = _combine_steps(reports, is_lockstep=spec.rendezvous == "mpi")
-            record = replace(record, tables=reports[0].tables)
+        figure = config.workload.combine(list(map(_rank_run, states, ranks)))
     except LaunchError as error:
         return replace(record, failure=Failure(error.kind, str(error), error.rank))
     record = _with_figure(record, figure)
@@ -104,37 +98,10 @@ def _observation(state: RankState) -> Observation | None:
 
 
 def _rank_run(state: RankState, rank: RankRecord) -> RankRun:
-    assert state.exited and state.exited.reading and rank.observation
+    source = state.measured or state.exited
+    assert state.exited and source and source.reading and rank.observation
     cpu_seconds = rank.observation.user_seconds + rank.observation.system_seconds
-    return RankRun(state.exited.reading, state.exited.seconds, cpu_seconds, rank.left_running)
-
-
-def _combine_steps(reports: list[Measured], is_lockstep: bool) -> Figure:
-    longest = max(report.seconds for report in reports)
-    # Ranks in lockstep are one job, which is done when the last of them is.
-    rates = [r.throughput * (r.seconds / longest if is_lockstep else 1) for r in reports]
-    if not sum(rates) > 0:
-        raise LaunchError("the steps did no work: `items` is 0")
-    names = dict.fromkeys(name for report in reports for name in report.metrics)
-    metrics = {name: fmean(r.metrics[name] for r in reports if name in r.metrics) for name in names}
-    for name, per_item in (
-        ("gflops", [report.flops_per_item or 0 for report in reports]),
-        ("modelled_gb_per_s", [report.bytes_per_item or 0 for report in reports]),
-    ):
-        if any(per_item):
-            metrics[name] = sum(rate * n for rate, n in zip(rates, per_item, strict=True)) / 1e9
-    job = Reading(
-        throughput=sum(rates),
-        unit=reports[-1].unit,
-        metrics=metrics,
-        notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
-        step_ms=tuple(ms for r in (reports[:1] if is_lockstep else reports) for ms in r.step_ms),
-    )
-    ranks = tuple(
-        Reading(rate, metrics=report.metrics, steps=report.steps, step_ms=tuple(report.step_ms))
-        for report, rate in zip(reports, rates, strict=True)
-    )
-    return Figure(job, ranks)
+    return RankRun(source.reading, state.exited.seconds, cpu_seconds, rank.left_running)
 
 
 def _with_figure(record: LaunchRecord, figure: Figure) -> LaunchRecord:
@@ -155,6 +122,7 @@ def _with_figure(record: LaunchRecord, figure: Figure) -> LaunchRecord:
         unit=figure.job.unit or record.unit,
         metrics=figure.job.metrics | _step_metrics(figure.job.step_ms) | _usage_metrics(ranks),
         ranks=ranks,
+        tables=figure.job.tables,
         rounding=figure.job.rounding,
         notes=figure.job.notes,
         versions=figure.job.versions,

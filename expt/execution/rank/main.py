@@ -16,18 +16,15 @@ import msgspec
 from expt import collectors, frameworks, redaction
 from expt.config import schema
 from expt.errors import BadInput, FailureKind, LaunchError
-from expt.execution.messages import SPEC_VARIABLE, Channel, Failed, Measured, RankSpec, Turn
-from expt.execution.rank import own_tracking, profiling
+from expt.execution.messages import SPEC_VARIABLE, Channel, Failed, Measured, RankSpec
+from expt.execution.rank import offer, own_tracking, profiling, timing
+from expt.execution.rank.pacer import Pacer
 from expt.execution.rank.program import subject_of
-from expt.execution.rank.timing import Timer, Window, wait_notes
-from expt.execution.rank.turn_taking import TurnTaker, open_files
+from expt.execution.rank.step_loop import StepLoop
 from expt.frameworks.base import Framework
 from expt.hardware import proc
 from expt.step import Context
-from expt.store.records import Observation
-from expt.workloads.base import DTYPES, BuiltinStep, Summary
-
-_MOST_STEPS_SENT = 20_000
+from expt.workloads.base import DTYPES, BuiltinStep, Workload
 
 
 def run(channel: Channel, spec: RankSpec, inherited_pages: Counter[int] | None = None) -> NoReturn:
@@ -75,56 +72,32 @@ def _measure(
     own_gpus = [plan.visible_gpus.index(gpu) for gpu in plan.gpus[: context.gpus]]
     sees_others = own_gpus and plan.visible_gpus != plan.gpus
     framework.configure(config, context, own_gpus if sees_others else None)
-    mpi = _connect_mpi(context) if config.workload.needs_mpi(spec.world_size) else None
+    world = _connect_mpi(context) if config.workload.needs_mpi(spec.world_size) else None
     subject = replace(
         subject_of(spec, config),
         older_threads=set(proc.thread_ids(os.getpid())),
         inherited_pages=inherited_pages,
     )
-    files = open_files() if spec.may_take_turns and config.workload.OWN_CODE else None
+    files = offer.open_files() if spec.may_take_turns and config.workload.OWN_CODE else None
     step = _build_step(config, context, framework)
     if spec.trace:  # a profile needs a few seconds of a training run, not all of it
         step = replace(step, steps=None)
 
-    timer = Timer(step, config.measure, channel, mpi)
-    pace = timer.warm_up()
-    if step.begin:
-        step.begin()
-    pace = timer.barrier(pace)
-    taker = TurnTaker(timer, spec, pace)
-    turn = taker.offer(files, inherited_pages.total()) if spec.may_take_turns else Turn(1.0)
-    observer = collectors.Observer(subject)
-    timer.barrier(pace)  # again, so that no rank's clock runs while another is still reading /proc
-    if turn.is_one_of_several:
-        windows, tally = taker.time(turn, observer)
-    else:
-        windows, tally = _time_in_one_piece(timer, pace, observer, spec.world_size > 1)
-    observation = replace(observer.observation(), **framework.describe(context) | step.observed)
+    profiler = profiling.Profiler(framework, Path(spec.trace)) if spec.trace else None
+    loop = StepLoop(step, config.measure, spec.world_size > 1, world, profiler)
+    pacer = Pacer(loop, channel, lambda: collectors.Observer(subject), bool(spec.trace))
+    if spec.may_take_turns:
+        pacer.offer = lambda: offer.describe(loop, spec, files, inherited_pages.total())
+    for _ in pacer.run():
+        loop.idle(channel.is_readable)
+    assert pacer.observer
+    seen = replace(pacer.observer.observation(), **framework.describe(context) | step.observed)
     if spec.trace:
-        folder = Path(spec.trace)
-        steps = profiling.trace_steps(timer, windows, framework, folder, spec.world_size > 1)
-        profiling.store_profile(steps, framework, folder)
-    for window in windows:
-        verdict = step.check(window.result) if step.check else None
-        if verdict is not None and not verdict:
-            raise LaunchError("the step's result failed its check")
-    measured = _measured(step, windows, tally, observation)
+        profiling.store_profile(loop.traced_steps(), framework, Path(spec.trace))
+    reading = loop.finish()
     if context.gpus and not step.clock:
-        notes += wait_notes(framework.synchronize, windows)
-    return replace(measured, notes=measured.notes + notes)
-
-
-def _time_in_one_piece(
-    timer: Timer, pace: float, observer: collectors.Observer, has_peers: bool
-) -> tuple[list[Window], dict[str, float]]:
-    """Return each caller's steps, and their share of the tally."""
-    before, tally = dict(timer.step.tally), dict[str, float]()
-
-    def close_window() -> None:
-        observer.stop()
-        tally.update(timer.tally_since(before))
-
-    return timer.time(pace, close_window, has_peers), tally
+        notes += timing.wait_notes(framework.synchronize, loop.timed, loop.now)
+    return Measured(replace(reading, notes=reading.notes + notes), seen)
 
 
 def _connect_mpi(context: Context) -> Any:
@@ -132,7 +105,7 @@ def _connect_mpi(context: Context) -> Any:
 
     module = mpi.connect(context)
     mpi.unname_shared_memory(module)
-    return module
+    return module.COMM_WORLD
 
 
 def _context(config: schema.Config, spec: RankSpec) -> Context:
@@ -156,6 +129,7 @@ def _context(config: schema.Config, spec: RankSpec) -> Context:
 
 def _build_step(config: schema.Config, context: Context, framework: Framework) -> BuiltinStep:
     """The workload's step, which returns only once the devices have finished."""
+    assert isinstance(config.workload, Workload)
     built = config.workload.build(context)
     step = built if isinstance(built, BuiltinStep) else BuiltinStep(**vars(built))
     step = replace(step, run=framework.waiting(step.run))
@@ -168,31 +142,6 @@ def _build_step(config: schema.Config, context: Context, framework: Framework) -
         return result
 
     return replace(step, run=run_and_wait) if context.gpus else step
-
-
-def _measured(
-    step: BuiltinStep, windows: list[Window], tally: dict[str, float], observation: Observation
-) -> Measured:
-    durations = [duration for window in windows for duration in window.durations]
-    steps, seconds = len(durations), max(window.seconds for window in windows)
-    throughput = sum(step.items * len(window.durations) / window.seconds for window in windows)
-    summary = step.summarize(tally, steps) if step.summarize else Summary()
-    split = {f"{x}_ms": 1e3 * tally[x] / steps for x in ("compute", "communication") if x in tally}
-    if not all(map(math.isfinite, summary.metrics.values())):
-        raise LaunchError(f"the workload's figures are not all finite: {summary.metrics}")
-    return Measured(
-        steps=steps,
-        seconds=seconds,
-        throughput=float(tally["items"] / seconds if "items" in tally else throughput),
-        unit=step.unit,
-        flops_per_item=float(step.flops / step.items) if step.flops and step.items else None,
-        bytes_per_item=float(step.traffic / step.items) if step.traffic and step.items else None,
-        step_ms=[1e3 * duration for duration in durations[:: steps // _MOST_STEPS_SENT + 1]],
-        metrics=split | summary.metrics,
-        tables=summary.tables,
-        observation=observation,
-        notes=summary.notes,
-    )
 
 
 if __name__ == "__main__":

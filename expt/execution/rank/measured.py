@@ -60,9 +60,9 @@ class _MeasuredRank:
         listeners: list[Callable[[str], None]] = [
             lambda line: self._framework.read_output(line, announced)
         ]
-        listeners += [monitor.watcher.read_line] if monitor else []
+        listeners += [monitor.loop.read_line] if monitor else []
         log = Log(self._spec.log, secrets, listeners)
-        is_terminal = monitor and monitor.watcher.needs_terminal
+        is_terminal = monitor and monitor.loop.needs_terminal
         (out, rank_out), (err, rank_err) = _raw_terminal() if is_terminal else os.pipe(), os.pipe()
         oom_kills = proc.oom_kills()
         rank = RankProcess(self._spec.plan, self._command(rank_out, rank_err, warm), signals.ENDING)
@@ -81,16 +81,16 @@ class _MeasuredRank:
         if monitor and has_ended and not code:
             left_running = leftovers.wait_for((out, err), lambda s: log.pump_any((out, err), s))
         proc.kill_children()
-        observation = monitor.observation() if monitor and not is_abandoned else None
+        observation = monitor.observer.observation() if monitor and not is_abandoned else None
         log.is_cut_off = not has_ended
         log.drain((out, err))
         if self._confinement:
             self._report_on_writes(self._confinement, code)
 
         ended_at = rank.ended_at or time.monotonic()
-        reading = monitor.watcher.finish() if monitor else None
+        reading = monitor.finish() if monitor else None
         if monitor and observation and self._spec.trace:
-            steps = monitor.watcher.traced_steps()
+            steps = monitor.loop.traced_steps()
             profiling.store_profile(steps, self._framework, Path(self._spec.trace))
         return Exited(
             code=0 if is_measured else code,
@@ -109,7 +109,7 @@ class _MeasuredRank:
     def _command(self, out: int, err: int, warm: RunWarmRank | None) -> Command:
         spec, program, confinement = self._spec, self._spec.program, self._confinement
         given = variables.of_rank(spec, {} if program else self._framework.rank_defaults)
-        given |= self._monitor.watcher.variables(given) if self._monitor else {}
+        given |= self._monitor.loop.variables(given) if self._monitor else {}
         enter = None
         if confinement:
             given = variables.confined(given, spec, confinement, self._writable)
@@ -138,18 +138,17 @@ class _MeasuredRank:
         monitor, connection = self._monitor, self._channel.socket.fileno()
         # A rank that runs our own steps reads the connection itself.
         rank.events.register(connection, select.POLLIN if monitor else select.POLLRDHUP)
-        for source in (*streams, *(monitor.watcher.descriptors() if monitor else ())):
+        for source in (*streams, *(monitor.loop.descriptors() if monitor else ())):
             rank.events.register(source, select.POLLIN)
         is_over = False
         while not (rank.ended_at or rank.signals_received or is_over):
             for source in rank.wait(monitor.seconds_to_wait()) if monitor else rank.wait():
                 if source == connection:
-                    is_over = not (monitor and monitor.read_coordinator())
+                    is_over = not monitor
                 elif source in streams and not log.pump(source):
                     rank.events.unregister(source)
             if monitor and not rank.ended_at:
-                monitor.update()
-                is_over |= monitor.is_complete
+                is_over = not monitor.update()
             is_over |= bool(self._confinement and self._confinement.refusal())
         rank.stop_watching()
 
@@ -163,8 +162,8 @@ class _MeasuredRank:
         if cause := confinement.refusal(code):
             self._channel.send(Failed(FailureKind.HARMFUL, cause))
         elif self._monitor:
-            watcher = self._monitor.watcher
-            confinement.note_start(watcher.first_step_at(), watcher.first_figure_at())
+            loop = self._monitor.loop
+            confinement.note_start(loop.first_step_at(), loop.first_figure_at)
 
 
 def _raw_terminal() -> tuple[int, int]:

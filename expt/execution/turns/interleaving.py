@@ -1,7 +1,7 @@
 """Which launches of a round are alive together, and running them in turns.
 
 What can be told from a trial's keys is decided here. What only a warm rank shows, it tells itself:
-see `turn_taking`.
+see `rank/offer.py`.
 """
 
 import itertools

@@ -11,9 +11,10 @@ from expt.workloads.base import FrameworkName, OwnWorkload, Rendezvous
 from expt.workloads.command import expressions, first_revision, reduction
 from expt.workloads.command.averages import Average, RateReader
 from expt.workloads.command.keras_bars import KerasReader
+from expt.workloads.command.output_loop import OutputLoop
 from expt.workloads.command.tqdm_bars import TqdmReader
-from expt.workloads.command.watcher import OutputWatcher
-from expt.workloads.programs import Figure, Program, RankRun, RunSettings
+from expt.workloads.programs import Program, RunSettings
+from expt.workloads.readings import Figure, RankRun
 
 KERAS, TQDM = "keras", "tqdm"
 
@@ -124,7 +125,7 @@ class Command(OwnWorkload):
             "workload.stop_after=SECONDS."
         )
 
-    def watcher(self, settings: RunSettings) -> OutputWatcher:
+    def follow(self, settings: RunSettings) -> OutputLoop:
         # In this order a metric that is itself named `loss_last` wins over that of `loss`.
         extras = [
             expressions.ExtraReader(name, expression, self.skip)
@@ -132,7 +133,7 @@ class Command(OwnWorkload):
         ]
         sets_pace = self.reduce != "rank0" or settings.rank == 0
         reader = self._rate_reader()
-        return OutputWatcher(reader, self.items_per_step, extras, self.stop_after, sets_pace)
+        return OutputLoop(reader, self.items_per_step, extras, self.stop_after, sets_pace)
 
     def validate(self, precision: str) -> None:
         self.program().validate()

@@ -7,7 +7,8 @@ from typing import Literal
 
 from expt import cpulist
 from expt.errors import FailureKind, LaunchError
-from expt.workloads.programs import Figure, Leftovers, RankRun, Reading
+from expt.workloads.programs import Leftovers
+from expt.workloads.readings import Figure, RankRun, Reading
 
 Reduce = Literal["sum", "rank0", "one", "slowest"]
 

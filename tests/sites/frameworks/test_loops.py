@@ -1,4 +1,4 @@
-"""PyTorch, JAX and Keras programs under a watcher, each held against its own log."""
+"""PyTorch, JAX and Keras programs with the hook, each held against its own log."""
 
 import json
 import os

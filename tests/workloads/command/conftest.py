@@ -13,7 +13,7 @@ def reading():
     """What a command's reader makes of this output, which arrives in pieces as from a pipe."""
 
     def read(data, metric=r"rate: (\S+)", **keys):
-        reader = Command(metric=metric, **keys).watcher(RunSettings())
+        reader = Command(metric=metric, **keys).follow(RunSettings())
         log, data = (
             Log(os.devnull, [], [reader.read_line]),
             data if type(data) is bytes else data.encode(),

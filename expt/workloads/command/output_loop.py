@@ -2,15 +2,18 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from expt.errors import LaunchError
 from expt.workloads.command.averages import RateReader
 from expt.workloads.command.expressions import ExtraReader
-from expt.workloads.programs import Reading, Watcher
+from expt.workloads.loop import ProgramLoop
+from expt.workloads.readings import Reading
 
 
-class OutputWatcher(Watcher):
+class OutputLoop(ProgramLoop):
+    """A command's loop. Without `stop_after` it is never warm, so it runs to its end."""
+
     def __init__(
         self,
         rate: RateReader | None,
@@ -18,6 +21,7 @@ class OutputWatcher(Watcher):
         extras: Sequence[ExtraReader],
         stop_after: float | None = None,
         sets_pace: bool = True,
+        now: Callable[[], float] = time.monotonic,
     ) -> None:
         """Only a rank that `sets_pace` can open and close the window."""
         self._rate, self._items, self._extras = rate, items, extras
@@ -25,8 +29,8 @@ class OutputWatcher(Watcher):
         self.needs_terminal = stop_after is not None
         self._readers: list[RateReader | ExtraReader] = [rate, *extras] if rate else [*extras]
         self._error: str | None = None
-        self._deadline = math.inf
-        self._first_figure_at: float | None = None
+        self._now = now
+        self._opened_at: float | None = None
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         # A terminal is not enough for a Python whose output goes through a wrapper's pipe.
@@ -38,21 +42,16 @@ class OutputWatcher(Watcher):
                 reader.feed(line)
         except LaunchError as error:
             self._error, self._readers = str(error), []
-        if not self._first_figure_at and self.is_ready():
-            self._first_figure_at = time.monotonic()
+        if not self.first_figure_at and self.warm_up():
+            self.first_figure_at = self._now()
 
-    def first_figure_at(self) -> float | None:
-        return self._first_figure_at
-
-    def is_ready(self) -> bool:
+    def warm_up(self) -> bool:
         return bool(self._stop_after and self._sets_pace and self._rate and self._rate.has_begun)
 
-    def open_window(self) -> None:
-        if self._stop_after and self.is_ready():
-            self._deadline = time.monotonic() + self._stop_after
-
-    def is_timed(self) -> bool:
-        return time.monotonic() >= self._deadline
+    def run(self, share: float) -> bool:
+        if self._opened_at is None:  # a rank that had printed nothing by then never closes it
+            self._opened_at = self._now() if self.warm_up() else math.inf
+        return self._now() >= self._opened_at + share * (self._stop_after or 0)
 
     def has_failed(self) -> bool:
         return bool(self._stop_after and self._sets_pace and self._error)

@@ -1,0 +1,80 @@
+"""Whether a warm rank can take turns (`measure.interleave`), and what it holds while it waits."""
+
+import contextlib
+import os
+import resource
+import threading
+import time
+
+from expt.execution.messages import Offer, RankSpec
+from expt.execution.rank.idleness import GRACE_MS, Idleness
+from expt.execution.rank.step_loop import StepLoop
+from expt.execution.turns.scheduler import RESTLESS
+from expt.hardware import headroom, proc
+
+_PROBE_SECONDS = 0.02
+_STEPS_A_TURN_WITH_PEERS = 4
+_LONGEST_WINDOW = 30.0
+_FEWEST_BUSY_CORES = 0.25
+_SHORTEST_STEP, _LONGEST_STEP = 0.0015, 0.2
+"""Steps of 0.3 ms and of 0.5 s were measured to read 10 to 20% low in turns."""
+
+
+def open_files() -> set[str]:
+    """Return the files and sockets that this process has open, other than the kernel's own."""
+    names = set()
+    for descriptor in os.scandir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):  # another thread may have closed it
+            names.add(os.readlink(descriptor.path))
+    return {name for name in names if not name.startswith(("/proc/", "/sys/", "anon_inode:"))}
+
+
+def describe(
+    loop: StepLoop, spec: RankSpec, files_before: set[str] | None, inherited_bytes: int
+) -> Offer:
+    """Return what the scheduler of turns must know of the rank.
+
+    `files_before` is given for the user's own code: what was open before it ran.
+    """
+    steps, seconds = loop.window_size
+    window = max(seconds, steps * loop.step_seconds)
+    shortest_turn = (_STEPS_A_TURN_WITH_PEERS if loop.has_peers else 1) * loop.step_seconds
+    reason = _reason_to_exclude(loop, window, files_before)
+    return Offer(window, shortest_turn, *_resources(spec, inherited_bytes), reason)
+
+
+def _reason_to_exclude(loop: StepLoop, window: float, files_before: set[str] | None) -> str | None:
+    """Return why turns may bias this rank's figure, or another launch's."""
+    idleness = Idleness()
+    if loop.step.callers > 1:
+        return "its callers would have to start afresh in every turn"
+    if window > _LONGEST_WINDOW:
+        return f"its window is over {_LONGEST_WINDOW:g} s, and a kill would lose a round of them"
+    if not _SHORTEST_STEP <= loop.step_seconds <= _LONGEST_STEP:
+        return (
+            f"steps under {1e3 * _SHORTEST_STEP:g} ms or over {_LONGEST_STEP:g} s "
+            "read too slow in turns"
+        )
+    if idleness.children or threading.active_count() > 1:
+        return "it has threads or processes of its own, which may work while it waits"
+    if files_before is not None and open_files() - files_before:
+        return "it keeps files or sockets open, whose traffic may go on while it waits"
+    if files_before is not None and loop.cores_wanted < _FEWEST_BUSY_CORES:
+        return "its steps mostly wait for something, which may go on between turns"
+    time.sleep(GRACE_MS / 1e3)
+    with idleness.watching():
+        time.sleep(_PROBE_SECONDS)
+    return RESTLESS if idleness.report.restless_waits else None
+
+
+def _resources(spec: RankSpec, inherited_bytes: int) -> tuple[dict[str, int], dict[str, int]]:
+    """Return what the rank holds and what is free, by the name of what could run out."""
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    own, on_nodes = max(peak - inherited_bytes, 0), headroom.node_bytes()
+    nodes = [node for node in spec.plan.memory_nodes if node in on_nodes]
+    found = {f"node {node}": (own // len(nodes), on_nodes[node]) for node in nodes}
+    found["memory"] = own, headroom.memory_bytes()
+    found["threads"] = len(proc.thread_ids(os.getpid())), headroom.threads()
+    machine = spec.plan.machine
+    holds, free = ({f"{machine} {name}": x[n] for name, x in found.items()} for n in (0, 1))
+    return holds, free

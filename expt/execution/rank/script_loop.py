@@ -1,0 +1,145 @@
+"""The loop of a Python program that runs with expt's hook."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+
+from expt.errors import LaunchError
+from expt.execution.rank.hook_socket import HookSocket
+from expt.rehearsal import choice, tracing
+from expt.rehearsal.measurement import Measurement
+from expt.rehearsal.result import LoopResult
+from expt.rehearsal.settings import WindowSettings
+from expt.rehearsal.tracing import TracedSteps
+from expt.workloads.base import DTYPES
+from expt.workloads.loop import ProgramLoop
+from expt.workloads.readings import Reading, step_sample
+
+_LONGEST_SAVE_SECONDS = 120
+
+
+class ScriptLoop(ProgramLoop):
+    """Its socket feeds the hook's reports to its measurement, which says when a stage is over."""
+
+    def __init__(
+        self, settings: WindowSettings, directory: str, now: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._settings, self._directory, self._now = settings, directory, now
+        self.measurement = Measurement(settings, now(), choice.expected_priority)
+        self.socket = HookSocket(self.measurement, now)
+        self._paused_at: float | None = None
+        self._is_tracing = False
+
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        # It is killed, and what it had buffered would be missing from its log.
+        return self.socket.variables(environment, self._settings) | {"PYTHONUNBUFFERED": "1"}
+
+    def descriptors(self) -> tuple[int, ...]:
+        return (self.socket.fileno(),)
+
+    def update(self) -> None:
+        self.socket.read()
+        self.measurement.advance(self._now())
+
+    def first_step_at(self) -> float | None:
+        leader = self.measurement.leader
+        return leader.process.first_calls[leader.number] if leader else None
+
+    def warm_up(self) -> bool:
+        return self.measurement.is_ready
+
+    def run(self, share: float) -> bool:
+        """Time the whole window, from the next step boundary on. A script takes no turns."""
+        self.measurement.open_window(self._now())
+        return self.measurement.is_timed
+
+    def trace(self) -> bool:
+        leader = self.measurement.leader
+        if leader and not self._is_tracing:
+            self._is_tracing = True
+            self.socket.ask_to_trace(leader.process)
+        return leader is None or tracing.has_enough(leader, self._now())
+
+    def pause(self) -> bool:
+        """Have every process block for ever at its next step boundary, or before a save."""
+        if self._paused_at is None:
+            self._paused_at = self._now()
+            self.measurement.park(self._paused_at)
+            self.socket.ask_to_park()
+            self.update()  # a save that began just before must be known
+        # A save that waits for a rank which has paused would never end.
+        has_waited_enough = self._now() > self._paused_at + _LONGEST_SAVE_SECONDS
+        return has_waited_enough or self.measurement.is_safe_to_kill(self._now())
+
+    def has_failed(self) -> bool:
+        return self.measurement.failure is not None
+
+    def result(self) -> LoopResult:
+        """Return the figure, also of a program that ended by itself. Raises LaunchError if none."""
+        self.update()
+        return self.measurement.result()
+
+    def finish(self) -> Reading:
+        try:
+            result = self.result()
+            self._require_precision(result)
+        except LaunchError as error:
+            return Reading(error=str(error).rstrip("."))
+        finally:
+            self.socket.close()
+        return Reading(
+            throughput=result.throughput,
+            unit=result.unit,
+            metrics=_metrics(result),
+            notes=(*self._describe(result), *result.notes),
+            steps=result.steps,
+            step_ms=step_sample(result.step_ms),
+            observed=result.observed(),
+            versions=result.versions,
+            files=result.files,
+        )
+
+    def traced_steps(self) -> TracedSteps:
+        return tracing.traced_steps(self.measurement.leader)
+
+    def _require_precision(self, result: LoopResult) -> None:
+        wanted = DTYPES[self._settings.precision]
+        if wanted != "float32" and result.compute_dtype != wanted:
+            found = (
+                f"computes in {result.compute_dtype}" if result.compute_dtype else "hides its type"
+            )
+            raise LaunchError(
+                f"precision={self._settings.precision} did not take effect: the loop {found}. "
+                "From outside it can be set only as Keras's global policy. Have the script "
+                "take '${precision.name}' as an argument, or leave precision alone"
+            )
+
+    def _describe(self, result: LoopResult) -> list[str]:
+        timed = f"Timed {result.name} at {self._place(result.file, result.line)}."
+        others = sorted({f"{x.name} at {self._place(x.file, x.line)}" for x in result.others})
+        notes = [timed]
+        if others:
+            notes.append(f"workload.loop=FILE:LINE can choose another loop: {', '.join(others)}.")
+        if result.asides:
+            notes.append(
+                "Validation, checkpoints and one-off pauses are left out of the figure. Those that "
+                "fell in the window are the metrics named left_out_*."
+            )
+        if self._settings.precision == "float32" and result.compute_dtype in (
+            "float16",
+            "bfloat16",
+        ):
+            notes.append(f"The script computes in {result.compute_dtype} by its own choice.")
+        return notes
+
+    def _place(self, file: str, line: int) -> str:
+        return f"{file.removeprefix(os.path.join(self._directory, ''))}:{line}"
+
+
+def _metrics(result: LoopResult) -> dict[str, float]:
+    """Every launch gives every name, since a trial reports only those that all of its have."""
+    metrics = {"warmup_seconds": result.warmup_seconds, "window_seconds": result.seconds}
+    left_out = dict.fromkeys(("validation", "checkpoint", "other"), 0.0)
+    for kind, aside in result.asides.items():
+        left_out[kind if kind in left_out else "other"] += aside.seconds
+    return metrics | {f"left_out_{kind}_seconds": spent for kind, spent in left_out.items()}

@@ -19,6 +19,7 @@ from expt.errors import BadInput, LaunchError
 from expt.execution.allocation import Allocation
 from expt.execution.launch import foreground
 from expt.hardware.machine import Machine
+from expt.placement import real_job
 from expt.placement.spec import LaunchSpec
 from expt.report import answer, winner
 from expt.store.folder import SweepStore, new_id
@@ -146,20 +147,13 @@ class RealJob:
             raise BadInput(f"The job cannot be started: {error}.") from None
 
     def _launcher_for(self, launcher: Launcher, request: Request) -> Launcher:
-        """The sweep's time limit was made for short launches, so a real job never gets it."""
         if not self._scheduler.is_remote:
             if request.timeout_min or request.partition:
                 raise BadInput(
                     "This sweep was not submitted, so it has no time limit or partition."
                 )
             return launcher
-        replaced = ("time", "time-min", "time_min", *(["partition"] if request.partition else []))
-        return replace(
-            launcher,
-            timeout_min=request.timeout_min,
-            partition=request.partition or launcher.partition,
-            sbatch={name: value for name, value in launcher.sbatch.items() if name not in replaced},
-        )
+        return real_job.launcher_of(launcher, request.timeout_min, request.partition)
 
     def _tell_time_limit(self) -> None:
         if self._scheduler.is_remote and not self._is_limited:

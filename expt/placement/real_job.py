@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from expt import workloads
-from expt.config.schema import Config, Trial
+from expt.config.schema import Config, Launcher, Trial
 from expt.hardware.topology import Topology, grouped
 from expt.hook._expt_hook.core import statements
 from expt.placement import environment
@@ -46,3 +46,16 @@ def on_machines(spec: LaunchSpec, config: Config, machines: Sequence[Topology]) 
         by_machine = zip(grouped(ranks, lambda rank: rank.machine), machines, strict=True)
         ranks = [rank for some, topology in by_machine for rank in with_gpus(some, own, topology)]
     return replace(spec, ranks=tuple(ranks))
+
+
+def launcher_of(
+    launcher: Launcher, timeout_min: int | None = None, partition: str | None = None
+) -> Launcher:
+    """Return a real job's launcher. The sweep's time limit would kill it, so it never gets that."""
+    replaced = ("time", "time-min", "time_min", *(["partition"] if partition else []))
+    return replace(
+        launcher,
+        timeout_min=timeout_min,
+        partition=partition or launcher.partition,
+        sbatch={name: value for name, value in launcher.sbatch.items() if name not in replaced},
+    )

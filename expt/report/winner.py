@@ -1,5 +1,7 @@
 """What a tuning sweep leaves behind: a study file and a shell line."""
 
+from dataclasses import replace
+
 import yaml
 
 from expt import schedulers
@@ -55,7 +57,8 @@ def _planned(config: Config, hosts: list[str], topologies: list[Topology]) -> La
 
 def shell_line(spec: LaunchSpec, trial: Trial, *, for_file: bool = False) -> str:
     """Return the shell line that starts the trial without expt, and a comment on what it lacks."""
-    line = schedulers.find(trial.config.launcher).shell_line(spec, trial.config)
+    config = replace(trial.config, launcher=real_job.launcher_of(trial.config.launcher))
+    line = schedulers.find(config.launcher).shell_line(spec, config)
     line = shell.as_script(line) if for_file else line
     if needs := beyond_the_line(trial):
         on_one_line = " ".join("; ".join(needs).split())

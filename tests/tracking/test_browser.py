@@ -1,6 +1,7 @@
 """The pages, as a user meets them in one `expt ui`, which is also the cluster's tracking server."""
 
 import contextlib
+import json
 import re
 import signal
 from types import SimpleNamespace
@@ -24,6 +25,7 @@ from tests.tracking.browser import (
     text_of,
 )
 from tests.tracking.sweeps import store_explanation, store_made_up
+from tests.tracking.visitors import STRANGER, ask, tunnel
 
 pytestmark = pytest.mark.sites
 
@@ -67,7 +69,9 @@ def ui(browser, module_shell):
         line = process.stdout.readline()
         assert line, process.stderr.read()
         said += line
-    yield SimpleNamespace(said=said, uri=f"http://127.0.0.1:{port}", outputs=outputs)
+    token = re.search(r"token=([\w-]+)", said)[1]
+    uri = f"http://127.0.0.1:{port}"
+    yield SimpleNamespace(said=said, uri=uri, port=port, token=token, outputs=outputs)
     process.send_signal(signal.SIGINT)
     shell.wait(process, status=130)
     assert not shell.processes()
@@ -107,6 +111,35 @@ def test_the_first_link_shows_figures_and_two_trials_compare_by_them(ui, browser
     first = level_with(browser, f"({metrics}[a])[1]", metrics)
     assert first == ["1234.5", "2234.5", "Mean throughput"]
     assert level_with(browser, "//th[.='affinity.observed']", "//td") == sorted([FIRST, BOTH])
+
+
+def test_a_printed_link_opens_through_a_tunnel_in_a_browser_with_no_cookie(ui, browser):
+    browser.execute_cdp_cmd("Network.clearBrowserCookies", {})
+    with tunnel(ui.port) as port:
+        browser.get(links(ui.said, CRASHED)[0].replace(f":{ui.port}/", f":{port}/"))
+        shows(browser, RANKED)
+
+
+def test_another_user_with_the_token_can_neither_read_nor_change_the_store(ui):
+    api, key = f"{ui.uri}/api/2.0/mlflow", f"Authorization: Bearer {ui.token}"
+
+    def runs():
+        return json.loads(ask(f"{api}/runs/search", key, body={"experiment_ids": ["1"]})[1])["runs"]
+
+    before = runs()
+    run = {"run_id": before[0]["info"]["run_id"]}
+    artifact = f"{api}-artifacts/artifacts/planted.txt"
+    requests = [
+        (artifact, {"method": "PUT", "body": "text"}),
+        (artifact, {}),
+        (f"{api}/runs/log-metric", {"body": run | {"key": "planted", "value": 1, "timestamp": 1}}),
+        (f"{api}/runs/delete", {"body": run}),
+    ]
+    assert [ask(url, key, user=STRANGER, **rest)[0] for url, rest in requests] == [403] * 4
+    assert runs() == before and not list(ui.outputs.rglob("planted.txt"))
+    assert [ask(url, key, **rest)[0] for url, rest in requests] == [200] * 4
+    assert ask(f"{api}/runs/restore", key, body=run)[0] == 200
+    assert ui.token not in (ui.outputs / "mlflow-ui.log").read_text()
 
 
 def test_trials_stand_in_the_reports_order_and_after_the_hint_they_stay(ui, browser):
@@ -186,8 +219,10 @@ def test_a_sweep_on_two_slurm_nodes_prints_its_link_on_the_tracking_server(ui, b
     tracking = (f"tracking.uri={ui.uri}", "tracking.experiment=cluster")
     with running(Cluster) as cluster, Shell(tmp_path) as shell, logged_in(cluster, shell):
         shell.env |= {"no_proxy": "127.0.0.1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "120"}
+        shell.env["MLFLOW_TRACKING_TOKEN"] = ui.token
         done = shell.run(*sweep, *tracking, "--", "echo", "rate: ${vars.n}00.5", whole=True)
     assert done.stdout.startswith("Use vars.n=3: 601 items/s, 2.99 times as fast")
+    browser.get(links(ui.said, "")[0])  # a sweep's own link has no token
     browser.get(links(done.stderr, "viewStateShareKey")[0])
     shows(browser, [["vars.n=3", "601 items/s", "best"], ["vars.n=1", "201 items/s", "slower"]])
     browser.get(link(browser, "vars.n=3"))

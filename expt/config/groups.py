@@ -79,12 +79,22 @@ class Groups:
         if overrides not in self._composed:
             files = [self.require(group, option) for group, option in chosen.items()]
             try:
-                self._composed[overrides] = self.through_hydra(overrides)
+                tree, choices = self.through_hydra(overrides)
             except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
                 own = [str(path) for path in files if self._folders[0] not in path.parents]
                 cause = " ".join(str(error).split("Config search path")[0].split())
                 raise BadInput(f"{', '.join(own or overrides)}: {cause[:400]}") from None
+            self._require_scheduler(tree.get("launcher"), choices["launcher"])
+            self._composed[overrides] = tree, choices
         return copy.deepcopy(self._composed[overrides])
+
+    def _require_scheduler(self, launcher: object, option: str) -> None:
+        """Refuse a launcher with no name, which would run a cluster's sweep on its login node."""
+        if not (isinstance(launcher, dict) and launcher.get("name")):
+            raise BadInput(
+                f"{self._files('launcher').get(option, option)}: names no scheduler. Add the line "
+                "`name: slurm`, or `name: local` for this machine."
+            )
 
     def through_hydra(self, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
         """Return the tree and the choices that Hydra composes from these overrides, uncached."""

@@ -94,6 +94,14 @@ def test_a_trials_own_overrides_repeat_it():
         assert config_of(*trial.overrides) == trial.config
 
 
+@pytest.mark.parametrize("text", ["", "# name: slurm\n", "mpi: pmi2\n", "name:\n"])
+def test_a_launchers_file_that_names_no_scheduler_is_refused(tmp_path, text):
+    (tmp_path / "launcher").mkdir()
+    (tmp_path / "launcher/cluster.yaml").write_text(text)
+    with pytest.raises(BadInput, match=r"cluster\.yaml: names no scheduler.*name: slurm"):
+        config_of("--config-dir", tmp_path, "launcher=cluster")
+
+
 def test_a_site_keeps_its_settings_in_a_file(tmp_path):
     (tmp_path / "notre café/launcher").mkdir(parents=True)
     text = "defaults: [slurm]\npartition: work\nsetup: [module load python]\n"

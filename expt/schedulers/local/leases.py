@@ -1,11 +1,14 @@
 """Keeping two sweeps on one machine off each other's cores and GPUs.
 
-A lease is a lock on one byte of a file that all users share, so it ends when its holder does.
+Each lease has a range of bytes in a file that all users share, and the range is its queue. A sweep
+locks the byte after the last locked one, and has the lease once none before that is locked. So its
+place, like its lease, ends when it does.
 """
 
 import contextlib
 import fcntl
 import hashlib
+import itertools
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -18,6 +21,8 @@ from expt.execution.plans import SweepPlan
 FILE_VARIABLE = "EXPT_LEASE_FILE"
 # Not under TMPDIR, which differs between shells.
 _FILE = "/tmp/expt-leases"
+_PLACES = 1 << 20
+"""The length of a lease's range. The file's first range is the lock for joining the queues."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +65,14 @@ def listed(leases: Collection[Lease]) -> str:
 def held(leases: Collection[Lease], on_wait: Callable[[list[Lease]], None]) -> Iterator[None]:
     """Hold the leases, calling `on_wait` with the busy ones until all are free.
 
-    It takes all of them or none, so two waiting sweeps cannot block each other.
+    Sweeps that need the same lease get it in the order in which they asked. Each joins all its
+    queues in one step, so two waiting sweeps cannot block each other.
     """
-    file = _open(os.environ.get(FILE_VARIABLE, _FILE))
+    file = _open()
     try:
-        while busy := [lease for lease in leases if not _take(file, lease)]:
-            fcntl.lockf(file, fcntl.LOCK_UN)
+        places = {lease: _join_queue(file, lease) for lease in leases}
+        fcntl.lockf(file, fcntl.LOCK_UN, 1)
+        while busy := [x for x, place in places.items() if not _lock(file, _start(x), place + 1)]:
             on_wait(busy)
             time.sleep(0.25)
         yield
@@ -73,27 +80,47 @@ def held(leases: Collection[Lease], on_wait: Callable[[list[Lease]], None]) -> I
         os.close(file)
 
 
-def _open(path: str) -> int:
+def require_file() -> None:
+    """Raise BadInput if the file of leases cannot be used."""
+    os.close(_open())
+
+
+def _open() -> int:
+    """Open the file, and wait for the lock under which a sweep joins the queues."""
+    path = os.environ.get(FILE_VARIABLE, _FILE)
     try:
-        with contextlib.suppress(FileExistsError):
-            created = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
-            os.fchmod(created, 0o666)
-            return created
-        # With O_CREAT, the kernel would refuse another user's file in /tmp.
-        return os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+        try:
+            file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+            os.fchmod(file, 0o666)
+        except FileExistsError:
+            # With O_CREAT, the kernel would refuse another user's file in /tmp.
+            file = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+        fcntl.lockf(file, fcntl.LOCK_EX, 1)
     except OSError as error:
         raise BadInput(
-            f"{path} keeps sweeps apart, but cannot be opened ({error.strerror}). "
+            f"{path} keeps sweeps apart, but cannot be opened and locked ({error.strerror}). "
             f"Set {FILE_VARIABLE} to a file that every user of this machine may write."
         ) from None
+    return file
 
 
-def _take(file: int, lease: Lease) -> bool:
-    """Lock the lease's byte of the file. Returns False if another process holds it."""
+def _start(lease: Lease) -> int:
     name = f"{lease.scope} {lease.kind} {lease.id}"
-    offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
+    return (1 + int.from_bytes(hashlib.sha256(name.encode()).digest()[:5])) * _PLACES
+
+
+def _join_queue(file: int, lease: Lease) -> int:
+    """Take the place behind everyone who holds the lease or waits for it, and return it."""
+    start = _start(lease)
+    place = next(n for n in itertools.count() if _lock(file, start + n, _PLACES - n))
+    fcntl.lockf(file, fcntl.LOCK_UN, _PLACES - place - 1, start + place + 1)
+    return place
+
+
+def _lock(file: int, start: int, length: int) -> bool:
+    """Lock a range of bytes. Returns False if another process holds any of them."""
     try:
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, length, start)
     except (BlockingIOError, PermissionError):
         return False
     return True

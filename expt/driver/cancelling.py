@@ -27,7 +27,7 @@ def cancel(store: SweepStore) -> Cancelled:
     """Ask the sweep's jobs to stop, and wait a few seconds for them to do so."""
     scheduler = schedulers.find(store.sweep.settings.launcher)
     live = sum(found.is_live for found in state.job_states(store).values())
-    # Those that only seem to have ended too, as a local job does where there are no file locks.
+    # Those that only seem to have ended too, as a local job does where a lock holds on one node.
     unended = [job for job in store.jobs() if not store.end_of(job.id)]
     originals = copies.originals(store, unended)
     scheduler.cancel(store, [job for job in unended if job.id not in originals])

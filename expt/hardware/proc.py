@@ -120,10 +120,30 @@ def name_of(pid: int) -> str:
 
 def has_hosts_pids() -> bool:
     """Whether processes have the numbers here that they have outside any container."""
+    return pid_namespace() == _FIRST_PID_NAMESPACE
+
+
+def pid_namespace() -> int | None:
     try:
-        return os.stat("/proc/self/ns/pid").st_ino == _FIRST_PID_NAMESPACE
+        return os.stat("/proc/self/ns/pid").st_ino
     except OSError:
-        return False
+        return None
+
+
+def start_ticks(pid: int) -> str:
+    """When a process started, which tells it from a later one with its number. Empty if unknown."""
+    return "".join(_stat(pid)[19:20])
+
+
+def may_be_alive(pid: int, started: str) -> bool:
+    """Whether the process with these `start_ticks` runs. True for one that /proc hides."""
+    if now := start_ticks(pid):
+        return now == started and is_running(pid)
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
 
 
 def is_running(pid: int) -> bool:

@@ -14,7 +14,8 @@ _LOCK_SECONDS = 1
 
 def append(path: Path, name: str) -> None:
     """Add a name. The lock is for NFS, where appends from two nodes can overwrite each other."""
-    with contextlib.suppress(OSError), locks.held(path, _LOCK_SECONDS), path.open("ab") as file:
+    lock = locks.held(path, _LOCK_SECONDS, may_claim=False)  # a killed job's claim would stay
+    with contextlib.suppress(OSError), lock, path.open("ab") as file:
         file.write(f"{name}\n".encode())
 
 

@@ -107,6 +107,28 @@ print(sum(hasattr(finder, "guards_remote_writes") for finder in sys.meta_path))
     assert (server.seen, len(done.refusals), done.stdout) == ([], 1, "1\n")
 
 
+def test_a_sweeps_launch_downloads_but_uploads_only_to_what_is_listed(shell, server):
+    program = f"""{REQUEST}
+import time
+from _expt_hook.remote import shadow
+with open(shadow.for_writing("s3://bucket/best.pt"), "wb") as file:  # as a bucket's client would
+    file.write(send("GET", "{server.url}/start.pt"))
+send("PUT", "{server.url}/kept/best.pt")
+while True:
+    print("rate: 5", flush=True)
+    time.sleep(0.05)
+"""
+    shell.env["no_proxy"] = "127.0.0.1"
+    sweep = (r"workload.metric='rate: (\S+)'", "workload.stop_after=0.1", "measure.repeats=1")
+    command = ("--", PYTHON, shell.write("train.py", program))
+    refused = shell.trial(*sweep, *command, status=1)
+    assert f"add {server.url}/kept/best.pt to workload.writable" in refused["error"]
+    assert server.seen == ["GET /start.pt"]
+    done = shell.run(*sweep, f"workload.writable=['{server.url}/kept']", *command)
+    assert "Discarded writes to s3://bucket/best.pt." in done.stdout
+    assert server.seen[1:] == ["GET /start.pt", "PUT /kept/best.pt"]
+
+
 MLFLOW = """
 import mlflow
 mlflow.set_tracking_uri("mlruns")

@@ -5,7 +5,6 @@ import errno
 import functools
 import os
 import shlex
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -37,7 +36,7 @@ def start(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
     """Run a new sweep. This process takes over its signals and its children while it does."""
     for note in dict.fromkeys((*store.sweep.notes, *plan.notes)):
         print_status(note, "yellow")
-    with locked(store):
+    with _undone_if_refused(store), locked(store):
         return _run(store, plan, output)
 
 
@@ -69,7 +68,7 @@ def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepRe
 def complete(store: SweepStore) -> None:
     """Run what is missing and wait for it, but publish nothing."""
     sweep, scheduler = store.sweep, schedulers.find(store.sweep.settings.launcher)
-    with locked(store):
+    with _undone_if_refused(store), locked(store):
         busy, history = busy_trials(store), schedule.by_trial(store.launches())
         wanted = _unfinished_trials(store, history) - busy
         if not wanted and not busy:
@@ -144,11 +143,23 @@ def locked(store: SweepStore) -> Iterator[None]:
             except BlockingIOError:
                 raise BadInput(
                     f"{store.path.name} is running. Wait for it, or `expt cancel` it."
+                    f"{locks.advice(store.lock)}"
                 ) from None
             store.make_parts()
             store.remove_reserves()
             store.record_move()
         yield
+
+
+@contextlib.contextmanager
+def _undone_if_refused(store: SweepStore) -> Iterator[None]:
+    """A new sweep that is refused before its first job leaves no folder."""
+    try:
+        yield
+    except BadInput:
+        if not (store.jobs() or store.launches()):
+            store.undo_creation()
+        raise
 
 
 def _run(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
@@ -187,7 +198,7 @@ def _run(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
 
 @contextlib.contextmanager
 def _submitted(store: SweepStore, plan: SweepPlan) -> Iterator[Iterator[str]]:
-    """Submit the plan's jobs. A sweep whose first job is refused leaves no folder."""
+    """Submit the plan's jobs. If some are refused, the error says how to go on."""
     scheduler = schedulers.find(store.sweep.settings.launcher)
     callbacks = Callbacks(functools.cache(print_status), publishing.preload)
     with contextlib.ExitStack() as stack:
@@ -195,7 +206,6 @@ def _submitted(store: SweepStore, plan: SweepPlan) -> Iterator[Iterator[str]]:
             waiting = stack.enter_context(scheduler.submit(store, plan, callbacks))
         except BadInput as error:
             if not (store.jobs() or store.launches()):
-                shutil.rmtree(store.path)
                 raise
             rest = f"Earlier jobs stand. Submit the rest with\n{_commands(store, 'resume')}"
             raise BadInput(f"{error}\n{rest}") from None

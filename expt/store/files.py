@@ -1,9 +1,11 @@
 """Finding sweeps' folders, and writing their files. It imports little, as `expt list` needs it."""
 
 import contextlib
+import itertools
 import os
 import re
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 MANIFEST = "sweep.json"
@@ -23,6 +25,18 @@ def write_atomically(path: Path, data: bytes) -> None:
     except OSError:
         partial.unlink(missing_ok=True)
         raise
+
+
+def missing_folders(path: Path) -> list[Path]:
+    """Return the folders that making `path` would create, innermost first."""
+    return list(itertools.takewhile(lambda x: not os.path.lexists(x), [path, *path.parents]))
+
+
+def remove_empty(folders: Iterable[Path]) -> None:
+    """Remove those of the folders that hold nothing, in this order."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def sweep_folders(outputs: Path) -> list[Path]:

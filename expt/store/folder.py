@@ -22,6 +22,7 @@ import itertools
 import os
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -69,22 +70,31 @@ class SweepStore:
         self.moved_from: str | None = None
         """Once `sweep` is read: where the project was, if it has been moved or copied since."""
         self._launches: dict[str, LaunchRecord] = {}
+        self._new_folders: list[Path] = []
 
     @classmethod
     def create(cls, outputs: Path, sweep: Sweep) -> "SweepStore":
         """Make a new sweep's folder in `outputs`."""
         store = cls(outputs / sweep.id)
+        store._new_folders = files.missing_folders(store.path)
         try:
             store.path.mkdir(parents=True)
             store.make_parts()
             store._write(MANIFEST, sweep)
         except OSError as error:
+            store.undo_creation()
             raise BadKey(
                 "outputs",
                 f"cannot write to {outputs} ({error.strerror}). "
                 "Choose another folder with outputs=FOLDER.",
             ) from None
         return store
+
+    def undo_creation(self) -> None:
+        """Remove the folder, and those made to hold it, if `create` returned this very object."""
+        if self._new_folders:
+            shutil.rmtree(self.path, ignore_errors=True)
+            files.remove_empty(self._new_folders)
 
     @classmethod
     def all_in(cls, outputs: Path) -> list["SweepStore"]:

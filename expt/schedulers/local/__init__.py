@@ -57,6 +57,7 @@ class LocalScheduler(Scheduler):
     def submit(
         self, store: SweepStore, plan: SweepPlan, callbacks: Callbacks
     ) -> Iterator[Iterator[str]]:
+        leases.require_file()  # before a job is on record
         (cpus, wanted), job = leases.needed(plan), LocalJob(store)
 
         def on_wait(busy: list[leases.Lease]) -> None:

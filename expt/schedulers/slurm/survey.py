@@ -20,7 +20,7 @@ from expt.schedulers.slurm.commands import SlurmError
 from expt.schedulers.slurm.options import Shape
 from expt.schedulers.slurm.requests import Submission
 from expt.schedulers.slurm.watching import pause
-from expt.store.files import write_atomically
+from expt.store.files import missing_folders, remove_empty, write_atomically
 
 _SECONDS = 300
 
@@ -38,6 +38,7 @@ def run(
     launcher = replace(launcher, sbatch=sbatch_options)
     minutes = max(int(min(limits.read(launcher).seconds or _SECONDS, _SECONDS) // 60), 1)
     submission = Submission(Shape(1, declared.gpus if needs_gpus else 0), [()], minutes, "")
+    made = missing_folders(outputs)
     try:
         outputs.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(
@@ -48,6 +49,8 @@ def run(
         raise BadKey(
             "outputs", f"this folder and XDG_CACHE_HOME must be writable ({error})."
         ) from None
+    finally:
+        remove_empty(made)  # the sweep may yet be refused
 
 
 def _ask_a_node(

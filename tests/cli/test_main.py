@@ -82,7 +82,7 @@ def test_plan_draws_another_machine_and_warns_of_hidden_gpus_and_of_memory(shell
     out = shell.run("plan", other, "placement=numa", "workload.batch=100000").stdout
     assert "L3 [11] CPUs 2-3,6-7" in out
     assert "rank 1: numactl --physcpubind=2-3 --membind=8" in out
-    assert "hides the 2 GPUs" in out
+    assert "gets none of the 2 GPUs" in out
     assert "will not fit" in out
 
 

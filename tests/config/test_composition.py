@@ -154,9 +154,10 @@ def test_a_sweep_equals_hydra_composing_each_trial(axes):
             f"++{text}" if "." in text.partition("=")[0] else text for text in trial.overrides
         ]
         tree = trees.with_defaults(Groups().through_hydra(forced)[0], "matmul")
-        if tree["placement"]["gpus_per_rank"]:
+        if tree["placement"]["gpus_per_rank"] not in (0, "auto"):
             tree["workload"] |= {"batch": 1024, "calls": 16}
         tree["placement"]["cpu_quota"] = machine.this_topology().cpu_quota
+        tree["shell"] = {}
         assert trial.config == typed.build(trees.resolved(tree))
 
 

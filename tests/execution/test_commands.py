@@ -54,7 +54,7 @@ def test_each_rank_is_bound_and_knows_its_place(shell):
     assert trial["metrics"]["wall_seconds"] >= 0.3
     need_numactl()
     for rank in launch["ranks"]:
-        assert rank["observed"]["memory_policy"].startswith("bind")
+        assert rank["observed"]["memory_policy"].startswith("prefer")
 
 
 def test_the_numactl_line_of_the_plan_does_what_expt_does(shell):

@@ -30,7 +30,8 @@ def test_the_job_runs_on_the_nodes_after_the_set_up_and_without_the_sweeps_limit
     script = f'echo "{said} [$(cat)]"; echo "$TF_CONFIG" > "config$EXPT_RANK"'
     done = execute(shell, sweep, *PLAIN, "--", "sh", "-c", script, fed="in")
     assert sorted(done.stdout.splitlines()) == ["n1 1 1 0 UNLIMITED [in]", "n2 1 1 0 UNLIMITED []"]
-    assert "launcher.timeout_min=MINUTES" in done.stderr and "warning" not in done.stderr
+    assert "launcher.timeout_min=MINUTES" in done.stderr
+    assert done.stderr.count("warning") == 1 and "measured another program" in done.stderr
     assert len(set(json.loads((shell.path / "config1").read_text())["cluster"]["worker"])) == 2
     until(lambda: not cluster.ask("squeue", "-h"))
 

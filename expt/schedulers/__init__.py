@@ -5,7 +5,7 @@ from expt.config.schema import Launcher
 from expt.errors import BadKey, suggest
 from expt.schedulers.base import Scheduler
 
-_SHARED = ("base", "jobs", "shell", "submission")
+_SHARED = ("base", "jobs", "shell", "submission", "supervising")
 
 
 def find(launcher: Launcher) -> Scheduler:

@@ -10,6 +10,7 @@ def usual(directory="/data/me/project", **variables):
 def test_the_usual_caches_and_those_that_variables_name_are_found():
     found = usual(TRITON_CACHE_DIR="/data/me/triton", HF_HOME="/data/me/hf")
     assert {"/home/me/.cache", "/data/me/triton", "/data/me/hf/hub"} <= set(found)
+    assert "/home/me/.clearml/cache" in found and "/home/me/.clearml" not in found
 
 
 @pytest.mark.parametrize("name", ["XDG_CACHE_HOME", "HF_HOME", "TRITON_CACHE_DIR", "TORCH_HOME"])

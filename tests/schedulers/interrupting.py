@@ -23,7 +23,7 @@ def check_interrupted_line(shell, number, *overrides):
     """Only the script's own shell gets the signal, and each rank runs under a wrapper."""
     shell.run("measure.repeats=1", *overrides, "--", "true")
     command = ("sh", "-c", '"$@"; echo ended', "sh", PYTHON, shell.write("train.py", TRAINER))
-    line = shell.run("exec", "--print", "--", *command).stdout.strip()
+    line = shell.run("exec", shell.folder().path, "--print", "--", *command).stdout.strip()
     argv = ["sh", shell.write("job.sh", as_script(line))]
     process = subprocess.Popen(argv, cwd=shell.path, env=shell.env, stdin=subprocess.DEVNULL)
     until(lambda: len(list(shell.path.glob("started*"))) == 2)

@@ -291,13 +291,13 @@ def test_an_outputs_folder_that_the_nodes_cannot_see_is_named(shell, cluster):
 
 
 def test_inside_an_allocation_local_stays_within_it_and_slurm_still_submits(shell, cluster):
-    salloc = ("salloc", "--quiet", "--ntasks=1", "--cpus-per-task=1")
+    salloc = ("salloc", "--quiet", "--nodelist=n1", "--ntasks=1", "--cpus-per-task=1")
     (inside,) = shell.trial(*BRIEF, "--", "true", prefix=salloc)["launches"][0]["ranks"]
     assert (inside["host"], len(cpulist.parse(inside["observed_cpus"]))) == ("n1", 1)
     (outside,) = shell.trial(SLURM, *BRIEF, "--", "true", prefix=(*salloc, "srun"))["launches"][0][
         "ranks"
     ]
-    assert (outside["host"], outside["verdict"]) == ("n2", "match")
+    assert (outside["host"], outside["verdict"]) == ("n2", "inherited")
     assert len(cpulist.parse(outside["observed_cpus"])) >= 2
 
 

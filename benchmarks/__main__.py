@@ -13,6 +13,7 @@ NAMES = (
     "fidelity",
     "scripts",
     "hook",
+    "rehearsals",
     "commands",
     "planning",
     "searching",

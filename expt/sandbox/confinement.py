@@ -25,8 +25,6 @@ WAY_ROUND = (
 )
 
 _FIRST_KERNEL_WITH_GUARD = (5, 9)
-_TEMPORARY_FOLDERS = ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR")
-"""A container's image is unpacked there and then mounted, so the folder must really exist."""
 
 
 class Confinement:
@@ -52,9 +50,21 @@ class Confinement:
             raise OSError(f"{self._rules} cannot be read; workload.writable may be too long")
         for path, prepared in self._scratch.prepared.items():
             native.expt_show(os.fsencode(path), os.fsencode(prepared))
-        added = dict.fromkeys(_TEMPORARY_FOLDERS, str(self._scratch.direct))
+        added = self._for_containers(variables)
         added |= {RULES_VARIABLE: str(self._rules), journal.VARIABLE: str(self._journal)}
         return library.preloaded(variables) | added
+
+    def _for_containers(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that let the library redirect writes inside a container too."""
+        needed = str(library.path().parent), self._scratch.folder, *self._scratch.prepared.values()
+        shown = [path for path in needed if not re.search("[:,]", path)]
+        added = {}
+        for runtime in ("APPTAINER", "SINGULARITY"):
+            own = variables.get(f"{runtime}_BINDPATH") or variables.get("SINGULARITY_BINDPATH")
+            added[f"{runtime}_BINDPATH"] = ",".join([*filter(None, [own]), *shown])
+            # An image is unpacked there and then mounted, so that folder must really exist.
+            added[f"{runtime}_TMPDIR"] = str(self._scratch.direct)
+        return added
 
     def _write_rules(self, writable: list[str]) -> None:
         layers = {str(self._node_folder.parent): self._node_folder / "files"}

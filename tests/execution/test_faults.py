@@ -83,7 +83,7 @@ def test_a_ranks_children_die_when_all_of_expt_is_killed_at_once(shell, verb, re
         verb = (*verb, shell.folder().path.name)
     children = "sleep 501 & setsid sleep 502 & (setsid sleep 503 &); sleep 1.5"
     command = ("--", "sh", "-c", f"{children}; touch started$EXPT_RANK; sleep 504")
-    process = shell.start(*verb or job, *command)
+    process = shell.start(*(*verb, shell.folder().path) if verb else job, *command)
     until(lambda: len(list(shell.path.glob("started*"))) == 2)
     assert len(shell.kill_all_of_expt()) >= 3
     until(lambda: not shell.processes(), seconds=10)

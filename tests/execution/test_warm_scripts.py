@@ -30,6 +30,7 @@ import keras
 import numpy
 OF_ONE_LAUNCH = "EXPT_HOOK", "MLFLOW_RUN_CONTEXT", "EXPT_REMOTE", "EXPT_SANDBOX"
 OF_ONE_LAUNCH += "EXPT_SANDBOX_JOURNAL", "APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"
+OF_ONE_LAUNCH += "APPTAINER_BINDPATH", "SINGULARITY_BINDPATH"
 print(json.dumps({
     "before": before, "mode": keras.MODE, "plugin": keras.NAME, "name": __name__, "file": __file__,
     "argv": sys.argv, "path": sys.path, "stdin": sys.stdin.read(), "frozen": gc.get_freeze_count(),

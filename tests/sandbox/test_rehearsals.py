@@ -104,3 +104,22 @@ def test_a_functions_graph_writes_nothing_and_reads_what_it_wrote(shell, start):
     )
     assert trial["launches"][0]["discarded_writes"] == [str(shell.path / "model")]
     assert snapshot(shell.path) == before
+
+
+def test_mpi_ranks_meet_and_leave_no_shared_memory(user):
+    program = (
+        "import os, time; from mpi4py import MPI; open('runs/best', 'w').close()\n"
+        "maps = [x.split()[5] for x in open('/proc/self/maps') if '/dev/shm/' in x]\n"
+        "print('rate:', MPI.COMM_WORLD.allreduce(1), *set(maps)); time.sleep(60)"
+    )
+    ranks = ("placement.ranks=2", "workload.rendezvous=mpi", "workload.reduce=rank0")
+    trial = user.trial(*SLICE, *ranks, "measure.repeats=1", "--", PYTHON, "-c", program)
+    segments = [word for word in logs(user, trial)[0].split() if word.startswith("/dev/shm/")]
+    assert trial["throughput"] == 2
+    assert segments and not any(map(os.path.exists, segments))
+
+
+def test_explain_discards_the_writes_of_a_command_that_runs_to_its_end(shell):
+    shell.run("measure.repeats=1", "--", "sh", "-c", "echo run >> log")
+    shell.run("explain")
+    assert (shell.path / "log").read_text() == "run\n"

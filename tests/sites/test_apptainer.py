@@ -23,7 +23,8 @@ def in_container(user_shell):
         pytest.skip("needs a kernel that lets an ordinary user make a user namespace")
     user_shell.env["PATH"] += f":{prefix}/bin"
     user_shell.env["APPTAINER_CONFIGDIR"] = str(home / ".apptainer")
-    for file in ["/bin/sh", *re.findall(r"/\S+", check_output("ldd", "/bin/sh"))]:
+    libraries = re.findall(r"/\S+", check_output("ldd", "/bin/sh"))
+    for file in ["/bin/sh", *libraries, libraries[0].replace("libc.so.6", "libdl.so.2")]:
         copy = home / "root" / file.lstrip("/")
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
@@ -52,3 +53,18 @@ def test_a_container_that_hangs_is_ended_with_its_launch(user_shell, in_containe
     process.kill()
     process.communicate()
     until(lambda: not user_shell.processes())
+
+
+def test_an_ordinary_users_rehearsal_changes_nothing_from_a_container(user_shell, in_container):
+    slice_ = (r"workload.metric='rate: (\S+)'", "workload.stop_after=0.3", "measure.repeats=1")
+    check_output("sh", "-c", "echo 1 > model", cwd=user_shell.path, **ordinary_user())
+    script = "echo 2 > /project/model; read x < /project/model; echo rate: $x; while :; do :; done"
+
+    def trial(*flags, **options):
+        bound = (*in_container[:3], f"--bind={user_shell.path}:/project", *flags, *in_container[3:])
+        return user_shell.trial(*slice_, *bound, script, **options)
+
+    assert trial()["throughput"] == 2
+    (without_the_library,) = trial("--cleanenv", status=1)["launches"]
+    assert f"{user_shell.path}/model would be changed" in without_the_library["error"]
+    assert (user_shell.path / "model").read_text() == "1\n"

@@ -148,7 +148,7 @@ def execute(injector):
     shell, rendezvous = injector.shell, injector.chance.choice(["none", "mpi"])
     job = ("placement.ranks=2", f"workload.rendezvous={rendezvous}", "measure.repeats=1")
     before = shell.json(*job, "--", "true")
-    endless = ("exec", "--", "sh", "-c", "sleep 500 & exec sleep 500")
+    endless = ("exec", shell.folder().path, "--", "sh", "-c", "sleep 500 & exec sleep 500")
     injector.run(lambda: endless, 1.2, until_it_ends=True)
     shell.run("exec")
     assert shell.json("report")["trials"] == before["trials"]

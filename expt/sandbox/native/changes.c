@@ -62,7 +62,8 @@ EXPORT int expt_show(const char *path, const char *prepared) {
 static long copy_bytes(int from, int to, off_t size) {
     struct statfs disk;
     if (!CALL(ioctl, to, 0x40049409 /* FICLONE */, from)) return 0;
-    if (!CALL(fstatfs, to, &disk) && disk.f_blocks && size / disk.f_bsize > (off_t)disk.f_bavail / 2)
+    if (!CALL(fstatfs, to, &disk) && disk.f_blocks &&
+        size / disk.f_bsize > (off_t)disk.f_bavail / 2)
         return -ENOSPC;
     long count;
     while ((count = CALL(sendfile, to, from, NULL, 1 << 30)) > 0 || count == -EINTR) continue;

@@ -92,12 +92,14 @@ static long judge_path(pid_t caller, int folder, const char *name, bool follow, 
     if (*name != '/' && path_of(caller, folder, path) < 0) return -EBADF;
     if (*name != '/' && *path != '/') return AS_ASKED; /* a pipe or a socket */
     if (!join(path, path, *path && *name ? "/" : "", name)) return -ENAMETOOLONG;
-    bool is_own = is_below(path, "/proc") || is_below(path, "/dev/fd") || !strncmp(path, "/dev/std", 8);
+    bool is_own =
+        is_below(path, "/proc") || is_below(path, "/dev/fd") || !strncmp(path, "/dev/std", 8);
     if (is_own) return AS_ASKED;
     for (size_t end = strlen(path); end > 1 && path[end - 1] == '/';) path[--end] = 0;
     long file = open_in_root(caller, path, follow);
     struct stat status;
-    bool exists = file >= 0, is_link = exists && !CALL(fstat, file, &status) && S_ISLNK(status.st_mode);
+    bool exists = file >= 0,
+         is_link = exists && !CALL(fstat, file, &status) && S_ISLNK(status.st_mode);
     name = "";
     if (!exists || is_link) {
         CALL(close, file);
@@ -109,7 +111,8 @@ static long judge_path(pid_t caller, int folder, const char *name, bool follow, 
     CALL(close, file);
     if (!is_refused) return AS_ASKED;
     if (exists && must_be_new) return -EEXIST;
-    return refuse(outside, " would be changed from inside a container, where it cannot be redirected");
+    return refuse(outside,
+                  " would be changed from inside a container, where it cannot be redirected");
 }
 
 long judge_in_container(pid_t caller, const struct call *call, const long arguments[5]) {

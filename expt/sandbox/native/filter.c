@@ -62,11 +62,11 @@ long unfiltered(long number, long a, long b, long c, long d, long e) {
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define RETURN(value) BPF_STMT(BPF_RET | BPF_K, value)
 #define JUMP(test, value, yes, no) BPF_JUMP(BPF_JMP | (test) | BPF_K, value, yes, no)
-#define ADD(...)                                           \
-    do {                                                   \
-        struct sock_filter added[] = {__VA_ARGS__};        \
-        memcpy(program + length, added, sizeof added);     \
-        length += sizeof added / sizeof *added;            \
+#define ADD(...)                                       \
+    do {                                               \
+        struct sock_filter added[] = {__VA_ARGS__};    \
+        memcpy(program + length, added, sizeof added); \
+        length += sizeof added / sizeof *added;        \
     } while (0)
 
 static long install(unsigned long flags) {
@@ -87,7 +87,8 @@ static long install(unsigned long flags) {
         to_seal_check[n] = length - (calls[n].action == OPEN ? 2 : 1);
     }
     ADD(RETURN(SECCOMP_RET_ALLOW));
-    for (int n = 0; n < call_count; n++) program[to_seal_check[n]].jt = length - to_seal_check[n] - 1;
+    for (int n = 0; n < call_count; n++)
+        program[to_seal_check[n]].jt = length - to_seal_check[n] - 1;
     ADD(LOAD(args[0]), BPF_STMT(BPF_MISC | BPF_TAX, 0), LOAD(args[1]),
         BPF_STMT(BPF_ALU | BPF_XOR | BPF_X, 0), BPF_STMT(BPF_MISC | BPF_TAX, 0), LOAD(args[5]),
         BPF_STMT(BPF_ALU | BPF_XOR | BPF_X, 0), JUMP(BPF_JEQ, SEAL, 0, 1),
@@ -116,7 +117,8 @@ static void redirect_trapped(int signal, siginfo_t *information, void *state) {
 /* A process that another daemon started, as srun's tasks are, has inherited no filter. */
 void ensure_filter(void) {
     if (has_guard()) return;
-    struct sigaction action = {.sa_sigaction = redirect_trapped, .sa_flags = SA_SIGINFO | SA_NODEFER};
+    struct sigaction action = {.sa_sigaction = redirect_trapped,
+                               .sa_flags = SA_SIGINFO | SA_NODEFER};
     sigaction(SIGSYS, &action, NULL);
     if (unfiltered(PROBE, 0, 0, 0, 0, 0) == -UNGUARDED) return;
     if (install(KEEP_SPECULATION) && install(0)) {

@@ -1,4 +1,5 @@
-/* In the supervisor: redirecting the calls that the filter has caught, for the process that waits. */
+/* In the supervisor: redirecting the calls that the filter has caught, for the process that waits.
+ */
 #include "sandbox.h"
 
 #include <linux/seccomp.h>
@@ -39,7 +40,8 @@ static void fetch_text(struct request *request, int position) {
 static void fetch_value(struct request *request, int position, size_t size) {
     long *argument = &request->arguments[position - 1];
     if (!*argument || !size) return;
-    long count = size > LONGEST_VALUE ? -E2BIG : fetch(request->caller, *argument, request->value, size);
+    long count =
+        size > LONGEST_VALUE ? -E2BIG : fetch(request->caller, *argument, request->value, size);
     if (count != (long)size) request->error = count < 0 ? count : -EFAULT;
     *argument = (long)request->value;
 }

@@ -31,7 +31,8 @@ static void set(size_t position) {
     CALL(close, file);
 }
 
-/* A null status stands for a folder or a link that has moved, through which any file was reached. */
+/* A null status stands for a folder or a link that has moved, through which any file was reached.
+ */
 void mark_file(const struct stat *status) {
     set(status ? slot(status->st_ino) : EVERY_FILE);
     set(ANY_FILE);

@@ -18,10 +18,12 @@ static bool hands_work_on(const char *name, int count, char **arguments) {
     bool runs_container = false, only_fetches = false;
     for (int n = 1; n < count; n++) {
         runs_container |= IS_ONE_OF(arguments[n], "run", "exec", "start", "up");
-        only_fetches |= strstr(arguments[n], "git-upload-pack") || strstr(arguments[n], "git-lfs-") ||
+        only_fetches |= strstr(arguments[n], "git-upload-pack") ||
+                        strstr(arguments[n], "git-lfs-") ||
                         IS_ONE_OF(arguments[n], "--sender", "-G", "-V");
     }
     if (IS_ONE_OF(name, "docker", "podman", "kubectl")) return runs_container;
+    if (IS_ONE_OF(name, "apptainer", "singularity")) return runs_container && !has_guard();
     if (!strcmp(name, "ssh")) return !only_fetches;
     return IS_ONE_OF(name, "sbatch", "qsub", "bsub", "pdsh", "systemd-run");
 }

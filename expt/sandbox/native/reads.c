@@ -96,7 +96,8 @@ EXPORT FILE *fopen(const char *path, const char *mode) {
     size_t letters = strcspn(mode, ",");
     int flags = *mode == 'r' ? 0 : O_CREAT | (*mode == 'w' ? O_TRUNC : O_APPEND);
     flags |= memchr(mode, '+', letters) ? O_RDWR : *mode == 'r' ? O_RDONLY : O_WRONLY;
-    flags |= (memchr(mode, 'e', letters) ? O_CLOEXEC : 0) | (memchr(mode, 'x', letters) ? O_EXCL : 0);
+    if (memchr(mode, 'e', letters)) flags |= O_CLOEXEC;
+    if (memchr(mode, 'x', letters)) flags |= O_EXCL;
     int file = open_file(AT_FDCWD, path, flags, 0666);
     if (file < 0) return NULL;
     if (*mode == 'a' && (flags & O_WRONLY)) CALL(lseek, file, 0, SEEK_END);

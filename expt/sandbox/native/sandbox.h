@@ -25,6 +25,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* With the oldest version of dlsym, this library also loads in a container with an older glibc. */
+#ifdef __x86_64__
+__asm__(".symver dlsym,dlsym@GLIBC_2.2.5");
+#else
+__asm__(".symver dlsym,dlsym@GLIBC_2.17");
+#endif
+
 #define EXPORT __attribute__((visibility("default")))
 #define ALIAS(name, of) __asm__(".globl " #name "\n.set " #name ", " #of)
 /* The function that this library's own of the same name hides. */
@@ -93,7 +100,7 @@ bool has_guard(void);
 /* paths.c */
 
 struct place {
-    char path[LONGEST];  /* as the program sees it: absolute, and through no link */
+    char path[LONGEST]; /* as the program sees it: absolute, and through no link */
     char upper[LONGEST];
     char lower[LONGEST]; /* where the real file is or would be; empty if the name can show none */
     mode_t upper_mode, lower_mode; /* 0 where there is no file */

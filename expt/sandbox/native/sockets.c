@@ -1,5 +1,6 @@
 /* Unix sockets that have a path. An upper path would be too long for an address, and may be on a
- * network, so the socket is made in the node's own folder, and the upper layer gets a link to it. */
+ * network, so the socket is made in the node's own folder, and the upper layer gets a link to it.
+ */
 #include "sandbox.h"
 
 #include <stddef.h>
@@ -41,8 +42,9 @@ EXPORT int connect(int socket, __CONST_SOCKADDR_ARG address, socklen_t length) {
     struct sockaddr_un real = {AF_UNIX};
     char named[sizeof real], buffer[LONGEST];
     const char *path = named;
-    if (path_in(address.__sockaddr_un__, length, named) && !to_read(AT_FDCWD, &path, true, buffer) &&
-        path != named && strlen(path) < sizeof real.sun_path) {
+    if (path_in(address.__sockaddr_un__, length, named) &&
+        !to_read(AT_FDCWD, &path, true, buffer) && path != named &&
+        strlen(path) < sizeof real.sun_path) {
         strcpy(real.sun_path, path);
         return NEXT(connect)(socket, &real, sizeof real);
     }

@@ -1,4 +1,5 @@
-/* The C library's commonest ways to change a file. The filter would catch these too, more slowly. */
+/* The C library's commonest ways to change a file. The filter would catch these too, more slowly.
+ */
 #include "sandbox.h"
 
 #include <sys/mman.h>

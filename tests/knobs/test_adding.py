@@ -30,7 +30,7 @@ from expt.knobs.base import Knob
 
 
 class Level(Knob):
-    value: int = key(0, "A setting of Keras's.")
+    value: int = key(0, "A library's setting.")
 
     KEY = "runtime.level"
     EXPRESSION = "keras.level"
@@ -60,7 +60,7 @@ def add_knob(shell):
         shutil.copytree(ROOT / "expt", copy / "expt")
         shutil.copytree(ROOT / "conf", copy / "expt/conf")
         (copy / "expt/knobs/added.py").write_text(source)
-        shell.env["PYTHONPATH"] = f"{copy}:{PROGRAMS / 'scripts/stand_in'}"
+        shell.env["PYTHONPATH"] = str(copy)
 
     return add
 
@@ -95,9 +95,20 @@ def test_a_variable_is_tuned_and_reaches_the_real_job(shell, add_knob):
 def test_a_statement_runs_in_a_script_is_read_back_and_reaches_the_real_job(shell, add_knob):
     add_knob(IN_SCRIPT)
     shell.write("job.py", SCRIPT)
+    shutil.copy(PROGRAMS / "scripts/stand_in/keras.py", shell.path)
     sweep = ("workload=script", "runtime.level=1,2", *BRIEF, "--", PYTHON, "job.py", "1000")
     trials = by_name(shell.json(*sweep))
     assert without_effect(trials["runtime.level=1"]) == []
     assert "it was 1 in the loop" in str(without_effect(trials["runtime.level=2"]))
     done = shell.run("exec", "--trial", "runtime.level=2", "--", PYTHON, "job.py", "0")
     assert done.stdout == "level 2\n"
+
+
+def test_a_statement_runs_in_our_own_rank_and_is_named_to_a_real_job(shell, add_knob):
+    add_knob(IN_SCRIPT.replace("keras", "json"))
+    shell.write("own.py", "import json\ndef build(): return lambda: json.level")
+    trial = shell.trial(
+        "workload=python", "workload.target=own.py:build", "runtime.level=2", *BRIEF
+    )
+    assert trial["launches"][0]["ranks"][0]["observed"]["knobs"] == {"runtime.level": 2}
+    assert "itself: json.level = 2" in shell.run("exec", shell.folder().path, "--", "true").stderr

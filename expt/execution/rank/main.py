@@ -23,6 +23,7 @@ from expt.execution.rank.program import subject_of
 from expt.execution.rank.step_loop import StepLoop
 from expt.frameworks.base import Framework
 from expt.hardware import proc
+from expt.hook._expt_hook.core import statements
 from expt.step import Context
 from expt.workloads.base import DTYPES, BuiltinStep, Workload
 
@@ -72,6 +73,7 @@ def _measure(
     own_gpus = [plan.visible_gpus.index(gpu) for gpu in plan.gpus[: context.gpus]]
     sees_others = own_gpus and plan.visible_gpus != plan.gpus
     framework.configure(config, context, own_gpus if sees_others else None)
+    statements.run_on_import(config.statements())
     world = _connect_mpi(context) if config.workload.needs_mpi(spec.world_size) else None
     subject = replace(
         subject_of(spec, config),
@@ -92,6 +94,7 @@ def _measure(
         loop.idle(channel.is_readable)
     assert pacer.observer
     seen = replace(pacer.observer.observation(), **framework.describe(context) | step.observed)
+    seen = replace(seen, knobs=statements.read_back(config.expressions()))
     if spec.trace:
         profiling.store_profile(loop.traced_steps(), framework, Path(spec.trace))
     reading = loop.finish()

@@ -7,7 +7,6 @@ from pathlib import Path
 from expt.config.schema import Config
 from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks
-from expt.hook._expt_hook.core import statements
 from expt.step import Context
 
 
@@ -38,7 +37,6 @@ def configure(config: Config, context: Context, own_gpus: Sequence[int] | None) 
 
     native_pools.resize()
     ranks.set_up_keras(keras, context)
-    statements.run_on_import(config.statements())
     visible = tf.config.list_physical_devices("GPU") if context.gpus else []
     if len(visible) < context.gpus:
         raise LaunchError(

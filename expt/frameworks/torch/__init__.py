@@ -12,7 +12,6 @@ from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks
 from expt.frameworks.base import Facts, Framework
 from expt.frameworks.torch import kineto
-from expt.hook._expt_hook.core import statements
 from expt.rehearsal.tracing import TORCH_TRACE, TorchTrace
 from expt.step import Context
 from expt.trace import Trace
@@ -76,7 +75,6 @@ class Torch(Framework):
             torch.set_num_threads(threads)
         elif context.bound and self.can_fork(config, context.cpus):
             torch.set_num_threads(context.cpus)
-        statements.run_on_import(config.statements())
         ranks.set_up_keras_on_import(context)
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(ranks.seed_of(context))

@@ -31,7 +31,7 @@ def test_a_torch_function_gets_its_threads_warm_where_that_is_safe_and_is_checke
     study = """cases:
       - {placement.cpus_per_rank: 1, runtime.onednn: false, precision: bfloat16}
       - {threading.omp: 1, threading.inter_op: 3}
-      - {threading.intra_op: 3}
+      - {threading.intra_op: 3, placement: compact}
       - {workload.args: {value: 1e30}}
       - {precision.xla: true}
     """

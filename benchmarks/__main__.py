@@ -11,6 +11,7 @@ NAMES = (
     "turns",
     "turn_bias",
     "fidelity",
+    "planted",
     "scripts",
     "hook",
     "rehearsals",

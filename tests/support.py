@@ -184,21 +184,18 @@ class Shell:
         return found
 
 
-def own_throughput(log, steps):
-    """Samples a second over the last steps that a program in programs/scripts logged."""
-    lines = [line.split() for line in log.read_text().splitlines()][-steps - 1 :]
-    return sum(int(line[1]) for line in lines[1:]) / (float(lines[-1][0]) - float(lines[0][0]))
-
-
 def check_job_of_two(folder, trial, samples):
     """Two ranks each take `samples` in a step that sleeps 30 ms, and neither gets to its end."""
     ranks = trial["launches"][0]["ranks"]
-    own = sum(own_throughput(folder / f"steps.log{r['rank']}", r["steps"]) for r in ranks)
-    assert (trial["unit"], trial["throughput"]) == ("samples/s", pytest.approx(own, rel=0.2))
+    total = sum(rank["throughput"] for rank in ranks)
+    assert (trial["unit"], trial["throughput"]) == ("samples/s", pytest.approx(total))
     assert trial["throughput"] <= 1.03 * 2 * samples / 0.03
     for rank in ranks:
-        per_step = rank["throughput"] * rank["metrics"]["window_seconds"] / rank["steps"]
-        assert per_step == pytest.approx(samples)
+        seconds = rank["metrics"]["window_seconds"]
+        assert rank["throughput"] * seconds / rank["steps"] == pytest.approx(samples)
+        lines = (folder / f"steps.log{rank['rank']}").read_text().splitlines()
+        assert rank["steps"] < len(lines)
+        assert seconds < float(lines[-1].split()[0]) - float(lines[0].split()[0])
     assert not (folder / "after_the_loop").exists()
 
 

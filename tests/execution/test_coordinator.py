@@ -3,6 +3,7 @@
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -17,6 +18,7 @@ from expt.execution.messages import (
     Exited,
     Failed,
     Finish,
+    GiveUp,
     Go,
     Hello,
     Paused,
@@ -31,9 +33,17 @@ ENDED_WELL = Exited(0, observation=Observation(1.0, "0"))
 
 class Launch:
     def __init__(
-        self, pool, size, pacing=None, timeout=60, starter_failure=lambda: None, address=None
+        self,
+        pool,
+        size,
+        pacing=None,
+        timeout=60,
+        starter_failure=lambda: None,
+        address=None,
+        **more,
     ):
-        self.coordinator, self.size, self.ranks = Coordinator(address, size, pacing), size, []
+        self.coordinator = Coordinator(address, size, pacing, **more)
+        self.size, self.ranks = size, []
         self.stop = threading.Event()
         specs = lambda hellos: [Stop()] * len(hellos)  # noqa: E731
         self.done = pool.submit(self.coordinator.run, specs, starter_failure, timeout, self.stop)
@@ -115,6 +125,23 @@ def test_ranks_that_do_not_start_or_are_misnumbered_are_no_ranks_fault(launch):
     twice = launch(2)
     twice.connect(0), twice.connect(0)
     assert twice.failure().kind == FailureKind.NOT_STARTED
+
+
+def test_a_rank_that_gives_up_is_heard_by_all_whatever_barrier_they_are_at(launch):
+    first, second = launch(2).start()
+    first.send(Ready())
+    second.send(GiveUp())
+    assert first.receive() == second.receive() == GiveUp()
+
+
+def test_the_wait_for_turns_does_not_count_towards_the_timeout(launch):
+    waiting = SimpleNamespace(is_dismissed=False, waited_seconds=1000)
+    run = launch(1, timeout=1e-9, participant=waiting)
+    (rank,) = run.start()
+    rank.send(Ready())
+    assert rank.receive() == Go()
+    rank.send(ENDED_WELL)
+    assert run.failure() is None
 
 
 def test_a_timeout_hangs_up_and_is_not_blamed_on_the_rank_that_it_kills(launch):

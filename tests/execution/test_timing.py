@@ -2,6 +2,7 @@ import itertools
 import json
 import subprocess
 from array import array
+from types import SimpleNamespace
 
 import pytest
 
@@ -46,3 +47,9 @@ def test_a_gpus_calls_are_queued_before_one_wait_and_all_count():
         "stream": {"order": ["call"] * 16 + ["wait"], "items": 0.050331648, "traffic": 48 << 20},
         "stored matmul": {"order": ["call", "wait"], "items": 2, "traffic": 2 * product_bytes},
     }
+
+
+def test_the_cores_that_work_wants_are_its_cpu_and_queueing_time_over_its_length(monkeypatch):
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=iter([10, 14]).__next__))
+    monkeypatch.setattr(timing, "_cpu_seconds_wanted", iter([3, 4]).__next__)
+    assert timing.with_cores_wanted(lambda: 7) == (7, 0.25)

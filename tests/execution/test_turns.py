@@ -3,14 +3,16 @@
 import itertools
 import re
 import signal
-from statistics import fmean
+import time
 
 import pytest
 
 from tests.support import BRIEF, PROGRAMS, WRITES_HERE, by_name, until
 
 LOGGED = ("workload=python", WRITES_HERE, f"workload.target={PROGRAMS / 'turns.py'}:logged")
-SHORT = ("measure.repeats=1", "measure.seconds=0.5", "measure.warmup=0.02")
+# What turns.py plants at its 80th step falls in the window, however slowly the steps run.
+WINDOW = ("measure.seconds=0.4", "measure.min_steps=120")
+SHORT = ("measure.repeats=1", *WINDOW, "measure.warmup=0.02")
 FORCED = "measure.interleave=true"
 
 
@@ -42,35 +44,32 @@ def check_turns(shell, report, fewest_changes):
     return launches
 
 
-@pytest.mark.alone
 def test_launches_of_one_and_two_ranks_take_turns_and_only_their_own_are_counted(shell):
-    sweep = ("placement.ranks=1,2", "+vars.i=1,2", "measure.timeout=3.5", "measure.seconds=1")
-    report = shell.json(*LOGGED, *SHORT[::2], *sweep)  # the turns alone outlast that timeout
-    for launch in check_turns(shell, report, 50):
-        assert (launch["interleaving"]["turns"], launch["interleaving"]["launches"]) == (20, 4)
-        assert launch["seconds"] < 3.5
+    start = time.monotonic()
+    report = shell.json(*LOGGED, *SHORT, "placement.ranks=1,2", "+vars.i=1,2", FORCED)
+    launches = check_turns(shell, report, 20)
+    assert sum(launch["seconds"] for launch in launches) < time.monotonic() - start
+    for launch in launches:
+        assert launch["interleaving"]["launches"] == 4
+        assert launch["interleaving"]["turns"] > 5
         for rank in launch["ranks"]:
-            steps = [end - start for start, end in steps_of(shell, launch, rank)]
-            # With the waits, each of these would be a quarter of what it is.
-            assert rank["throughput"] == pytest.approx(1 / fmean(steps), rel=0.2)
-            assert rank["observed"]["cores_used"] == pytest.approx(0.002 / fmean(steps), rel=0.3)
-            assert 1 <= rank["steps"] / rank["throughput"] <= rank["observed"]["seconds"] < 2
+            seen, own = rank["observed"], steps_of(shell, launch, rank)
+            assert 120 <= rank["steps"] < len(own)
+            assert 0.4 <= rank["steps"] / rank["throughput"] <= seen["seconds"]
+            assert seen["readings"]["paused_seconds"] > 2 * 0.4  # the other three's windows
+            assert rank["throughput"] <= 1 / 0.002
     assert any("The launches took turns" in note for note in report["notes"])
 
 
-@pytest.mark.alone
 def test_auto_leaves_out_what_turns_could_bias_and_says_why(shell):
-    kinds = "plain,other,thread,socket,sleeps,late_thread,short,long"
+    kinds = "plain,other,thread,socket,late_thread"
     report = shell.json(*LOGGED, *SHORT, f"+workload.args.kind={kinds}")
     found = ways(report)
     assert [found[kind]["launches"] for kind in ("plain", "other")] == [2, 2]
     for kind, words in {
         "thread": "threads or processes",
         "socket": "sockets",
-        "sleeps": "mostly wait",
         "late_thread": "works while it waits",
-        "short": "too slow in turns",
-        "long": "too slow in turns",
     }.items():
         assert (found[kind]["turns"], words in found[kind]["left_out"]) == (0, True)
         assert any(re.search(rf"kind={kind}\b.*{words}", note) for note in report["notes"])

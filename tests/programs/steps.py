@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import subprocess
+import sys
 import time
 
 import keras
@@ -104,7 +105,17 @@ def returns_nothing():
     pass
 
 
+SPINS_ON_REQUEST = """
+import sys, time
+for line in sys.stdin:
+    end = time.process_time() + 0.03
+    while time.process_time() < end: pass
+    print(flush=True)
+"""
+
+
 def with_a_child():
-    """The work is all done by a child process that outlives the window."""
-    subprocess.Popen(["sh", "-c", "while :; do :; done"])
-    return lambda: time.sleep(0.01)
+    """Each step has a child process, which outlives the window, use 30 ms of CPU."""
+    argv, pipe = [sys.executable, "-S", "-c", SPINS_ON_REQUEST], subprocess.PIPE
+    child = subprocess.Popen(argv, stdin=pipe, stdout=pipe, bufsize=0)
+    return lambda: child.stdin.write(b"\n") and len(child.stdout.readline())

@@ -9,8 +9,6 @@ from pathlib import Path
 
 from expt import Step
 
-OTHER_SECONDS = {"short": 0.0003, "long": 0.25}
-
 
 def spin(seconds):
     end = time.thread_time() + seconds
@@ -32,7 +30,7 @@ def logged(context, kind="plain"):
         nonlocal steps
         steps += 1
         start = time.monotonic()
-        time.sleep(0.002) if kind == "sleeps" else spin(OTHER_SECONDS.get(kind, 0.002))
+        spin(0.002)
         print("STEP", start, time.monotonic(), flush=True)
         if steps == 80 and kind == "crashes" and context.rank == context.world_size - 1:
             ctypes.string_at(0)

@@ -66,16 +66,10 @@ class Rank:
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
 
-    def own_throughput(self, start, end):
-        """Samples a second by the program's own log, over the steps that ended in this time."""
+    def logged_samples(self, start, end):
+        """The samples of each step that ended in this time, by the program's own log."""
         lines = [line.split() for line in self.log.read_text().splitlines()]
-        times = [float(line[0]) for line in lines]
-        # The program logs each step a little after the hook has seen it end.
-        first = next(at for at, moment in enumerate(times) if moment >= start)
-        last = next((at for at, moment in enumerate(times) if moment >= end), len(times) - 1)
-        steps = [at for at in range(first + 1, last + 1) if lines[at][1] != "aside"]
-        seconds = sum(times[at] - times[at - 1] for at in steps)
-        return sum(int(lines[at][1]) for at in steps) / seconds
+        return [int(x[1]) for x in lines if start <= float(x[0]) <= end and x[1] != "aside"]
 
     def steps_before(self, moment):
         return sum(float(line.split()[0]) < moment for line in self.log.read_text().splitlines())

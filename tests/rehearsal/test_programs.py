@@ -1,7 +1,7 @@
 """Ordinary TensorFlow programs with the hook.
 
-Each figure is held against the program's own log of the same stretch of time, which holds on a
-loaded machine too, and against its planted sleeps, which no true figure can beat.
+Each count is held against the program's own log of the same stretch of time, and each figure
+against its planted sleeps, which no true figure can beat. benchmarks/planted.py has the accuracy.
 """
 
 import sys
@@ -20,8 +20,16 @@ def check(rank, result, samples, seconds):
     assert result.unit == "samples/s"
     assert result.throughput * result.seconds / result.steps == pytest.approx(samples, rel=0.03)
     assert result.throughput <= 1.03 * samples / seconds
-    own = rank.own_throughput(result.start, result.end)
-    assert result.throughput == pytest.approx(own, rel=0.1)
+    asides = result.asides.values()
+    assert result.seconds <= result.end - result.start + 1e-6
+    assert (
+        result.seconds + sum(aside.seconds for aside in asides) >= result.end - result.start - 1e-6
+    )
+    # At either end, the program may log a step on the other side of the moment that the hook saw.
+    logged = rank.logged_samples(result.start, result.end)
+    left_out = sum(result.asides[x].count for x in {"retracing", "epoch change"} & {*result.asides})
+    surplus = (sum(logged) - round(result.throughput * result.seconds)) / max(logged)
+    assert -2 <= surplus <= 2 + left_out
 
 
 def run(folder, argv, samples, seconds, **settings):

@@ -72,7 +72,7 @@ def test_precision_is_observed_and_refused_where_it_does_not_take_effect(shell):
     [("tf_config", "multi_worker.py", 32), ("mpi", "mpi_allreduce.py", 16)],
 )
 def test_the_ranks_of_a_job_are_added_up_and_ended_together(shell, rendezvous, program, samples):
-    job = ("placement.ranks=2", f"workload.rendezvous={rendezvous}", "measure.seconds=2")
+    job = ("placement.ranks=2", f"workload.rendezvous={rendezvous}")
     check_job_of_two(
         shell.path, shell.trial(*SCRIPT, *job, "--", PYTHON, SCRIPTS / program), samples
     )
@@ -81,13 +81,13 @@ def test_the_ranks_of_a_job_are_added_up_and_ended_together(shell, rendezvous, p
 
 def test_only_the_window_is_observed_and_a_wrapper_does_not_go_on(shell):
     code = """
-        while time.process_time() < 1.5:
+        while time.process_time() < 0.6:
             pass
         train()
     """
     trial = stand_in(shell, code, wrapper=("sh", "-c", '"$@"; touch after', "sh"))
     seen = trial["launches"][0]["ranks"][0]["observed"]
-    assert seen["user_seconds"] < 0.5
+    assert seen["user_seconds"] < 0.3
     assert 0 < trial["throughput"] <= 500
     assert "left_running" not in codes(trial)
     assert not (shell.path / "after").exists()
@@ -102,6 +102,18 @@ def test_no_window_opens_until_the_last_rank_is_warm(shell):
     """
     first, last = stand_in(shell, code, "placement.ranks=2")["launches"][0]["ranks"]
     assert first["metrics"]["warmup_seconds"] > last["metrics"]["warmup_seconds"] + 0.5
+
+
+def test_a_rank_that_fails_does_not_wait_out_the_others_window(shell):
+    code = """
+        if os.environ["EXPT_RANK"] == "1":
+            del keras.Model._flatten_layers
+        train()
+    """
+    job = ("placement.ranks=2", "measure.seconds=1000", "measure.timeout=60")
+    error = stand_in(shell, code, *job, status=1)["error"]
+    assert error.startswith("rank 1: ") and "AttributeError" in error
+    assert not shell.processes()
 
 
 def test_the_programs_own_versions_are_recorded_and_compared(shell):

@@ -1,0 +1,75 @@
+"""Whether each way of timing gives the pace that a program logs by its own clock.
+
+The programs are the tests' own, whose steps sleep or spin for a known time.
+"""
+
+import itertools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.harness import HERE, Row, expt
+
+_PROGRAMS = HERE.parent / "tests/programs"
+_SCRIPTS = (
+    *("fit_arrays", "fit_hydra", "fit_prefetch", "fit_cache", "fit_validation", "gan"),
+    *("cut_short", "eager", "on_batch", "legacy_keras", "predict_only", "compiled"),
+)
+_JOBS = {"multi_worker": "tf_config", "mpi_allreduce": "mpi"}
+_ONCE = ("--json", "measure.repeats=1", "workload.writable=[.]")
+
+
+def run(folder: Path) -> Iterator[Row]:
+    for name in _SCRIPTS:
+        yield _script(folder / name, name)
+    for name, rendezvous in _JOBS.items():
+        yield _script(folder / name, name, "placement.ranks=2", f"workload.rendezvous={rendezvous}")
+    yield _keras_bar(folder / "bar")
+    yield from _turns(folder)
+
+
+def _script(folder: Path, name: str, *keys: str) -> Row:
+    folder.mkdir()
+    command = (sys.executable, str(_PROGRAMS / f"scripts/{name}.py"))
+    (trial,) = expt(folder, "workload=script", *_ONCE, *keys, "--", *command).report["trials"]
+    own = sum(
+        _own_pace(folder / f"steps.log{rank['rank']}", rank["metrics"]["window_seconds"])
+        for rank in trial["launches"][0]["ranks"]
+    )
+    return _row(f"`{name}.py`", trial["throughput"], own)
+
+
+def _keras_bar(folder: Path) -> Row:
+    folder.mkdir()
+    keys = ("workload.metric=keras", "workload.stop_after=2", "workload.items_per_step=32")
+    command = (sys.executable, str(_PROGRAMS / "scripts/fit_arrays.py"), "--rows", "3200000")
+    (trial,) = expt(folder, *_ONCE, *keys, "--", *command).report["trials"]
+    return _row("Keras's progress bar", trial["throughput"], _own_pace(folder / "steps.log0", 2))
+
+
+def _turns(folder: Path) -> Iterator[Row]:
+    keys = ("workload=python", f"workload.target={_PROGRAMS / 'turns.py'}:logged")
+    sweep = ("placement.ranks=1,2", "measure.interleave=true")
+    for trial in expt(folder, *keys, *_ONCE, *sweep).report["trials"]:
+        own = 0.0
+        for log in folder.glob(f"outputs/*/**/{trial['launches'][0]['id']}/rank*.log"):
+            steps = [x.split()[1:] for x in log.read_text().splitlines() if x.startswith("STEP")]
+            own += 1 / fmean(float(end) - float(start) for start, end in steps)
+        yield _row(f"2 ms steps in turns, `{trial['name']}`", trial["throughput"], own)
+
+
+def _own_pace(log: Path, seconds: float) -> float:
+    """Return the samples a second over the last `seconds` of logged steps, without the asides."""
+    lines = [line.split() for line in reversed(log.read_text().splitlines())]
+    samples, spent = 0, 0.0
+    for (end, count), (start, _) in itertools.pairwise(lines):
+        if count != "aside" and spent < seconds:
+            samples, spent = samples + int(count), spent + float(end) - float(start)
+    return samples / spent
+
+
+def _row(measure: str, ours: float, own: float) -> Row:
+    return Row(
+        f"{measure} against its own log", f"{ours:,.0f}/s", f"{own:,.0f}/s", f"{ours / own:.3f}"
+    )

@@ -14,16 +14,12 @@ def on_ending(handler: Callable[..., Any]) -> None:
     catch(ENDING, handler)
 
 
-def catch(numbers: Iterable[int], handler: Callable[..., Any]) -> None:
-    """Call `handler` on these signals, even if they were blocked. An ignored SIGHUP stays so."""
-    for number in without_ignored_hang_up(numbers):
-        signal.signal(number, handler)
+def catch(numbers: Iterable[int], handler: Callable[..., Any] | signal.Handlers) -> None:
+    """Give these signals a handler, and unblock them. An ignored SIGHUP stays ignored."""
+    for number in numbers:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, handler)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
-
-
-def without_ignored_hang_up(numbers: Iterable[int]) -> list[int]:
-    is_ignored = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [number for number in numbers if not (is_ignored and number == signal.SIGHUP)]
 
 
 def wakeup_pipe() -> int:

@@ -135,8 +135,7 @@ class RealJob:
             starter = allocation.rank_starter(self._config, spec)
             if needs_folder:
                 self._make_folder(launch["dir"])
-            job = foreground.Job(spec, launch, self._directory)
-            return foreground.run(job, starter, allocation.address, allocation.ports)
+            return foreground.run(spec, launch, self._directory, starter, allocation)
 
     @contextlib.contextmanager
     def _held(self) -> Iterator[Allocation]:

@@ -11,6 +11,7 @@ A warm rank that may take turns sends an Offer, and Waiting after each Turn, unt
 In `expt exec` a supervisor says Hello, gets a RealRankSpec and any Signals, and sends Exited.
 """
 
+import contextlib
 import select
 import socket
 from typing import Any
@@ -223,10 +224,8 @@ class Channel:
         *lines, self.pending = self.pending.split(b"\n")
         messages = []
         for line in filter(None, lines):
-            try:
+            with contextlib.suppress(ValueError, msgspec.MsgspecError):
                 messages.append(_DECODER.decode(line))
-            except (ValueError, msgspec.MsgspecError):
-                continue
         return messages
 
     def receive(self) -> Message:

@@ -10,7 +10,7 @@ import pytest
 from expt import examples
 from expt.execution.start.warm_script import is_plain_python
 from expt.hook._expt_hook import first_import
-from tests.support import PROGRAMS, PYTHON
+from tests.support import PROGRAMS, PYTHON, WRITES_HERE
 
 SCRIPT = ("workload=script", "measure.repeats=1", "measure.seconds=0.1", "workload.max_warmup=0")
 STAND_IN = (PROGRAMS / "scripts/stand_in/keras.py").read_text()
@@ -113,7 +113,7 @@ def test_a_warm_script_that_ends_by_itself_ends_as_python_does(shell):
     tail = (
         "import atexit; atexit.register(print, 'bye'); f = open('out', 'a'); f.write('x'); exit(3)"
     )
-    short = ("measure.repeats=2", "+env.STEPS=1")
+    short = ("measure.repeats=2", "+env.STEPS=1", WRITES_HERE)
     for launch in sweep(shell, "", *short, tail=tail, status=1):
         assert (launch["start"], launch["last"]) == ("warm", "bye")
         assert "status 3" in launch["error"]

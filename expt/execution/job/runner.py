@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from expt import redaction
 from expt.config import schema
@@ -18,7 +19,7 @@ from expt.execution.allocation import Allocation, SchedulerDown
 from expt.execution.job.rehearsals import Rehearsals
 from expt.execution.launch import attribution, outcome
 from expt.execution.launch.coordinator import Coordinator, LaunchLog
-from expt.execution.messages import Hello, RankSpec
+from expt.execution.messages import RankSpec
 from expt.execution.rank import logs
 from expt.execution.start import processes
 from expt.execution.start.processes import ForkServers
@@ -172,9 +173,7 @@ class LaunchRunner:
                 record = replace(record, import_seconds=time.monotonic() - asked)
                 server.fork_supervisors(coordinator.endpoint, size)
             coordinator.run(
-                lambda hellos: self._rank_specs(
-                    record, config, spec, hellos, bool(participant), scratch
-                ),
+                partial(self._rank_specs, record, config, spec, bool(participant), scratch),
                 process.failure,
                 timeout and min(timeout, self._most_seconds()),
                 self.stop,
@@ -202,9 +201,9 @@ class LaunchRunner:
         record: LaunchRecord,
         config: Config,
         spec: LaunchSpec,
-        hellos: list[Hello],
         may_take_turns: bool,
         scratch: Scratch | None,
+        addresses: list[str],
     ) -> list[RankSpec]:
         launch_id = record.id
         tags = {
@@ -220,7 +219,6 @@ class LaunchRunner:
             tuple(c.cpus[0] for c in machine.topology.cores if (n, c.cpus[0]) not in taken)
             for n, machine in enumerate(self.allocation.machines[: len(spec.hosts)])
         ]
-        addresses = [hello.free_address for hello in hellos]
         is_profiled = record.key.trial in profiles.requested(self.store)
         return [
             RankSpec(

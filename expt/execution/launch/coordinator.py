@@ -11,17 +11,8 @@ from dataclasses import dataclass, field
 
 from expt.errors import FailureKind
 from expt.execution import messages
-from expt.execution.launch.server import RankServer
-from expt.execution.messages import (
-    Exited,
-    Failed,
-    Hello,
-    Measured,
-    Message,
-    Offer,
-    RankSpec,
-    Waiting,
-)
+from expt.execution.launch.server import RankServer, RankSpecs
+from expt.execution.messages import Exited, Failed, Hello, Measured, Message, Offer, Waiting
 from expt.execution.turns.scheduler import Participant
 from expt.store.records import Failure
 
@@ -83,30 +74,14 @@ class Coordinator:
 
     def run(
         self,
-        rank_specs: Callable[[list[Hello]], list[RankSpec]],
+        rank_specs: RankSpecs,
         starter_failure: Callable[[], str | None],
         timeout: float | None,
         stop: threading.Event,
     ) -> None:
         """Wait for the ranks, start them, and return once all have ended or been killed."""
-        self._wait_for_ranks(starter_failure, stop)
-        if len(self.log.ranks) < self._size or self.log.failure:
-            return
-        hellos = [self.log.ranks[rank].hello for rank in range(self._size)]
-        self._server.start_ranks(rank_specs(hellos))
-        self._wait_for_ends(timeout, stop)
-        self._shut_down(stop)
-
-    def close(self) -> None:
-        self._server.close()
-
-    def _wait_for_ranks(
-        self, starter_failure: Callable[[], str | None], stop: threading.Event
-    ) -> None:
         deadline = time.monotonic() + START_SECONDS
-        while len(self.log.ranks) < self._size and not stop.is_set():
-            if self.log.failure or self._ended:
-                return
+        while not self._server.has_started:
             cause = None if self._server.poll() else starter_failure()
             if self._server.is_misnumbered:
                 cause = "the ranks were not numbered as planned; check launcher.mpiexec"
@@ -114,6 +89,14 @@ class Coordinator:
                 cause = f"only {len(self.log.ranks)} of {self._size} ranks started"
             if cause:
                 self.log.failure = Failure(FailureKind.NOT_STARTED, cause)
+            if cause or self._ended or stop.is_set():
+                return
+            self._server.start_ranks_if_all_here(rank_specs)
+        self._wait_for_ends(timeout, stop)
+        self._shut_down(stop)
+
+    def close(self) -> None:
+        self._server.close()
 
     def _wait_for_ends(self, timeout: float | None, stop: threading.Event) -> None:
         start, participant = time.monotonic(), self._participant

@@ -7,17 +7,14 @@ import signal
 import subprocess
 import sys
 import time
-import traceback
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NoReturn
+from collections.abc import Iterator, Sequence
 
 from expt import signals
 from expt.errors import LaunchError, StoppedEarly
 from expt.execution import network
-from expt.execution.allocation import Starter
-from expt.execution.launch.server import RankServer
-from expt.execution.messages import Exited, Failed, Hello, Message, RealRankSpec, Signal
+from expt.execution.allocation import Allocation, Starter
+from expt.execution.launch.server import RankServer, RankSpecs
+from expt.execution.messages import Exited, Failed, Message, RealRankSpec, Signal
 from expt.execution.rank import process, real_job, supervisor
 from expt.execution.rank.real_job import ENDING, PRIVATE
 from expt.placement.spec import LaunchSpec
@@ -26,92 +23,81 @@ GRACE_SECONDS = 5.0
 """How long the other ranks have between SIGTERM and SIGKILL, after one has failed unasked."""
 
 
-@dataclass(frozen=True)
-class Job:
-    spec: LaunchSpec
-    launch: Mapping[str, str]
-    """The values of `${launch.*}`."""
-    directory: str
-
-    def of_rank(self, rank: int, addresses: Sequence[str]) -> RealRankSpec:
-        assert self.spec.program
-        plan, argv = self.spec.ranks[rank], self.spec.program.argv
-        variables = self.spec.variables_of(plan, addresses)
-        return RealRankSpec(plan, variables, argv, dict(self.launch), self.directory)
-
-
-def run(job: Job, starter: Starter | None, address: str | None, ports: Sequence[int]) -> int:
+def run(
+    spec: LaunchSpec,
+    launch: dict[str, str],
+    directory: str,
+    starter: Starter | None,
+    allocation: Allocation,
+) -> int:
     """Return the status of the first rank to fail, or 0. A lone local rank replaces this process.
 
-    `starter`, `address` and `ports` are an Allocation's. This takes over the process's signals.
+    `launch` has the values of `${launch.*}`. This takes over the process's signals.
     """
+
+    def rank_specs(addresses: Sequence[str]) -> list[RealRankSpec]:
+        assert spec.program
+        return [
+            RealRankSpec(x, spec.variables_of(x, addresses), spec.program.argv, launch, directory)
+            for x in spec.ranks
+        ]
+
     sys.stdout.flush()
     sys.stderr.flush()
     try:
-        if not starter and len(job.spec.ranks) == 1:
+        if not starter and len(spec.ranks) == 1:
             held, free = network.free_port(network.LOOPBACK)
             held.close()
-            real_job.become(job.of_rank(0, [free]))
-        leader = _Leader(job, address if starter else None, ports)
+            real_job.become(rank_specs([free])[0])
+        leader = _Leader(len(spec.ranks), allocation.address if starter else None, allocation.ports)
     except OSError as error:
         raise LaunchError(str(error)) from None
-    with leader.started_by(starter) if starter else leader.forked():
-        return leader.lead()
+    with leader.supervisors(starter):
+        return leader.lead(rank_specs)
 
 
 class _Leader:
     """Tells each rank's supervisor what to run, passes signals on, and waits for the ends."""
 
-    def __init__(self, job: Job, address: str | None, ports: Sequence[int]) -> None:
-        self._job, self._size = job, len(job.spec.ranks)
-        self._server = RankServer(address, ports, self._size, self._handle)
+    def __init__(self, size: int, address: str | None, ports: Sequence[int]) -> None:
+        self._size, self._server = size, RankServer(address, ports, size, self._handle)
         self._starter: subprocess.Popen[bytes] | None = None
-        self._addresses: dict[int, str] = {}
         self._ended: set[int] = set()
-        self._has_started = self._was_asked = False
-        self._status, self._deadline = 0, float("inf")
+        self._status, self._was_asked, self._deadline = 0, False, float("inf")
 
     @contextlib.contextmanager
-    def forked(self) -> Iterator[None]:
-        pids = []
+    def supervisors(self, starter: Starter | None) -> Iterator[None]:
+        """Start a supervisor for each rank. Afterwards hang up, and wait until they have gone."""
+        pids, server = [], self._server
         try:
-            for rank in range(self._size):
-                pids.append(os.fork() or self._become_supervisor(rank))
+            if starter:
+                self._starter = subprocess.Popen(
+                    [*starter.argv, sys.executable, "-P", "-m", real_job.__name__],
+                    env=starter.environment | server.endpoint.as_variable(starter.rank_variables),
+                    start_new_session=True,  # or Ctrl-C would reach it, and it would kill the ranks
+                )
+                _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # each rank takes a socket
+                resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+            for rank in () if starter else range(self._size):
+                pids.append(supervisor.fork(server.endpoint, rank, real_job.run, server.close))
             yield
         finally:
-            self._server.close()
+            server.close()
             for pid in pids:
                 os.waitpid(pid, 0)
+            if self._starter:
+                if not server.has_started:
+                    self._starter.terminate()
+                self._starter.wait()  # it still holds the ranks' last output
 
-    @contextlib.contextmanager
-    def started_by(self, starter: Starter) -> Iterator[None]:
-        self._starter = subprocess.Popen(
-            [*starter.argv, sys.executable, "-P", "-m", real_job.__name__],
-            env=starter.environment | self._server.endpoint.as_variable(starter.rank_variables),
-            start_new_session=True,  # or Ctrl-C would reach it, and it would kill the ranks
-        )
-        try:
-            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # each rank takes a socket
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-            yield
-        finally:
-            self._server.close()
-            if not self._has_started:
-                self._starter.terminate()
-            self._starter.wait()  # it still holds the ranks' last output
-
-    def lead(self) -> int:
+    def lead(self, rank_specs: RankSpecs) -> int:
         woken = signals.wakeup_pipe()
         signals.catch((*ENDING, *PRIVATE, signal.SIGTSTP, signal.SIGCONT), lambda *_: None)
         self._server.watch(woken, lambda: self._pass_on(os.read(woken, 1)[0]))
         while len(self._ended) < self._size and time.monotonic() < self._deadline:
             if self._server.is_misnumbered:
                 raise StoppedEarly("mpiexec or srun did not tell each process its own rank.")
-            if len(self._addresses) == self._size and not self._has_started:
-                addresses = [self._addresses[rank] for rank in range(self._size)]
-                specs = [self._job.of_rank(rank, addresses) for rank in range(self._size)]
-                self._server.start_ranks(specs)
-                self._has_started = True
+            self._server.start_ranks_if_all_here(rank_specs)
             is_idle = not self._server.poll()
             if is_idle and self._starter and (status := self._starter.poll()) is not None:
                 if self._status:
@@ -121,20 +107,8 @@ class _Leader:
                 )
         return self._status
 
-    def _become_supervisor(self, rank: int) -> NoReturn:
-        try:
-            os.setsid()
-            self._server.close()
-            supervisor.supervise(self._server.endpoint, rank, real_job.run)
-        except Exception:
-            traceback.print_exc()
-        finally:
-            os._exit(0)
-
     def _handle(self, rank: int, message: Message | None) -> None:
-        if isinstance(message, Hello):
-            self._addresses[rank] = message.free_address
-        elif isinstance(message, Exited):
+        if isinstance(message, Exited):
             self._was_asked |= message.interrupted
             self._note_end(rank, message.code if message.code >= 0 else 128 - message.code)
         elif isinstance(message, Failed):
@@ -165,7 +139,7 @@ class _Leader:
 
     def _signal_ranks(self, number: int) -> None:
         """Before the ranks have started, a request to end means that they never do."""
-        if self._has_started:
+        if self._server.has_started:
             self._server.broadcast(Signal(number))
         elif number in ENDING:
             self._status, self._deadline = self._status or 128 + number, 0.0

@@ -10,6 +10,9 @@ from collections.abc import Callable, Sequence
 from expt.execution import network
 from expt.execution.messages import Channel, Endpoint, Hello, Message
 
+RankSpecs = Callable[[list[str]], Sequence[Message]]
+"""Makes the ranks' specs from their free addresses. Both are in the order of the ranks."""
+
 _MOST_BYTES_BEFORE_HELLO = 1 << 20
 
 
@@ -36,11 +39,13 @@ class RankServer:
             self._listener = socket.socket(socket.AF_UNIX)
             self._listener.bind(f"\0{self.endpoint.host}")
             self._listener.listen(size + 16)
+        self.has_started = False
         self.is_misnumbered = False
         """Whether a supervisor has claimed a rank that was taken, or that does not exist."""
         self._size, self._on_message = size, on_message
         self._channels: list[Channel] = []
         self._ranks: dict[Channel, int] = {}
+        self._addresses: dict[int, str] = {}
         self._selector = selectors.DefaultSelector()
         self.watch(self._listener.fileno(), self._accept)
 
@@ -55,10 +60,13 @@ class RankServer:
             key.data()
         return bool(events)
 
-    def start_ranks(self, specs: Sequence[Message]) -> None:
-        """Send each rank its spec. The port is free again, for launches that take turns."""
+    def start_ranks_if_all_here(self, rank_specs: RankSpecs) -> None:
+        if self.has_started or len(self._ranks) < self._size:
+            return
+        self.has_started = True
         self._selector.unregister(self._listener.fileno())
-        self._listener.close()
+        self._listener.close()  # its port is free again, for launches that take turns with this one
+        specs = rank_specs([self._addresses[rank] for rank in range(self._size)])
         for channel, rank in self._ranks.items():
             _send(channel, specs[rank])
 
@@ -102,10 +110,10 @@ class RankServer:
         token = self.endpoint.token.encode()
         if not isinstance(hello, Hello) or not secrets.compare_digest(hello.token.encode(), token):
             raise EOFError
-        if hello.rank in self._ranks.values() or not 0 <= hello.rank < self._size:
+        if hello.rank in self._addresses or not 0 <= hello.rank < self._size:
             self.is_misnumbered = True
             raise EOFError
-        self._ranks[channel] = hello.rank
+        self._ranks[channel], self._addresses[hello.rank] = hello.rank, hello.free_address
 
 
 def _send(channel: Channel, message: Message) -> None:

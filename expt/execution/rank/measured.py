@@ -127,7 +127,6 @@ class _MeasuredRank:
             spec.directory,
             stdin=os.path.expanduser(program.stdin) if program and program.stdin else os.devnull,
             outputs=(out, err),
-            default_signals=signals.ENDING,
             prepare=enter,
             run_in_place=functools.partial(warm, self._channel, spec) if warm else None,
         )

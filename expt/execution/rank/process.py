@@ -32,15 +32,13 @@ class Command:
     """The file to read, or None to inherit standard input."""
     outputs: Sequence[int] = ()
     """The descriptors of standard output and standard error. Without them both are inherited."""
-    default_signals: Collection[int] = ()
-    """The signals that get their default action, even if this process ignores them."""
     prepare: Callable[[], None] | None = None
     """Called last, before the program starts."""
     run_in_place: Callable[[], NoReturn] | None = None
     """Runs the rank in this Python, in place of `argv`."""
 
 
-def become(command: Command, clock: int | None = None) -> NoReturn:
+def become(command: Command, clock: int, caught: Collection[int] = ()) -> NoReturn:
     """Replace this process with the rank. The time of its start is written to `clock`."""
     status = NOT_EXECUTABLE
     try:
@@ -54,13 +52,11 @@ def become(command: Command, clock: int | None = None) -> NoReturn:
         if command.prepare:
             command.prepare()
         if command.run_in_place:
-            if clock is not None:
-                os.close(clock)
+            os.close(clock)
             command.run_in_place()
-        for number in (signal.SIGPIPE, signal.SIGXFSZ, *command.default_signals):
-            signal.signal(number, signal.SIG_DFL)  # Python itself ignores the first two
-        if clock is not None:
-            os.write(clock, repr(time.monotonic()).encode())
+        # Python ignores the first two, and a shell's background job ignores SIGINT.
+        signals.catch((signal.SIGPIPE, signal.SIGXFSZ, *caught), signal.SIG_DFL)
+        os.write(clock, repr(time.monotonic()).encode())
         os.execvpe(command.argv[0], list(command.argv), os.environ)
     except (OSError, ValueError) as error:
         status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
@@ -94,7 +90,7 @@ class RankProcess:
         if not self.pid:
             try:
                 self._tripwire.start_session()
-                become(command, rank_clock)
+                become(command, rank_clock, caught)
             finally:
                 os._exit(NOT_EXECUTABLE)
         os.sched_setaffinity(0, own_cpus)
@@ -104,6 +100,7 @@ class RankProcess:
         self.events.register(self._woken, select.POLLIN)
         signals.catch(caught, lambda number, _: self.signals_received.add(number))
         signal.signal(signal.SIGCHLD, lambda *_: self._note_deaths())
+        self._note_deaths()
 
     def wait(self, seconds: float = CHECK_SECONDS) -> list[int]:
         """Return the ready descriptors of `events`, after `seconds` at most.
@@ -111,10 +108,8 @@ class RankProcess:
         A signal ends the wait too, and so does the end of the rank.
         """
         self._tripwire.cover_new_groups()
-        was_running = not self.ended_at
-        self._note_deaths()
-        patience = 0 if was_running and self.ended_at else min(seconds, CHECK_SECONDS)
-        ready = [descriptor for descriptor, _ in self.events.poll(1e3 * patience)]
+        ready = [number for number, _ in self.events.poll(1e3 * min(seconds, CHECK_SECONDS))]
+        self._note_deaths()  # orphans that died while the rank was unreaped are still there
         if self._woken in ready:
             ready.remove(self._woken)
             os.read(self._woken, 4096)

@@ -9,7 +9,6 @@ import os
 import select
 import signal
 import sys
-from collections.abc import Collection
 from typing import NoReturn
 
 from expt import signals
@@ -32,14 +31,13 @@ _SAVING_POLL_SECONDS = 0.1
 def become(spec: RealRankSpec) -> NoReturn:
     """Replace this process with the rank, which then has no supervisor."""
     _warn_of_binding(spec, binding.bind(spec.plan))
-    process.become(_command(spec))
+    process.become(_command(spec), clock=os.open(os.devnull, os.O_WRONLY))
 
 
 def run(channel: Channel, spec: Message, _: contextlib.ExitStack) -> None:
     """Run the rank until the other end hangs up. What it leaves running may serve its peers."""
     assert isinstance(spec, RealRankSpec)
-    caught = signals.without_ignored_hang_up((*ENDING, *PRIVATE))
-    rank = RankProcess(spec.plan, _command(spec, caught), caught)
+    rank = RankProcess(spec.plan, _command(spec), (*ENDING, *PRIVATE))
     rank.events.register(channel.socket, select.POLLIN)
     _warn_of_binding(spec, rank.binding_error)
     was_asked = False
@@ -60,13 +58,11 @@ def run(channel: Channel, spec: Message, _: contextlib.ExitStack) -> None:
             channel.read()
 
 
-def _command(spec: RealRankSpec, default_signals: Collection[int] = ()) -> Command:
+def _command(spec: RealRankSpec) -> Command:
     argv, variables = deferred.filled((spec.argv, spec.variables), spec.launch, os.environ)
     variables = environment.merged(os.environ | {"PWD": spec.directory}, variables)
     stdin = os.devnull if spec.plan.rank else None
-    return Command(
-        spec.argv[0], argv, variables, spec.directory, stdin, default_signals=default_signals
-    )
+    return Command(spec.argv[0], argv, variables, spec.directory, stdin)
 
 
 def _pass_signals_on(channel: Channel, rank: RankProcess) -> bool:

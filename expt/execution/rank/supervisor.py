@@ -7,6 +7,7 @@ Both start and watch the rank through a `RankProcess`.
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Callable
 
 import msgspec
@@ -25,10 +26,24 @@ def main(run_rank: RunRank) -> None:
     """Be one of the supervisors that mpiexec or srun has started."""
     endpoint = msgspec.json.decode(os.environ.pop(ENDPOINT_VARIABLE), type=Endpoint)
     rank = environment.own_rank(os.environ, endpoint.rank_variables)
-    sys.exit(supervise(endpoint, rank, run_rank))
+    sys.exit(_supervise(endpoint, rank, run_rank))
 
 
-def supervise(endpoint: Endpoint, rank: int, run_rank: RunRank) -> int:
+def fork(endpoint: Endpoint, rank: int, run_rank: RunRank, detach: Callable[[], None]) -> int:
+    """Fork a supervisor, and return its pid. In it, `detach` gives up what is the parent's."""
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        detach()
+        _supervise(endpoint, rank, run_rank)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _supervise(endpoint: Endpoint, rank: int, run_rank: RunRank) -> int:
     """Run a rank, wait until the other end hangs up, and return this process's exit status."""
     syscalls.adopt_orphans()
     try:

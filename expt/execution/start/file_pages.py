@@ -7,7 +7,6 @@ import contextlib
 import ctypes
 import mmap
 import re
-import sys
 from pathlib import Path
 
 _PRIVATE_FILE = re.compile(r"^(\w+)-(\w+) r-.p \S+ \S+ [1-9]\d* +/(?!dev/)", re.MULTILINE)
@@ -24,7 +23,7 @@ def resident() -> list[range]:
             pagemap.seek(first * _ENTRY_BYTES)
             entries = pagemap.read((end - first) * _ENTRY_BYTES)
             # An entry's highest bit says that its page is present.
-            highest = entries[_ENTRY_BYTES - 1 if sys.byteorder == "little" else 0 :: _ENTRY_BYTES]
+            highest = entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES]
             for run in _PRESENT.finditer(highest):
                 start, stop = ((first + page) * mmap.PAGESIZE for page in run.span())
                 found.append(range(start, stop))

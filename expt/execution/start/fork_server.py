@@ -14,7 +14,6 @@ import select
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -88,27 +87,23 @@ def _on_cpus(cpus: Iterable[int]) -> Iterator[None]:
     os.sched_setaffinity(0, own)
 
 
+def _leave_pipes() -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+
+
 def main() -> None:
     """Say READY, then fork a supervisor for each Endpoint and rank on standard input."""
     with importing.uncollected():  # a collection in each fork would also copy all of these pages
         collectors.load()  # a supervisor loads these on demand, so each fork would do so again
         frameworks.every()
         warm_rank = _warm_up(sys.argv[1], LEAN in sys.argv) if sys.argv[1:] else None
+    run_rank = functools.partial(measured.run, warm=warm_rank)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps the supervisors
     os.write(1, READY)
     for line in sys.stdin.buffer:
-        if os.fork() == 0:
-            try:
-                os.setsid()
-                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-                os.dup2(2, 1)
-                endpoint, rank = msgspec.json.decode(line, type=tuple[Endpoint, int])
-                run_rank = functools.partial(measured.run, warm=warm_rank)
-                supervisor.supervise(endpoint, rank, run_rank)
-            except BaseException:
-                traceback.print_exc()
-            finally:
-                os._exit(0)
+        endpoint, rank = msgspec.json.decode(line, type=tuple[Endpoint, int])
+        supervisor.fork(endpoint, rank, run_rank, _leave_pipes)
     os._exit(0)
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -130,19 +130,24 @@ class ForkServers:
         self._is_lean = all(_runs_only_our_code(config.workload) for config in trials)
         self._allocation, self._log, self._cpus = allocation, log, cpus
         self._servers: dict[str | None, ForkServer] = {}
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
 
     def plain(self) -> ForkServer:
-        return self._running(None, self._start_plain)
+        with self._lock:
+            return self._running(None, [], {})
 
     def get(self, key: str) -> ForkServer | None:
         """The warm server for a `LaunchSpec.fork_server`. None if there is no room for another."""
-        return self._warm(key, lambda: self._start_for_steps(key))
+        framework, fixed = deferred.filled(msgspec.json.decode(key), {}, os.environ)
+        options = [framework, LEAN] if self._is_lean else [framework]
+        return self._warm(key, options, {**frameworks.find(framework).rank_defaults, **fixed})
 
     def for_script(self, key: str, recipe: str, cpus: Collection[int]) -> ForkServer | None:
-        """Likewise for a script that imports by this recipe. A new server imports on `cpus`, the
-        launch's own, as other launches may be running."""
-        return self._warm(key + recipe, lambda: self._start_for_script(key, recipe, cpus))
+        """The warm server for a script that imports by this recipe, or None if there is no room.
+        A new one imports on `cpus`, the launch's own, as other launches may be running."""
+        _, fixed = deferred.filled(msgspec.json.decode(key), {}, os.environ)
+        own = {RECIPE_VARIABLE: recipe, IMPORT_CPUS_VARIABLE: cpulist.render(cpus)}
+        return self._warm(key + recipe, [SCRIPT], fixed | own | {"PYTHONUNBUFFERED": "1"})
 
     def pids(self) -> set[int]:
         return {server.popen.pid for server in self._servers.values()}
@@ -154,36 +159,22 @@ class ForkServers:
         for server in self._servers.values():
             server.close(1)
 
-    def _warm(self, key: str, start: Callable[[], ForkServer]) -> ForkServer | None:
+    def _warm(self, key: str, options: list[str], variables: dict[str, str]) -> ForkServer | None:
         with self._lock:
-            is_full = len(self._servers.keys() - {None}) >= _MOST_WARM_SERVERS
-            return None if is_full and key not in self._servers else self._running(key, start)
+            has_room = len(self._servers.keys() - {None, key}) < _MOST_WARM_SERVERS
+            return self._running(key, options, variables) if has_room else None
 
-    def _running(self, key: str | None, start: Callable[[], ForkServer]) -> ForkServer:
-        with self._lock:
-            if key not in self._servers or self._servers[key].failure():
-                self._servers[key] = start()
+    def _running(self, key: str | None, options: list[str], fixed: dict[str, str]) -> ForkServer:
+        """Return a key's server, started if need be. A warm one imports under `fixed` variables."""
+        if key in self._servers and not self._servers[key].failure():
             return self._servers[key]
-
-    def _start_plain(self) -> ForkServer:
-        return ForkServer(self._allocation.fork_server_starter(), [], self._log)
-
-    def _start_for_steps(self, key: str) -> ForkServer:
-        framework, fixed = deferred.filled(msgspec.json.decode(key), {}, os.environ)
-        options = [framework, LEAN] if self._is_lean else [framework]
-        return self._start_warm(options, {**frameworks.find(framework).rank_defaults, **fixed})
-
-    def _start_for_script(self, key: str, recipe: str, cpus: Collection[int]) -> ForkServer:
-        _, fixed = deferred.filled(msgspec.json.decode(key), {}, os.environ)
-        own = {RECIPE_VARIABLE: recipe, IMPORT_CPUS_VARIABLE: cpulist.render(cpus)}
-        return self._start_warm([SCRIPT], fixed | own | {"PYTHONUNBUFFERED": "1"})
-
-    def _start_warm(self, options: list[str], variables: dict[str, str]) -> ForkServer:
         starter = self._allocation.fork_server_starter()
-        variables = environment.applied(starter.environment, variables)
-        if self._has_rehearsals:  # a library that is loaded later cannot stand in for the C library
+        variables = environment.applied(starter.environment, fixed) if key else starter.environment
+        if key and self._has_rehearsals:  # loaded later, it could not stand in for the C library
             variables = library.preloaded(variables)
         server = ForkServer(replace(starter, environment=variables), options, self._log)
-        with contextlib.suppress(OSError):
-            os.sched_setaffinity(server.popen.pid, self._cpus or os.sched_getaffinity(0))
+        if key and self._cpus:
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(server.popen.pid, self._cpus)
+        self._servers[key] = server
         return server

@@ -106,8 +106,7 @@ class Preloaded:
         for descriptor in _open_descriptors() - self._descriptors - {null}:
             os.dup2(null, descriptor, inheritable=False)
         os.close(null)
-        for number in signals.ENDING:
-            signal.signal(number, signal.SIG_DFL)
+        signals.catch(signals.ENDING, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         stdin = os.fdopen(0, "r", -1, sys.stdin.encoding, sys.stdin.errors, "\n", closefd=False)
         vars(sys).update(stdin=stdin, __stdin__=stdin)  # the old one holds the server's requests

@@ -1,6 +1,5 @@
 """Timing whole programs, and the rows that report on them."""
 
-import compileall
 import contextlib
 import json
 import math
@@ -18,7 +17,6 @@ from unittest import mock
 from expt.analysis.inference.statistics import Estimate
 
 HERE = Path(__file__).parent
-_FIRST_RELEASE = "aef6e3b"
 
 
 class Row(NamedTuple):
@@ -54,18 +52,6 @@ def timed(folder: Path, *argv: str) -> Timed:
 
 def expt(folder: Path, *arguments: str) -> Timed:
     return timed(folder, sys.executable, "-m", "expt", *arguments)
-
-
-def first_release(folder: Path) -> tuple[str, ...]:
-    """Unpack the first release from git's history, and return the command that runs it."""
-    tree = folder / "release"
-    tree.mkdir()
-    export = ["git", "archive", _FIRST_RELEASE, "expt", "conf"]
-    archive = subprocess.check_output(export, cwd=HERE.parent)
-    subprocess.run(["tar", "-x"], input=archive, cwd=tree, check=True)
-    (tree / "conf").rename(tree / "expt/conf")
-    compileall.compile_dir(tree / "expt", quiet=1)  # as pip does
-    return "env", f"PYTHONPATH={tree}", sys.executable, "-m", "expt"
 
 
 def paired_row(measure: str, ours: list[float], theirs: list[float]) -> Row:

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from benchmarks.grids import Setting
 from expt.analysis.scheduling import schedule
-from expt.config.schema import Trial
+from expt.config.schema import Config, Trial
 from expt.execution.job.screening import Screening
 from expt.search import sampler
 from expt.search.budget import Budget
@@ -22,7 +22,6 @@ from expt.store.records import (
     SearchState,
     Status,
     Sweep,
-    SweepSettings,
 )
 
 Launch = Callable[[int], tuple[float, float]]
@@ -83,8 +82,9 @@ def tune(
     trials: tuple[Trial, ...], settings: Sequence[Setting], launch: Launch, allowed: int, seed: int
 ) -> int:
     """Return the real search's winner, if its budget ends after `allowed` launches."""
-    usual = replace(SweepSettings.from_config(trials[0].config), seed=seed)
-    sweep = Sweep("replay", 0, (), ".", trials, stock=0, search_rules=None, stored_settings=usual)
+    stock = trials[0].config
+    stock = replace(stock, measure=replace(stock.measure, seed=seed))
+    sweep = _search_of(trials, stock)
     history, state = schedule.by_trial(()), SearchState()
     for count in range(allowed):
         state = sampler.advance(sweep, history, state)
@@ -94,8 +94,12 @@ def tune(
         screening = Screening.plan(Budget(sweep, history, 1), key.trial)
         record = _record(key, settings[key.trial], *launch(key.trial), started=count)
         history[key.trial].append(screening.conclude(record))
-    spent = replace(sweep, stored_settings=replace(usual, tune=replace(usual.tune, budget=1e-9)))
+    spent = _search_of(trials, replace(stock, tune=replace(stock.tune, budget=1e-9)))
     return sampler.advance(spent, history, state).winner
+
+
+def _search_of(trials: tuple[Trial, ...], stock: Config) -> Sweep:
+    return Sweep("replay", 0, (), ".", (replace(trials[0], config=stock), *trials[1:]), stock=0)
 
 
 def _record(

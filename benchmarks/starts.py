@@ -1,4 +1,4 @@
-"""A script's launch, warm against cold, and a sweep's fixed cost against the first release."""
+"""A script's launch, warm against cold, and a sweep's fixed cost."""
 
 import os
 import sys
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean, median
 
-from benchmarks.harness import HERE, Row, expt, first_release, paired_row, timed
+from benchmarks.harness import HERE, Row, expt, paired_row, timed
 
 _ROUNDS = int(os.environ.get("ROUNDS", "30"))
+_IMPORTS = "import tensorflow, matplotlib.figure, mlflow"
 _TWO_LAUNCHES = ("measure.repeats=2", "measure.seconds=0.1")
 
 
@@ -39,13 +40,12 @@ def script_rows(folder: Path, rounds: int, *script: str) -> Iterator[Row]:
 
 
 def fixed_cost_row(folder: Path, rounds: int) -> Row:
-    """A sweep of two launches, less twice the second, for this tree and the first release."""
-    programs = {"now": (sys.executable, "-m", "expt"), "first": first_release(folder)}
-    costs: dict[str, list[float]] = {name: [] for name in programs}
+    """Time a sweep of two launches, less twice the second, and the imports that it needs."""
+    costs, imports = [], []
     for _ in range(1 + rounds):  # the first creates the database
-        for name, program in programs.items():
-            sweep = timed(folder, *program, *_TWO_LAUNCHES, f"outputs={name}", "--json")
-            _, second = sweep.report["trials"][0]["launches"]
-            costs[name].append(sweep.seconds - 2 * second["seconds"])
-    ours, theirs = (median(seconds[1:]) for seconds in costs.values())
+        sweep = expt(folder, *_TWO_LAUNCHES, "--json")
+        _, second = sweep.report["trials"][0]["launches"]
+        costs.append(sweep.seconds - 2 * second["seconds"])
+        imports.append(timed(folder, sys.executable, "-c", _IMPORTS).seconds)
+    ours, theirs = median(costs[1:]), median(imports[1:])
     return Row("a sweep's fixed cost", f"{ours:.1f} s", f"{theirs:.1f} s", f"× {ours / theirs:.2f}")

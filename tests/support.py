@@ -32,7 +32,6 @@ from expt.store.records import (
     Observation,
     RankRecord,
     Sweep,
-    SweepSettings,
 )
 
 ROOT = Path(__file__).parent.parent
@@ -312,8 +311,7 @@ def ties(throughputs):
 
 def result_of(trials, throughputs, topology=None, ranks=None, **environment):
     """`throughputs(trial)` gives its launches' values, with None for a failed one."""
-    settings = SweepSettings.from_config(trials[0].config)
-    sweep = Sweep("2030-01-01_00-00-00-abcd", 0.0, (), ".", tuple(trials), stored_settings=settings)
+    sweep = Sweep("2030-01-01_00-00-00-abcd", 0.0, (), ".", tuple(trials))
     records = [
         launch_of(trial.index, repeat, value, ranks)
         for trial in trials

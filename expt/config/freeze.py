@@ -245,8 +245,6 @@ def _trial(
     argv = settings.pop("workload.argv") if type(settings.get("workload.argv")) is list else None
     overrides = [f"--config-dir={folder}" for folder in request.groups.config_dirs]
     overrides += [f"{name}={spell(v)}" for name, v in settings.items() if v is not REMOVED]
-    if one.config.placement.gpus_per_rank == 0 and "placement.gpus_per_rank" not in settings:
-        overrides.append("placement.gpus_per_rank=0")  # see `Trial.hid_gpus_unasked`
     overrides += ["--", *map(str, argv)] if argv else []
     name = " ".join(f"{name}={value}" for name, value in shown.items()) or "stock"
     return Trial(index, name, one.config, one.choices, varied, tuple(overrides), notes)

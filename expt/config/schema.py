@@ -1,7 +1,6 @@
 """Every key, with its type, default and meaning. Workloads and knobs declare their own."""
 
 import copy
-import itertools
 from dataclasses import dataclass, field, make_dataclass, replace
 from operator import attrgetter
 from typing import Any, Literal
@@ -217,18 +216,15 @@ class Trial:
     overrides: tuple[str, ...]
     """The arguments that run this trial alone."""
     notes: tuple[str, ...] = ()
+    retired_method: str | None = None
+    """How its figures were taken, if that way no longer exists. It can get no more launches."""
+    hid_gpus_unasked: bool = False
+    """Whether its `placement.gpus_per_rank=0` was a default, and not the user's choice."""
 
     def changes_from(self, other: "Trial") -> str:
         """Return its name without the values that `other` has too."""
         changed = (f"{key}={x}" for key, x in self.varied.items() if other.varied.get(key) != x)
         return " ".join(changed) or self.name
-
-    @property
-    def hid_gpus_unasked(self) -> bool:
-        """Whether it was stored when `placement.gpus_per_rank` was 0 by default."""
-        own = itertools.takewhile(lambda word: word != "--", self.overrides)
-        is_named = any(word.startswith("placement.gpus_per_rank=") for word in own)
-        return self.config.placement.gpus_per_rank == 0 and not is_named
 
 
 def defaults_for(workload: Workload) -> Config:
@@ -243,10 +239,9 @@ def to_tree(config: Config) -> dict[str, Any]:
 
 
 def from_tree(tree: dict[str, Any]) -> Config:
-    """A config that was validated before. Keys that it lacks take their defaults, but a sweep
-    that was stored without `shell` goes on without the shell's variables."""
+    """Return a config that was validated before. Keys that it lacks take their defaults."""
     workload = workloads.from_stored(tree["workload"])
-    return replace(msgspec.convert({"shell": {}} | tree, Config), workload=workload)
+    return replace(msgspec.convert(tree, Config), workload=workload)
 
 
 def flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -14,14 +14,14 @@ from expt.execution.plans import SweepPlan
 from expt.report.console import print_status
 from expt.store import folder, named_files
 from expt.store.folder import SweepStore
-from expt.store.records import LaunchKey, SearchState, Sweep, SweepSettings
+from expt.store.records import LaunchKey, SearchState, Sweep
 
 
 def create(arguments: Arguments, composed: Composed) -> tuple[SweepStore, SweepPlan]:
     """Plan the sweep and create its folder. Raises BadInput, and then has created no sweep."""
-    trials, settings = composed.trials, SweepSettings.from_config(composed.trials[0].config)
-    outputs = Path(settings.outputs).expanduser().absolute()
-    scheduler = schedulers.find(settings.launcher)
+    trials, config = composed.trials, composed.trials[0].config
+    outputs = Path(config.outputs).expanduser().absolute()
+    scheduler = schedulers.find(config.launcher)
     scheduler.require_available()
     if not scheduler.is_remote and any(trial.config.placement.topology for trial in trials):
         raise BadKey(
@@ -32,7 +32,7 @@ def create(arguments: Arguments, composed: Composed) -> tuple[SweepStore, SweepP
             "outputs",
             f"Slurm and submitit misread a % or a line break in {outputs}. Choose another.",
         )
-    if scheduler.is_remote and (survey := planning.target_of(trials[0].config).survey):
+    if scheduler.is_remote and (survey := planning.target_of(config).survey):
         survey(outputs, any(t.config.placement.gpus_per_rank for t in trials), print_status)
         # A study's sizes, and the layouts that a search tries, follow from the machine.
         composed = (composing.search if composed.is_search else composing.sweep)(arguments)
@@ -51,8 +51,6 @@ def create(arguments: Arguments, composed: Composed) -> tuple[SweepStore, SweepP
         notes=(*composed.notes, *plan.unused, *_stdin_notes(arguments, plan)),
         commit=_commit(),
         stock=0 if composed.is_search else None,
-        search_rules=None,
-        stored_settings=settings,
         files=named_files.digests(trial.config for trial in trials),
     )
     store = SweepStore.create(outputs, sweep)

@@ -118,7 +118,9 @@ def _children(
         # A key such as placement.ranks can change its group's option too.
         chosen = (g for g in GROUPS if g == key or after.choices[g] != before.choices[g])
         choices = parent.choices | {group: after.choices[group] for group in chosen}
-        yield replace(after, config=config, choices=choices, varied=parent.varied)
+        child = replace(after, config=config, choices=choices, varied=parent.varied)
+        is_unasked = parent.hid_gpus_unasked and key != "placement.gpus_per_rank"
+        yield replace(child, hid_gpus_unasked=is_unasked and not config.placement.gpus_per_rank)
 
 
 def _changed(stored: Any, old: Any, new: Any, given: set[str], path: str = "") -> Any:

@@ -148,15 +148,13 @@ def _unfinished(store: SweepStore, trials: Sequence[Trial]) -> SweepStore | None
 def _create(
     store: SweepStore, trials: dict[Experiment, Trial], files: dict[str, str]
 ) -> SweepStore:
-    parent, launcher = store.sweep, next(iter(trials.values())).config.launcher
+    parent = store.sweep
     sweep = Sweep(
         id=folder.new_id(),
         created=time.time(),
         command=("explain", parent.id),
         directory=parent.directory,
         trials=tuple(trials.values()),
-        search_rules=None,
-        stored_settings=replace(parent.settings, launcher=launcher, uses_rounds=True),
         files=files,
     )
     try:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from expt import limits, schedulers
-from expt.analysis.scheduling import schedule
 from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config import overrides
 from expt.config.schema import Trial
@@ -16,7 +15,7 @@ from expt.driver import changes, deriving, planning, running, state
 from expt.driver.publishing import Output
 from expt.errors import BadInput, BadKey
 from expt.report.console import print_status
-from expt.store import named_files
+from expt.store import migrations, named_files
 from expt.store.folder import SweepStore
 from expt.store.records import Extension, Status, Sweep
 
@@ -26,6 +25,7 @@ _SWEEP_WIDE = ("launcher", "outputs", "tune", "tracking", "study", "hydra")
 
 def extend(store: SweepStore, words: Sequence[str], output: Output) -> SweepResult:
     """Store what is added, and run all that the sweep then lacks. Raises BadInput before either."""
+    migrations.require_current_method(store.sweep, store.sweep.trials)
     running.require_runnable(store.sweep)
     vault = Vault(os.environ)
     with running.locked(store), contextlib.chdir(store.sweep.directory):
@@ -36,10 +36,8 @@ def extend(store: SweepStore, words: Sequence[str], output: Output) -> SweepResu
         os.environ.update(vault.added)
         if extended:
             _check_runs(store, extended)
-            search = state.search_state(store, schedule.by_trial(store.launches()))
             with running.writing(store):
-                if search:  # one that was only replayed could not be afterwards
-                    store.set_search_state(search)
+                state.store_search(store)
                 store.set_sweep(extended)
         else:
             print_status("The sweep has all of that already.")
@@ -88,7 +86,6 @@ def _extended(
         trials=trials,
         extensions=(*sweep.extensions, extension),
         files=named_files.digests(trials[n].config for n in new) | sweep.files,
-        stored_settings=replace(sweep.settings, uses_rounds=True),
     )
 
 

@@ -24,7 +24,7 @@ from expt.report.progress import ProgressDisplay
 from expt.report.words import count, duration
 from expt.schedulers import jobs
 from expt.schedulers.base import Callbacks
-from expt.store import locks
+from expt.store import locks, migrations
 from expt.store.folder import SweepStore
 from expt.store.records import Sweep
 
@@ -56,10 +56,13 @@ def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepRe
             print_status(f"Nothing is missing.{hint}")
             return publishing.publish(store, output)
         trials = [trial for trial in sweep.trials if trial.index in wanted]
+        migrations.require_current_method(sweep, trials)
         require_secrets(trials)
         _warn_of_changes(store)
         plan = _plan(sweep, trials, history)
         with writing(store):
+            if again:
+                state.store_search(store)
             for record in again.values():
                 store.set_aside(record)
         return _run(store, plan, output)
@@ -146,7 +149,6 @@ def locked(store: SweepStore) -> Iterator[None]:
                     f"{locks.advice(store.lock)}"
                 ) from None
             store.make_parts()
-            store.remove_reserves()
             store.record_move()
         yield
 

@@ -19,14 +19,20 @@ def job_states(store: SweepStore) -> dict[str, JobState]:
 
 
 def search_state(store: SweepStore, history: schedule.History) -> SearchState | None:
-    """A search's decisions. They are replayed only if they were never stored, or are lost."""
+    """Return a search's decisions, or None if the sweep is no search."""
     if not store.sweep.is_search:
         return None
     if stored := store.search_state():
         return stored
     from expt.search import sampler
 
-    return sampler.replay(store.sweep, history)
+    return sampler.recover(store.sweep, history)
+
+
+def store_search(store: SweepStore) -> None:
+    """Store a search's decisions if they were derived from its launches, before those change."""
+    if search := search_state(store, schedule.by_trial(store.launches())):
+        store.set_search_state(search)
 
 
 def result_of(store: SweepStore) -> SweepResult:

@@ -48,7 +48,7 @@ def spec_of(store: SweepStore, result: SweepResult, trial: TrialResult) -> Launc
 
 
 def _planned(config: Config, hosts: list[str], topologies: list[Topology]) -> LaunchSpec:
-    """Return the spec of a trial that was stored without one."""
+    """Return the spec of a trial whose own is not in the sweep's folder."""
     held = lanes.split([config], topologies[0])[: lanes.needed(config, topologies[0])]
     return specs.build(
         config, lanes.plan_on(config, topologies, held), hosts, scheduler_binds=False

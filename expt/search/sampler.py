@@ -17,7 +17,7 @@ import numpy as np
 from expt.analysis.scheduling import ceilings, latency, schedule
 from expt.analysis.scheduling.schedule import History, is_hopeless, phase, throughputs
 from expt.config.overrides import spell
-from expt.search import budget, first_rules, grid, model, pruning
+from expt.search import budget, grid, model, pruning
 from expt.search.budget import Budget
 from expt.store.records import LaunchKey, LaunchRecord, SearchState, Status, Sweep
 
@@ -43,17 +43,13 @@ def advance(sweep: Sweep, history: History, state: SearchState, width: int = 1) 
         return replace(state, is_over=False)
     if state.is_over:
         return state
-    if sweep.settings.uses_rounds:
-        keys, state = _decide(Budget(sweep, history, width), state)
-    else:
-        keys, winner = first_rules.next_launches(sweep, history, state.winner, width)
-        state = replace(state, winner=winner)
+    keys, state = _decide(Budget(sweep, history, width), state)
     launches = (*state.launches, *schedule.in_rounds(keys, sweep.settings.seed))
     return replace(state, launches=launches, is_over=not keys)
 
 
-def replay(sweep: Sweep, history: History) -> SearchState:
-    """The state of a search that was stored without its decisions."""
+def recover(sweep: Sweep, history: History) -> SearchState:
+    """Return the state of a search whose stored decisions are lost or damaged."""
     launches = tuple(record.key for records in history.values() for record in records)
     confirmed = [n for n in phase(history, "confirm") if n != sweep.stock]
     return advance(sweep, history, SearchState(launches, confirmed[0] if confirmed else None))

@@ -19,17 +19,10 @@ def originals(store: SweepStore, jobs: Iterable[JobRecord]) -> dict[str, Path]:
     is_this_folder = functools.cache(functools.partial(_is_same_folder, store.path))
     found = {}
     for job in jobs:
-        home = Path(job.folder) if job.folder else _created_at(store)
+        home = Path(job.folder)
         if os.path.exists(home / f"jobs/{job.id}.job.json") and not is_this_folder(home):
             found[job.id] = home
     return found
-
-
-def _created_at(store: SweepStore) -> Path:
-    """Return the path at which the sweep was created."""
-    sweep = store.sweep
-    directory = store.moved_from or sweep.directory
-    return Path(directory, os.path.expanduser(sweep.settings.outputs), sweep.id)
 
 
 def _is_same_folder(ours: Path, other: Path) -> bool:

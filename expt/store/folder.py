@@ -35,10 +35,9 @@ from expt.config import schema
 from expt.errors import BadInput, BadKey, suggest
 from expt.hardware.machine import Machine
 from expt.placement.spec import LaunchSpec
-from expt.store import files, journal, moves
+from expt.store import files, journal, migrations, moves
 from expt.store.files import MANIFEST, write_atomically
 from expt.store.records import (
-    FORMAT,
     JobRecord,
     JobState,
     LaunchKey,
@@ -130,11 +129,6 @@ class SweepStore:
         for part in _PARTS:
             (self.path / part).mkdir(exist_ok=True)
 
-    def remove_reserves(self) -> None:
-        """Delete the spare disk space that a killed job of an earlier version left behind."""
-        for path in self.path.glob("jobs/.*.reserve"):
-            path.unlink(missing_ok=True)
-
     @functools.cached_property
     def sweep(self) -> Sweep:
         """The sweep's frozen trials and settings. Raises BadInput if they cannot be read.
@@ -143,9 +137,7 @@ class SweepStore:
         """
         path = self.path / MANIFEST
         try:
-            raw = msgspec.json.decode(path.read_bytes())
-            if raw["format"] > FORMAT:
-                raise BadInput(f"{path}: has format {raw['format']}, from a later expt. Upgrade.")
+            raw = migrations.manifest(msgspec.json.decode(path.read_bytes()), path)
             sweep = msgspec.convert(raw, Sweep, str_keys=True)
             if (directory := moves.directory_now(sweep, self.path)) != sweep.directory:
                 self.moved_from = sweep.directory
@@ -157,10 +149,14 @@ class SweepStore:
         trials = (replace(t, config=c) for t, c in zip(sweep.trials, configs, strict=True))
         return replace(sweep, trials=tuple(trials))
 
+    @functools.cached_property
+    def _head(self) -> migrations.Head:
+        return self._read(self.path / MANIFEST, migrations.Head) or migrations.Head()
+
     def set_sweep(self, sweep: Sweep) -> None:
         """Replace the sweep with an extension of it."""
         self._write(MANIFEST, sweep)
-        self.sweep = sweep
+        self.sweep, self._head = sweep, migrations.Head()
 
     def record_move(self) -> None:
         """Store the paths of a moved project, so that its jobs need not work them out again."""
@@ -170,7 +166,9 @@ class SweepStore:
         for trial in sweep.trials:
             if spec := self.spec(trial.index):
                 self.set_spec(trial.index, spec)
-        self.set_sweep(sweep)
+        stored = msgspec.json.decode((self.path / MANIFEST).read_bytes())
+        moved = moves.rebased(stored, self.moved_from, sweep.directory)
+        self._write(MANIFEST, moved | {"directory": sweep.directory})
         self.moved_from = None
 
     def launches(self) -> list[LaunchRecord]:
@@ -179,7 +177,7 @@ class SweepStore:
             names = sorted(name for name in os.listdir(self.path / "launches") if name[0] == "t")
         except FileNotFoundError:
             names = []
-        return self._read_launches(names)
+        return [migrations.launch(record, self._head) for record in self._read_launches(names)]
 
     def follow_launches(self) -> Callable[[], list[LaunchRecord]]:
         """A function that returns the launches added since its last call, or since this one.
@@ -244,7 +242,12 @@ class SweepStore:
 
     def search_state(self) -> SearchState | None:
         """Return a search's stored decisions, or None if there are none that can be read."""
-        return self._read_if_there("search.json", SearchState)
+        stored = self._read_if_there("search.json", SearchState)
+        if stored or self._head.has_rounds or not self.sweep.is_search:
+            return stored
+        ends = [self.end_of(job.id) for job in self.jobs()]
+        logs = (path.name for path in self.path.glob("logs/*"))
+        return migrations.search(self.sweep, self.launches(), logs, ends[-1] if ends else None)
 
     def set_search_state(self, state: SearchState) -> None:
         self._write("search.json", state)
@@ -293,7 +296,8 @@ class SweepStore:
     def jobs(self) -> list[JobRecord]:
         """Return the sweep's jobs, oldest first."""
         found = (self._read(path, JobRecord) for path in self.path.glob("jobs/[!.]*.job.json"))
-        return sorted(filter(None, found), key=lambda job: job.submitted)
+        jobs = sorted(filter(None, found), key=lambda job: job.submitted)
+        return [x if x.folder else migrations.job(x, self.sweep, self.moved_from) for x in jobs]
 
     def end_of(self, job: str) -> JobState | None:
         """Return how a job ended, or None if that has not been recorded."""

@@ -1,10 +1,10 @@
-"""What a sweep's folder holds. A field added here needs a default, so older folders still open."""
+"""What a sweep's folder holds. A new field needs a default; any other change, a migration."""
 
 import enum
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
-from expt.config.schema import Config, Launcher, Trial, Tune
+from expt.config.schema import Launcher, Trial, Tune
 from expt.errors import FailureKind
 from expt.hardware.nvml import GpuUse
 from expt.hardware.proc import ThreadRecord
@@ -12,7 +12,7 @@ from expt.hardware.topology import Gpu
 from expt.workloads.base import Table
 from expt.workloads.programs import Leftovers
 
-FORMAT = 1
+FORMAT = 2
 
 Phase = Literal["measure", "search", "confirm"]
 
@@ -39,17 +39,6 @@ class SweepSettings:
     """Seeds the order of launches."""
     repeats: int
     """How often a search measures its winner and the default settings again."""
-    uses_rounds: bool = False
-    """Whether trials are compared within rounds. An older sweep keeps the figures that it had."""
-    may_interleave: bool = False
-    """False in a sweep that began before launches could take turns, which goes on as it began."""
-
-    @classmethod
-    def from_config(cls, config: Config) -> "SweepSettings":
-        seed, repeats = config.measure.seed, config.measure.repeats
-        places = config.outputs, config.tracking.uri
-        keys = config.launcher, config.tune, *places, seed, repeats
-        return cls(*keys, uses_rounds=True, may_interleave=True)
 
 
 @dataclass(frozen=True)
@@ -84,20 +73,16 @@ class Sweep:
     stock: int | None = None
     """In a tuning sweep, the index of the trial with the default settings; else None."""
     format: int = FORMAT
-    search_rules: int | None = 1
-    """For a search that began without storing its decisions, the rules that replay them."""
-    stored_settings: SweepSettings | None = None
     extensions: tuple[Extension, ...] = ()
     files: dict[str, str] = field(default_factory=dict)
     """A digest of each file that the trials name, as it was before their first launch."""
 
     @property
     def settings(self) -> SweepSettings:
-        """The sweep-wide keys. An older sweep, stored without them, has them in every trial."""
-        if self.stored_settings:
-            return self.stored_settings
-        settings = SweepSettings.from_config(self.trials[0].config)
-        return replace(settings, uses_rounds=False, may_interleave=False)
+        """The sweep-wide keys, which are its first trial's."""
+        config = self.trials[0].config
+        places, measure = (config.outputs, config.tracking.uri), config.measure
+        return SweepSettings(config.launcher, config.tune, *places, measure.seed, measure.repeats)
 
     @property
     def is_search(self) -> bool:
@@ -296,7 +281,7 @@ class LaunchRecord:
     seconds: float = 0.0
     """Its own time, without that of the launches that it took turns with."""
     error: str | None = None
-    """The text of `failure`. An older record has only this."""
+    """The text of `failure`, or why a search gave it up."""
     throughput: float | None = None
     unit: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
@@ -319,6 +304,8 @@ class LaunchRecord:
     """The first hundred paths and addresses that a rehearsal would have changed."""
     files: dict[str, str] = field(default_factory=dict)
     """A digest of each source file of its own that a script had imported."""
+    is_in_round: bool = True
+    """Whether it is compared with the other trials' launches that have its repeat number."""
 
     @property
     def cause(self) -> str | None:
@@ -334,7 +321,7 @@ class JobRecord:
     trials: tuple[int, ...]
     submitted: float
     folder: str = ""
-    """The sweep's folder that the job writes to. If empty, the one in which it was created."""
+    """The sweep's folder that the job writes to."""
 
 
 @dataclass(frozen=True)

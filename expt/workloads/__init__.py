@@ -68,7 +68,7 @@ def from_stored(keys: Mapping[str, Any]) -> Workload:
     except BadInput:
         fields = [(name, Any, dataclasses.field(default=None)) for name in keys if name != "name"]
         kind = dataclasses.make_dataclass("Missing", fields, bases=(_Missing,), frozen=True)
-    return msgspec.convert(kind.STORED_DEFAULTS | dict(keys), kind)
+    return msgspec.convert(keys, kind)
 
 
 @dataclasses.dataclass(frozen=True)

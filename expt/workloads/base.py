@@ -80,8 +80,6 @@ class Workload:
     """Whether single steps are timed, as a latency limit needs."""
     APPLIES_PRECISION: ClassVar[bool] = True
     """False if the precision reaches it only through a reference to `precision.name`."""
-    STORED_DEFAULTS: ClassVar[dict[str, object]] = {}
-    """The values of keys that a sweep lacks because it was stored before they existed."""
 
     # Before a sweep starts.
 
@@ -179,10 +177,6 @@ class Workload:
     def long_run_hint(self) -> str | None:
         """How to make its launches shorter, for when one takes over `LONG_RUN_SECONDS`."""
         return None
-
-    def notes_on_unrounded(self, throughputs: Sequence[float]) -> tuple[str, ...]:
-        """What a reader must know of ranks' figures that were stored without their rounding."""
-        return ()
 
     def adds_up_ranks(self, world_size: int) -> bool:
         """Whether the throughput is a sum over independent ranks."""

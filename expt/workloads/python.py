@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, get_args
+from typing import Any, get_args
 
 from expt.errors import BadInput, BadKey, LaunchError, suggest
 from expt.finite import require_finite
@@ -39,7 +39,6 @@ class Python(OwnWorkload):
     )
 
     BUILDS_OWN_GRAPHS = READS_VARS = True
-    STORED_DEFAULTS: ClassVar[dict[str, object]] = {"framework": "tensorflow"}
 
     def framework_name(self, env: Mapping[str, str]) -> str:
         names = (self.framework, env.get("KERAS_BACKEND", ""))

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import ClassVar
 
 from expt.errors import BadKey, FailureKind, LaunchError
 from expt.keys import key
@@ -37,7 +36,6 @@ class Script(OwnWorkload):
 
     UNIT = "samples/s"
     BUILDS_OWN_GRAPHS = True
-    STORED_DEFAULTS: ClassVar[dict[str, object]] = {"framework": "tensorflow"}
 
     def validate(self, precision: str) -> None:
         self.program().validate()

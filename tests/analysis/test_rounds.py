@@ -15,7 +15,7 @@ from expt.analysis.inference import statistics
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
 from expt.report.ranking import standing
-from expt.store.records import Extension, LaunchKey, LaunchRecord, Status, Sweep, SweepSettings
+from expt.store.records import Extension, LaunchKey, LaunchRecord, Status, Sweep
 from tests.support import result_of, trials_of
 
 PAIR, GRID = ("+vars.a=0,1",), ("+vars.a=0,1", "+vars.b=0,1")
@@ -30,10 +30,8 @@ def no_findings(monkeypatch):
     monkeypatch.setattr(results.notes, "sweep_notes", lambda *_: ())
 
 
-def sweep_of(*arguments, uses_rounds=True):
-    trials = trials_of(*arguments)
-    settings = replace(SweepSettings.from_config(trials[0].config), uses_rounds=uses_rounds)
-    return Sweep("s", 0, (), ".", trials, stored_settings=settings)
+def sweep_of(*arguments):
+    return Sweep("s", 0, (), ".", trials_of(*arguments))
 
 
 def machine(chance, means, spreads, drift=0.0, memory=0.0):
@@ -123,10 +121,15 @@ def test_a_rankings_intervals_all_hold_together(measure):
     assert at_most_five_percent(misses)
 
 
-def test_rounds_find_a_gain_that_drift_hides_from_an_older_sweep():
-    def found(uses_rounds):
-        chance, sweep = random.Random(4), sweep_of(*PAIR, uses_rounds=uses_rounds)
-        sweeps = (run(sweep, machine(chance, (100, 105), (0.012,), 0.08)) for _ in range(100))
+def test_rounds_find_a_gain_that_drift_hides_from_unpaired_launches():
+    def summarized(result, is_in_round):
+        launches = (replace(x, is_in_round=is_in_round) for t in result.trials for x in t.launches)
+        return results.summarize(result.sweep, launches, {}, {})
+
+    def found(is_in_round):
+        chance, sweep = random.Random(4), sweep_of(*PAIR)
+        ran = (run(sweep, machine(chance, (100, 105), (0.012,), 0.08)) for _ in range(100))
+        sweeps = (summarized(result, is_in_round) for result in ran)
         return fmean(one.trials[0].tied_with_best is False for one in sweeps)
 
     assert found(True) >= 0.9
@@ -186,11 +189,6 @@ def test_a_tight_ratio_ends_the_repeats_only_if_that_is_asked_for(keys, expected
     sweep = sweep_of(*PAIR, *keys)
     result = run(sweep, machine(random.Random(6), (100, 99), (0.003,), 0.2))
     assert counts(result) == [expected] * 2
-
-
-def test_an_older_sweep_is_repeated_as_it_began():
-    sweep = sweep_of(*PAIR, *ON_RATIOS, uses_rounds=False)
-    assert counts(run(sweep, machine(random.Random(6), (100, 50), (0.003,), 0.2))) == [30, 30]
 
 
 def test_a_quiet_trial_keeps_a_noisy_rival_company():

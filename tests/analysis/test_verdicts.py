@@ -16,7 +16,7 @@ from expt.cli import compare
 from expt.report import answer, document, pictures, spreadsheet
 from expt.report.ranking import standing
 from expt.search import sampler
-from expt.store.records import RankRecord, SearchState, Sweep, SweepSettings
+from expt.store.records import RankRecord, SearchState, Sweep
 from expt.workloads.base import Workload
 from tests.report.forms import details_of
 from tests.support import launch_of, rank_of, result_of, ties, trials_of
@@ -28,8 +28,7 @@ STOPPING = ("measure.tolerance=0.03", "measure.repeats=2", "measure.max_repeats=
 
 def run(trials, launch, stock=None):
     """`launch(trial)` gives the fields of one launch's record."""
-    settings = SweepSettings.from_config(trials[0].config)
-    sweep = Sweep("s", 0, (), ".", tuple(trials), stock=stock, stored_settings=settings)
+    sweep = Sweep("s", 0, (), ".", tuple(trials), stock=stock)
     records = []
     search = None if stock is None else SearchState()
     while True:
@@ -239,8 +238,7 @@ def test_a_search_that_measured_no_p99_says_so():
 
 
 @dataclass(frozen=True)
-class Revised(Workload):
-    revision: int = 1
+class Averaged(Workload):
     average: str = "time"
 
     def measuring_method(self):
@@ -250,12 +248,12 @@ class Revised(Workload):
 def test_sweeps_of_different_methods_match_and_the_comparison_says_so(capsys):
     def swept(values, name, **keys):
         trials = [
-            replace(t, name=f"{name}{t.index}", config=replace(t.config, workload=Revised(**keys)))
+            replace(t, name=f"{name}{t.index}", config=replace(t.config, workload=Averaged(**keys)))
             for t in trials_of(f"+vars.a={values}")
         ]
         return result_of(trials, lambda trial: [1.0 + trial.config.vars["a"]] * 5)
 
-    old, new = swept("0,1", "old"), swept("1,0", "new", revision=2, average="steps")
+    old, new = swept("0,1", "old"), swept("1,0", "new", average="steps")
     found = comparison.compare(old, new, 0.05)
     changed = ("the mean by time", "the mean by steps")
     assert [(match.ratio, match.method_change) for match in found.trials] == [(1, changed)] * 2

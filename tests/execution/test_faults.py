@@ -90,14 +90,6 @@ def test_a_ranks_children_die_when_all_of_expt_is_killed_at_once(shell, verb, re
     shell.wait(process, status=-9)
 
 
-def test_resume_removes_the_reserve_that_an_earlier_version_left(shell):
-    shell.run(*BRIEF, "--", "true")
-    reserve = shell.folder().path / "jobs/.local1.reserve"
-    reserve.touch()
-    shell.run("resume")
-    assert not reserve.exists()
-
-
 def test_a_killed_warm_parent_is_replaced(shell):
     target = f"workload.target={PROGRAMS / 'steps.py'}:slowing"
     process = shell.start(

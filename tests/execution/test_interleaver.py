@@ -12,7 +12,7 @@ from expt.execution.turns import interleaving
 from expt.execution.turns.interleaving import Interleaver
 from expt.placement import lanes
 from expt.placement import spec as specs
-from expt.store.records import Failure, LaunchKey, Sweep, SweepSettings
+from expt.store.records import Failure, LaunchKey, Sweep
 from tests.support import config_of, launch_of, machine_of, trials_of
 
 MACHINE = machine_of(sockets=2, cores=64, gpu_nodes=(0, 1))
@@ -26,10 +26,9 @@ def spec_of(config):
 class Job:
     """Runs one round. A launch holds `sizes[trial]` of 100 units of memory."""
 
-    def __init__(self, *arguments, sizes=None, restless=(), seconds=1e9, is_new=True):
+    def __init__(self, *arguments, sizes=None, restless=(), seconds=1e9):
         trials = trials_of(*arguments)
-        settings = replace(SweepSettings.from_config(trials[0].config), may_interleave=is_new)
-        sweep = Sweep("id", 0.0, (), ".", tuple(trials), stored_settings=settings)
+        sweep = Sweep("id", 0.0, (), ".", tuple(trials))
         self.interleaver = Interleaver(sweep, MACHINE, 1, spec_of, threading.Event())
         self.sizes, self.restless, self.seconds = sizes or [1] * len(trials), restless, seconds
         self.held, self.attempts, self.ways = 0, [], {}
@@ -107,10 +106,6 @@ def test_work_while_waiting_voids_the_turns_and_bars_that_trial():
 def test_a_forced_launch_that_works_while_it_waits_is_marked():
     job = Job("workload.m=1,2", "measure.interleave=true", restless=[1])
     assert [job.ways[n].worked_while_waiting for n in (0, 1)] == [False, True]
-
-
-def test_a_sweep_that_began_without_turns_goes_on_without():
-    assert Job("workload.m=1,2", is_new=False).group_sizes == [1, 1]
 
 
 @pytest.mark.parametrize(

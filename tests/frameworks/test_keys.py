@@ -4,7 +4,6 @@ import pytest
 
 from expt import frameworks
 from expt.analysis import findings
-from expt.config import schema
 from expt.driver import planning
 from expt.errors import BadInput
 from expt.placement import spec as specs
@@ -22,15 +21,13 @@ def spec_of(*words, machines=None):
 
 
 @pytest.mark.parametrize("workload", ["script", "command"])
-def test_a_program_gets_every_frameworks_variables_unless_its_sweep_is_older(workload):
+def test_a_program_gets_every_frameworks_variables_unless_one_is_named(workload):
     words = (f"workload={workload}", "threading.intra_op=3", "--", "true")
     sizes = {name for name, value in spec_of(*words).variables.items() if value == "3"}
     assert sizes == {"TF_NUM_INTRAOP_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC"}
     assert spec_of("+env.MKL_NUM_THREADS=1", *words).variables["MKL_NUM_THREADS"] == "1"
-    stored = schema.to_tree(config_of(*words))
-    del stored["workload"]["framework"]
-    older = schema.from_tree(stored)
-    assert frameworks.for_trial(older).variables(older) == {"TF_NUM_INTRAOP_THREADS": "3"}
+    named = config_of("workload.framework=tensorflow", *words)
+    assert frameworks.for_trial(named).variables(named) == {"TF_NUM_INTRAOP_THREADS": "3"}
 
 
 def test_a_functions_framework_follows_its_keras_backend_and_may_not_contradict_it():

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from expt.config import schema
 from expt.driver import composing, planning, refitting
 from expt.errors import BadInput
 from expt.hardware.machine import Machine
@@ -62,11 +61,8 @@ def without_ours(variables):
 
 
 def stored_before_auto(*words):
-    (trial,) = trials_of("placement=compact", *words)
-    tree = schema.to_tree(trial.config)
-    del tree["shell"]
-    tree["placement"]["gpus_per_rank"] = 0
-    return replace(trial, config=schema.from_tree(tree))
+    (trial,) = trials_of("placement=compact", "placement.gpus_per_rank=0", *words)
+    return replace(trial, config=replace(trial.config, shell={}), hid_gpus_unasked=True)
 
 
 @pytest.mark.parametrize("words", [OWN, SCRIPT, ("workload=python", "workload.target=own:f")])

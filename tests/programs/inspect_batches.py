@@ -33,9 +33,7 @@ found = {
     "keras": inspect(50, path="ids.keras"),
     "saved": inspect(50, path="ids"),
     "raw": inspect(50, path="raw"),
-    "first revision": inspect(2, path="raw", revision=1),
     "samples": inspect(4, path="saved", inputs="counting.npz", batch=4),
-    "first samples": inspect(2, path="saved", inputs="counting.npz", batch=4, revision=1),
     "many samples": inspect(8193, path="saved", inputs="many.npz", batch=1),
 }
 print(json.dumps(found))

@@ -1,7 +1,7 @@
 """The public names of whichever expt is on the path, found by using it.
 
 To record a release, run this file in an empty folder with that release installed, and keep what it
-prints beside this file. Never edit a recorded one.
+prints as `names.txt`. Take a name out only with an upgrade step in the changelog.
 """
 
 import json

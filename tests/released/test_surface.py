@@ -1,4 +1,4 @@
-"""All that a program could use of a release is still there."""
+"""All that a program could use of the latest release is still there."""
 
 import subprocess
 from pathlib import Path
@@ -19,8 +19,7 @@ def today(module_shell):
     return set(found.splitlines())
 
 
-@pytest.mark.parametrize("release", sorted(HERE.glob("*.txt")), ids=lambda path: path.stem)
-def test_a_releases_verbs_flags_keys_fields_and_mlflow_names_remain(today, release):
-    names = set(release.read_text().splitlines())
+def test_the_releases_verbs_flags_keys_fields_and_mlflow_names_remain(today):
+    names = set((HERE / "names.txt").read_text().splitlines())
     assert {"verb resume", "key measure.repeats", "mlflow trial metric throughput"} <= names
     assert sorted(names - today) == []

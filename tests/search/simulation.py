@@ -7,12 +7,11 @@ from expt.analysis.summary import results
 from expt.execution.job.screening import Screening
 from expt.search import sampler
 from expt.search.budget import Budget
-from expt.store.records import SearchState, Sweep, SweepSettings
+from expt.store.records import SearchState, Sweep
 
 
-def search_of(trials, is_first_release=False):
-    settings = None if is_first_release else SweepSettings.from_config(trials[0].config)
-    return Sweep("s", 0, (), ".", trials, stock=0, search_rules=None, stored_settings=settings)
+def search_of(trials):
+    return Sweep("s", 0, (), ".", trials, stock=0)
 
 
 @threadpoolctl.threadpool_limits.wrap(1)
@@ -23,7 +22,7 @@ def run_search(sweep, launch, width=1):
         funds, keys = Budget(sweep, history, width), schedule.unfinished(state, history)
         done = []
         for key in keys:
-            if key.phase == "search" and sweep.settings.uses_rounds:
+            if key.phase == "search":
                 screening = Screening.plan(funds, key.trial)
                 done.append(screening.conclude(launch(key, screening.config)))
             else:

@@ -1,9 +1,7 @@
 import random
 import subprocess
-from dataclasses import replace
 from statistics import fmean
 
-import msgspec
 import pytest
 
 from expt.analysis.scheduling import schedule
@@ -25,8 +23,8 @@ def landscape(a, b, c, d, e):
     return 100 * (1.6 if c else (2.6 + 0.2 * e if a else 1 + 0.45 * e)) * 1.1**b
 
 
-def simulated_sweep(mean_of, seed, trials=SPACE, latency=lambda **_: 1, is_first_release=False):
-    sweep, chance = search_of(trials, is_first_release=is_first_release), random.Random(seed)
+def simulated_sweep(mean_of, seed, trials=SPACE, latency=lambda **_: 1):
+    sweep, chance = search_of(trials), random.Random(seed)
 
     def launch(key, config):
         rate = mean_of(**config.vars) * chance.lognormvariate(0, 0.06)
@@ -38,7 +36,7 @@ def simulated_sweep(mean_of, seed, trials=SPACE, latency=lambda **_: 1, is_first
 
 def replayed(sweep, records):
     return results.summarize(
-        sweep, records, {}, {}, sampler.replay(sweep, schedule.by_trial(records))
+        sweep, records, {}, {}, sampler.recover(sweep, schedule.by_trial(records))
     )
 
 
@@ -103,16 +101,6 @@ def test_no_time_is_held_back_while_there_is_nothing_to_confirm():
     short = trials_of("+vars.a=0,1,2,3", "tune.max_latency_ms=10", "tune.budget=12")
     tuning, _ = simulate(lambda a: 100, 0, short, lambda a: 5 if a == 3 else 20)
     assert tuning.chosen.trial.config.vars == {"a": 3}
-
-
-def test_a_search_that_ended_under_the_first_rules_stays_ended():
-    short = trials_of("+vars.a=0,1,2,3", "tune.max_latency_ms=10", "tune.budget=12")
-    result, records = simulated_sweep(lambda a: 100, 0, short, lambda a: 20, is_first_release=True)
-    manifest = {"id": "s", "created": 0, "command": [], "directory": ".", "trials": [], "stock": 0}
-    stored = replace(msgspec.convert(manifest, Sweep), trials=short)
-    then, now = (replayed(sweep, records[:3]) for sweep in (stored, result.sweep))
-    assert (then.tuning.is_over, len(then.trials)) == (True, 3)
-    assert (now.tuning.is_over, len(now.trials)) == (False, 4)
 
 
 def test_the_search_ends_with_a_choice_even_if_the_stock_settings_always_crash():
@@ -188,10 +176,11 @@ def test_what_a_shell_line_cannot_carry_is_named():
 
 
 def test_a_slow_import_is_not_taken_for_the_cost_of_every_launch():
-    sweep = Sweep("s", 0, (), ".", trials_of(*AXES, "tune.budget=20"), stock=0)
+    sweep = Sweep("s", 0, (), ".", trials_of(*AXES, "tune.budget=12"), stock=0)
 
-    def next_phase(**times):
+    def next_phases(**times):
         first = launch_of(0, 0, 100.0, phase="search", seconds=8.0, **times)
-        return sampler.replay(sweep, schedule.by_trial([first])).launches[-1].phase
+        state = sampler.recover(sweep, schedule.by_trial([first]))
+        return [key.phase for key in state.launches[1:]]
 
-    assert (next_phase(), next_phase(import_seconds=7.0)) == ("confirm", "search")
+    assert (next_phases(), next_phases(import_seconds=7.0)) == ([], ["search"])

@@ -38,5 +38,5 @@ def test_a_format_1_sweep_can_be_drawn_synced_and_compared(shell, sweep):
 
 def test_a_later_format_asks_for_an_upgrade(shell, sweep):
     manifest = json.loads((sweep / "sweep.json").read_text())
-    (sweep / "sweep.json").write_text(json.dumps(manifest | {"format": 2}))
+    (sweep / "sweep.json").write_text(json.dumps(manifest | {"format": 3}))
     assert "Upgrade" in shell.run("report", status=2).stderr

@@ -1,17 +1,21 @@
 """`format1_*/` hold real sweeps of releases, each with its `report.json` as it read then. Never
-edit them. `format1_extended` is a search that 27c1b14 ran and extended; the rest are aef6e3b's."""
+edit them. `format1_extended` is a search that 27c1b14 ran and extended, `format1_3e5c45c` is that
+release's, and the rest are aef6e3b's."""
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 
+from expt.store.folder import SweepStore
 from tests.store.test_format import holds
 
 TUNED, STOPPED = "format1_tuning/finished", "format1_tuning/stopped"
 UNFINISHED, EXTENDED = "format1_unfinished", "format1_extended"
-LAUNCHES = {TUNED: 14, STOPPED: 2, UNFINISHED: 2, EXTENDED: 15}
+GRID, SEARCH = "format1_3e5c45c/grid", "format1_3e5c45c/search"
+LAUNCHES = {TUNED: 14, STOPPED: 2, UNFINISHED: 2, EXTENDED: 15, GRID: 4, SEARCH: 7}
 
 
 def copy_of(shell, name):
@@ -46,6 +50,8 @@ def test_it_opens_whole(shell, name):
     then = json.loads((Path(__file__).parent / name / "report.json").read_text())
     assert "warning" not in done.stderr
     assert len(launches(then)) == LAUNCHES[name]
+    for trial in then["trials"]:  # `workload.revision` is no longer a key
+        trial["config"]["workload"].pop("revision", None)
     assert holds(json.loads(done.stdout), then)
 
 
@@ -83,3 +89,21 @@ def test_a_stopped_search_goes_on_to_its_winner(shell):
 def test_missing_launches_are_read_as_the_stored_ones_were(shell):
     """The command prints rates of 100 and 10, of which the first release took the plain mean."""
     assert [launch["throughput"] for launch in launches(resumed(shell, UNFINISHED))] == [55] * 4
+
+
+def test_a_sweep_that_named_a_revision_can_be_extended_and_still_opens(shell):
+    sweep = movable_copy(shell, GRID)
+    report = shell.json("extend", sweep, "vars.batch=4")
+    assert [round(trial["throughput"], -3) for trial in report["trials"]] == [1000, 2000, 4000]
+    assert [trial.hid_gpus_unasked for trial in SweepStore(sweep).sweep.trials] == [True] * 3
+
+
+@pytest.mark.parametrize("verb", [["resume"], ["extend", "measure.repeats=3"]])
+def test_a_retired_method_gets_no_more_launches_and_names_the_command_to_run(shell, verb):
+    sweep = movable_copy(shell, UNFINISHED)
+    manifest = (sweep / "sweep.json").read_text().replace(r"rate: (\\S+)", "keras")
+    (sweep / "sweep.json").write_text(manifest)
+    said = shell.run(verb[0], sweep, *verb[1:], status=2).stderr
+    assert f"\n  expt {shlex.join(json.loads(manifest)['command'])}\n" in said
+    assert (sweep / "sweep.json").read_text() == manifest
+    assert len(list(sweep.glob("launches/*"))) == LAUNCHES[UNFINISHED]

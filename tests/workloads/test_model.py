@@ -4,7 +4,6 @@ import subprocess
 import numpy as np
 import pytest
 
-from expt.config.schema import Config, from_tree, to_tree
 from expt.workloads.model import Model
 from tests.support import BRIEF, PROGRAMS, PYTHON
 
@@ -114,20 +113,11 @@ def test_too_many_samples_are_thinned_evenly_with_a_note(inspected):
     assert "8,192 of the 20,000 batches" in inspected["many samples"]["notes"][0]
 
 
-def test_a_stored_sweep_keeps_its_inputs(inspected):
-    tree = to_tree(Config(workload=Model(name="model")))
-    assert tree["workload"].pop("revision") == 2
-    assert from_tree(tree).workload.revision == 1
-    released = np.random.default_rng(0).random(32, np.float32).round().tolist()
-    assert inspected["first revision"]["sent"]["ids"] == [released] * 2
-    assert np.array(inspected["first samples"]["sent"]["x"])[..., 0].tolist() == [[0, 1, 2, 3]] * 2
-
-
 def test_the_report_says_when_inputs_were_made_up(trials):
     assert "made up" in trials["shapes"]["notes"][0]
     assert not trials["npz"]["notes"]
 
 
 def test_each_way_of_making_inputs_is_a_method_of_its_own():
-    models = [Model(inputs=path, revision=n) for path in (None, "x.npz") for n in (1, 2)]
-    assert len({model.measuring_method() for model in models}) == 4
+    models = [Model(inputs=path) for path in (None, "x.npz")]
+    assert len({model.measuring_method() for model in models}) == 2

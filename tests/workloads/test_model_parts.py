@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from expt import frameworks
-from expt.config.schema import Config, from_tree, to_tree
+from expt.config.schema import Config
 from expt.errors import BadInput, LaunchError
 from expt.report import answer
 from expt.workloads.model import Model, batches, files, outputs
@@ -157,12 +157,6 @@ def test_a_drift_that_proves_little_has_a_warning():
     random = np.random.default_rng(0)
     noisy = compare(lambda x: x, lambda x: x + random.normal(size=x.shape))
     assert (noisy.metrics, "were not compared" in noisy.notes[0]) == ({}, True)
-
-
-def test_a_stored_sweep_has_no_limit_on_the_drift():
-    tree = to_tree(Config(workload=Model(name="model")))
-    del tree["workload"]["max_drift"]
-    assert from_tree(tree).workload.max_drift is None
 
 
 def test_the_drift_stands_beside_the_gain():

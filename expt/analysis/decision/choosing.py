@@ -98,7 +98,6 @@ def _outline(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> TrialRe
         interval=None,
         over_latency_limit=bool(good) and not latency.meets_limit(sweep, records),
         over_memory_limit=bool(good) and not ceilings.meets_memory_limit(sweep, records),
-        uses_rounds=sweep.settings.uses_rounds,
         failed_later=tuple(failed_later),
     )
     if failed:

@@ -15,7 +15,7 @@ from expt.store.records import Status
 
 _HOW_IT_RAN = ("launcher.", "measure.")
 _BOOKKEEPING = ("tracking.", "outputs", "tune.", "bandwidth.")
-_METHOD = ("workload.revision", "workload.average")
+_METHOD = ("workload.average",)
 """The keys that say how a figure is taken. Trials that differ only in them still match."""
 
 
@@ -124,7 +124,10 @@ def _match(a: TrialResult, b: TrialResult, threshold: float, alpha: float) -> Ma
         if change.is_nonzero(alpha):
             verdict = "faster" if change.value > 0 else "slower"
     broke = a.status == Status.OK and b.status != Status.OK
-    old_method, new_method = (side.trial.config.workload.measuring_method() for side in (a, b))
+    old_method, new_method = (
+        trial.retired_method or trial.config.workload.measuring_method()
+        for trial in (a.trial, b.trial)
+    )
     return Match(
         name=b.trial.name,
         unit=a.unit,

@@ -22,7 +22,6 @@ def memory_confined(
     machine = machines.get((launch.job, rank.host))
     if machine is None or rank.memory_binding_error:
         return None
-    # A stored trial may be from when every binding was strict.
     policy = (rank.observation and rank.observation.memory_policy) or ""
     if not (binds_strictly(config) or policy.startswith("bind")):
         return None

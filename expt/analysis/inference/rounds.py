@@ -26,15 +26,16 @@ class Sample:
     is_sequential: bool = False
     """Whether the number of launches depended on their results."""
     is_paired: bool = True
-    """False in a sweep that was stored before trials were compared within rounds."""
+    """False if its launches are in no round, and so are taken as independent."""
     anchor: "Sample | None" = None
     """If the trial was added later, an older one that has both its rounds and earlier ones."""
 
     @classmethod
     def from_records(
-        cls, records: Iterable[LaunchRecord], *, is_sequential: bool = False, is_paired: bool = True
+        cls, records: Iterable[LaunchRecord], *, is_sequential: bool = False
     ) -> "Sample":
         launches = {record.key.repeat: record for record in records if record.throughput}
+        is_paired = all(record.is_in_round for record in launches.values())
         return cls(dict(sorted(launches.items())), is_sequential, is_paired)
 
     @cached_property

@@ -25,7 +25,7 @@ _EVERY_ROUND_UP_TO = 30
 
 def applies_to(sweep: Sweep) -> bool:
     """Return whether any trial of a sweep stops on its ratio."""
-    return sweep.settings.uses_rounds and any(map(_stops_on_ratio, sweep.trials))
+    return any(map(_stops_on_ratio, sweep.trials))
 
 
 def companions(

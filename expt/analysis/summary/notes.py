@@ -157,6 +157,3 @@ def _caveats(result: TrialResult) -> Iterator[str]:
         )
     if seen and seen.gpus_missing:
         yield f"Some GPU readings are missing: {seen.gpus_missing}."
-    if not result.example.rounding:
-        rates = [rank.throughput for rank in result.example.ranks if rank.throughput]
-        yield from workload.notes_on_unrounded(rates)

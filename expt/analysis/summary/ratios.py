@@ -29,7 +29,6 @@ def paired_ratio(
     alpha: float = ALPHA,
     *,
     is_sequential: bool = False,
-    is_paired: bool = True,
     anchors: tuple[Sample | None, Sample | None] = (None, None),
 ) -> Ratio | None:
     """Return the ratio of one trial's launches to another's; None if either has no throughput.
@@ -39,7 +38,7 @@ def paired_ratio(
     says that either trial ran under `measure.tolerance`. `TrialResult.ratio_to` sets the rest.
     """
     first, second = (
-        Sample.from_records(schedule.counted(x), is_sequential=is_sequential, is_paired=is_paired)
+        Sample.from_records(schedule.counted(x), is_sequential=is_sequential)
         for x in (launches, baseline)
     )
     first, second = replace(first, anchor=anchors[0]), replace(second, anchor=anchors[1])

@@ -52,7 +52,7 @@ class Tuning:
     max_latency_ms: float | None = None
     """The sweep's latency limit, if it has one."""
     budget: float | None = None
-    """The seconds that `tune.budget` came to. An older search did not store them."""
+    """The seconds that `tune.budget` came to."""
     dropped: int = 0
     """How many of `space` it left out, since they vary keys that do not reach the workload."""
     is_undecided: bool = False
@@ -235,8 +235,8 @@ def _trial(
     alpha = statistics.SEQUENTIAL_ALPHA if trial.config.measure.tolerance else statistics.ALPHA
     metrics, tables = (good[0].metrics, good[0].tables) if good else ({}, {})
     names = [name for name in metrics if all(name in record.metrics for record in good)]
-    uses_rounds = sweep.settings.uses_rounds
-    interval = statistics.positive_interval if uses_rounds else statistics.interval
+    is_paired = all(record.is_in_round for record in good)
+    interval = statistics.positive_interval if is_paired else statistics.interval
     return TrialResult(
         trial=trial,
         status=status,
@@ -249,7 +249,6 @@ def _trial(
         metrics={name: _mean([record.metrics[name] for record in good]) for name in names},
         tables={name: _mean_table([record.tables[name] for record in good]) for name in tables},
         findings=findings.diagnose(trial.config, counted, machines),
-        uses_rounds=uses_rounds,
         is_finished=is_finished,
         failed_later=tuple(failed_later),
     )
@@ -291,7 +290,7 @@ def _scores(sweep: Sweep, group: Sequence[TrialResult]) -> dict[int, float]:
     A trial with a failed launch is not ranked: its surviving launches may be the lucky ones.
     """
     rated = [result for result in group if result.values and result.status != Status.FAILED]
-    if sweep.settings.uses_rounds and (sweep.extensions or not sweep.is_search):
+    if sweep.extensions or not sweep.is_search:
         scores = rounds.scores([result.sample for result in rated])
     else:
         scores = [fmean(result.values) for result in rated]

@@ -42,8 +42,6 @@ class TrialResult:
     """Whether it ran and did not meet `tune.max_latency_ms`, even if only for lack of a p99."""
     ratio_interval: Interval | None = None
     """The interval of `ratio_to_best`; (1, 1) for the best. It allows for the best being picked."""
-    uses_rounds: bool = True
-    """Whether its sweep compares trials within rounds."""
     over_memory_limit: bool = False
     """Whether it ran and did not meet `tune.max_memory`, even if only for lack of a reading."""
     anchor: Sample | None = None
@@ -91,20 +89,16 @@ class TrialResult:
             baseline.launches,
             alpha,
             is_sequential=self.sample.is_sequential or baseline.sample.is_sequential,
-            is_paired=self.uses_rounds,
             anchors=(self.anchor, baseline.anchor),
         )
 
     @cached_property
     def sample(self) -> Sample:
         """The launches that count, by round. A search's own launches are in no round."""
-        counted = self.counted
-        sample = Sample.from_records(
-            counted,
-            is_sequential=bool(self.trial.config.measure.tolerance),
-            is_paired=self.uses_rounds and all(x.key.phase != "search" for x in counted),
-        )
-        return replace(sample, anchor=self.anchor)
+        counted, is_sequential = self.counted, bool(self.trial.config.measure.tolerance)
+        sample = Sample.from_records(counted, is_sequential=is_sequential)
+        is_paired = sample.is_paired and all(x.key.phase != "search" for x in counted)
+        return replace(sample, is_paired=is_paired, anchor=self.anchor)
 
     @property
     def counted(self) -> list[LaunchRecord]:

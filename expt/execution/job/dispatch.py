@@ -157,14 +157,13 @@ class _Job:
         from expt.search import sampler
 
         with threadpoolctl.threadpool_limits(1):  # or BLAS threads spin on into the launch
-            state = self.store.search_state() or sampler.replay(self.sweep, self.history)
+            state = self.store.search_state() or sampler.recover(self.sweep, self.history)
             state = sampler.advance(self.sweep, self.history, state, self.width)
         self.store.set_search_state(state)
         keys = schedule.unfinished(state, self.history)
-        if self.sweep.settings.uses_rounds:
-            search_budget = Budget(self.sweep, self.history, self.width)
-            searching = (key for key in keys if key.phase == "search")
-            self.screenings = {key: Screening.plan(search_budget, key.trial) for key in searching}
+        search_budget = Budget(self.sweep, self.history, self.width)
+        searching = (key for key in keys if key.phase == "search")
+        self.screenings = {key: Screening.plan(search_budget, key.trial) for key in searching}
         return keys
 
     def _stop_if_abandoned(self) -> None:

@@ -77,16 +77,14 @@ class Interleaver:
 
     def without_turns(self, key: LaunchKey) -> Interleaving:
         """Return what to record of a launch that took no turns."""
-        if not self._sweep.settings.may_interleave or key.phase == "search":
+        if key.phase == "search":
             return Interleaving()
         return Interleaving(left_out=self._reason_to_exclude(key) or _NO_PARTNER)
 
     def group(self, keys: deque[LaunchKey], is_due: Callable[[int], bool]) -> list[LaunchKey]:
         """Return the first of `keys`, with those of its round that are to take turns with it."""
         first = keys[0]
-        if not self._sweep.settings.may_interleave or first.phase == "search":
-            return [first]
-        if self._reason_to_exclude(first):
+        if first.phase == "search" or self._reason_to_exclude(first):
             return [first]
         found = [
             key

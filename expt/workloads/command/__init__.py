@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from expt.errors import BadKey
 from expt.keys import key
 from expt.workloads.base import FrameworkName, OwnWorkload, Rendezvous
-from expt.workloads.command import expressions, first_revision, reduction
+from expt.workloads.command import expressions, reduction
 from expt.workloads.command.averages import Average, RateReader
 from expt.workloads.command.keras_bars import KerasReader
 from expt.workloads.command.output_loop import OutputLoop
@@ -41,11 +41,9 @@ class Command(OwnWorkload):
     )
     stdin: str | None = key(None, "A file that each rank reads as its standard input.")
     framework: FrameworkName = key("auto", "Whose variables carry the keys; auto is every one's.")
-    revision: int = key(2, "How output is read; 1 is kept for sweeps begun with it.", low=1, high=2)
 
     BUILDS_OWN_GRAPHS = True
     TIMES_STEPS = APPLIES_PRECISION = False
-    STORED_DEFAULTS: ClassVar[dict[str, object]] = {"revision": 1, "framework": "tensorflow"}
 
     def throughput_unit(self) -> str:
         if self.unit:
@@ -96,18 +94,10 @@ class Command(OwnWorkload):
                 "copies), rank0 or one (a single rank prints the job's figure) or slowest.",
             )
 
-    def notes_on_unrounded(self, throughputs: Sequence[float]) -> tuple[str, ...]:
-        is_short = any(1e-3 <= self.items_per_step / rate < 0.025 for rate in throughputs)
-        if self.metric == KERAS and is_short:
-            return ("Keras rounds steps to whole milliseconds: small differences may be rounding.",)
-        return ()
-
     def measuring_method(self) -> str:
         if self.metric is None:
             return "the whole run, timed"
         source = f"{self.metric} bars" if self.metric in (KERAS, TQDM) else "matches"
-        if self.revision == 1:
-            return f"the plain mean of {source} (workload.revision=1)"
         return f"{source}, with workload.average={self.average}"
 
     def notes(self) -> tuple[str, ...]:
@@ -164,18 +154,12 @@ class Command(OwnWorkload):
             raise BadKey(
                 "workload.items_per_step", "applies only to a time a step. Set workload.time_unit."
             )
-        if self.revision == 1 and (self.metric == TQDM or self.average != "steps"):
-            raise BadKey("workload.revision", "1 knows neither tqdm nor an average. Leave it out.")
 
     def _rate_reader(self) -> RateReader | None:
         if self.metric is None:
             return None
         if self.metric == TQDM:
             return TqdmReader(self.skip, self.average)
-        if self.revision == 1 and self.metric == KERAS:
-            return first_revision.KerasReader(self.skip)
-        if self.revision == 1:
-            return first_revision.ExpressionReader(self.metric, self.skip, self.time_unit)
         if self.metric == KERAS:
             return KerasReader(self.skip, self.average)
         return expressions.ExpressionReader(self.metric, self.skip, self.time_unit, self.average)

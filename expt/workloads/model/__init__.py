@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from expt.errors import BadInput, BadKey
 from expt.step import Context, Step
@@ -37,7 +37,6 @@ _RUNTIMES: dict[Format | None, _Runtime] = {
 @dataclass(frozen=True)
 class Model(ModelKeys, OwnWorkload):
     UNIT = "samples/s"
-    STORED_DEFAULTS: ClassVar[dict[str, object]] = {"revision": 1, "max_drift": None}
 
     def imports_users_code(self) -> bool:
         return bool(self.custom_objects or self.trust)
@@ -47,10 +46,7 @@ class Model(ModelKeys, OwnWorkload):
         return runtime.framework if runtime else self.FRAMEWORK
 
     def measuring_method(self) -> str:
-        if self.inputs:
-            sent = "the first batch of samples" if self.revision == 1 else "the samples in turn"
-        else:
-            sent = "one made-up batch" if self.revision == 1 else "made-up inputs with fresh ids"
+        sent = "the samples in turn" if self.inputs else "made-up inputs with fresh ids"
         return f"timed steps on {sent}"
 
     def subject(self) -> str:
@@ -62,11 +58,6 @@ class Model(ModelKeys, OwnWorkload):
             notes.append(
                 "The model's inputs are made up. If its speed depends on their values, give "
                 "real ones in workload.inputs."
-            )
-        if self.revision == 1:
-            notes.append(
-                "With workload.revision=1 every step sends the same batch, and made-up ids are "
-                "0 or 1, so a model with a large table runs too fast."
             )
         if runtime := _RUNTIMES.get(kind := files.by_suffix(self.path)):
             notes.append(

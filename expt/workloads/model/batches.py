@@ -50,8 +50,6 @@ def prepare(
         return prepared
     first = _made_up(workload, specs, seed)
     inputs.require_fit(first, specs)
-    if workload.revision == 1:
-        return Batches([first])
     return _with_fresh_ids(first, specs, find_lookups(first), seed)
 
 
@@ -150,8 +148,6 @@ def _read(workload: ModelKeys, specs: Mapping[str, Input]) -> Batches:
     def batch(number: int) -> Batch:
         return {name: values(name, number) for name in specs}
 
-    if workload.revision == 1:
-        return Batches([batch(0)])
     samples = max((len(arrays[name]) for name in specs if not specs[name].is_setting), default=1)
     needed = math.ceil(samples / workload.batch)
     count = min(needed, _affordable(list(batch(0).values())))

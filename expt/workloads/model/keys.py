@@ -19,9 +19,3 @@ class ModelKeys(Workload):
     max_drift: float | None = key(
         0.1, "How far from float32's a lower precision's outputs may be, as a share.", above=0
     )
-    revision: int = key(
-        3,
-        "1 repeats one batch; 1 and 2 give ONNX Runtime and LiteRT a thread for each CPU.",
-        low=1,
-        high=3,
-    )

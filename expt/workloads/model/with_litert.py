@@ -80,7 +80,7 @@ class _Interpreter:
 
 
 def load(path: Path, workload: ModelKeys, context: Context) -> Loaded:
-    asked = context.threads if workload.revision < 3 else context.intra_op or None
+    asked = context.intra_op or None
     copies = [_Interpreter(path, workload.signature, asked) for _ in range(workload.concurrency)]
     threads = asked or 1  # LiteRT's default
     declared = copies[0].inputs

@@ -26,7 +26,7 @@ def load(path: Path, workload: ModelKeys, context: Context) -> Loaded:
     # Read first, so that this copy of the weights is gone before the session makes its own.
     flows, unranked = _read_graph(path)
     # Left at 0, it pins a thread to each core of the machine, and would undo the rank's binding.
-    threads = context.threads if context.bound or workload.revision < 3 else context.intra_op
+    threads = context.threads if context.bound else context.intra_op
     session, started = counting_threads(lambda: _open(path, context, threads))
     specs = {one.name: _input(one, one.name not in unranked) for one in session.get_inputs()}
     prepared = batches.prepare(

@@ -112,11 +112,9 @@ def test_a_time_is_noted_when_only_the_output_names_its_unit(reading):
         ({}, 200 / 11),
         ({"average": "time"}, 55),
         ({"average": "last"}, 10),
-        ({"revision": 1}, 55),
         ({"time_unit": "s"}, 1 / 55),
         ({"time_unit": "s", "average": "time"}, 0.055),
         ({"time_unit": "s", "average": "last"}, 0.1),
-        ({"time_unit": "s", "revision": 1}, 1 / 55),
     ],
 )
 def test_matches_cover_equal_work_unless_the_user_says_otherwise(read, keys, expected):

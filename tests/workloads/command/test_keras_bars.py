@@ -106,10 +106,6 @@ class TestRealBars:
         whole = script.fit(1000, 100, 2).printed.getvalue()
         assert reading(whole[: len(whole) // 10], "keras").throughput == pytest.approx(10)
 
-    def test_the_first_revision_reads_as_it_did(self, script, speed):
-        script.fit(20, 100, 3, validation=1.9)
-        assert speed(revision=1).throughput == pytest.approx(160)
-
 
 def test_keras_counts_each_epochs_final_bar_and_not_evaluation(read):
     bar = (

@@ -11,10 +11,10 @@ from expt import frameworks, knobs
 from expt.config import deferred
 from expt.config.schema import Config
 from expt.errors import BadKey
-from expt.execution.rank.hook_socket import INJECTED_FOLDER
 from expt.hardware import allocators
 from expt.hook._expt_hook.core import statements
 from expt.placement.plan import RankPlan
+from expt.rehearsal.settings import INJECTED_FOLDER
 
 NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
 ROCM_SELECTORS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")

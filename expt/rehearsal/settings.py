@@ -1,6 +1,10 @@
 """What the user asks of a script's measurement."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+INJECTED_FOLDER = Path(__file__).resolve().parents[1] / "hook"
+"""What goes on a program's PYTHONPATH, so that it loads the hook."""
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from expt.errors import LaunchError
-from expt.execution.rank.hook_socket import INJECTED_FOLDER
 from expt.execution.rank.script_loop import ScriptLoop
 from expt.hook._expt_hook.core.counts import share
+from expt.rehearsal.settings import INJECTED_FOLDER
 from tests.rehearsal.driver import PROGRAMS, SETTINGS, Rank, measure, pump_until
 
 PYTHON = os.environ.get("EXPT_OTHER_PYTHON", sys.executable)

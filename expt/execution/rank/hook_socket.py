@@ -9,7 +9,6 @@ import socket
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
@@ -17,9 +16,7 @@ from expt.hook._expt_hook import protocol
 from expt.rehearsal import events
 from expt.rehearsal.measurement import Measurement
 from expt.rehearsal.process import Process
-from expt.rehearsal.settings import WindowSettings
-
-INJECTED_FOLDER = Path(__file__).resolve().parents[2] / "hook"
+from expt.rehearsal.settings import INJECTED_FOLDER, WindowSettings
 
 _READ_BYTES = 1 << 20
 _CREDENTIALS = struct.Struct("3i")

@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from expt.execution.rank.hook_socket import INJECTED_FOLDER
 from expt.hook._expt_hook import remote
+from expt.rehearsal.settings import INJECTED_FOLDER
 
 # MLflow adds the tags in this variable to each run that `mlflow.start_run` or autologging starts.
 _TAGS = "MLFLOW_RUN_CONTEXT"

@@ -22,10 +22,10 @@ from typing import Any, NoReturn
 
 from expt import signals
 from expt.execution.messages import Channel, RankSpec
-from expt.execution.rank.hook_socket import INJECTED_FOLDER
 from expt.execution.start import file_pages
 from expt.frameworks import native_pools
 from expt.hook._expt_hook import first_import
+from expt.rehearsal.settings import INJECTED_FOLDER
 
 RECIPE_VARIABLE = "EXPT_SCRIPT_RECIPE"
 """Gives the server a `first_import.recipe`."""

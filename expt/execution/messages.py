@@ -1,6 +1,6 @@
 """What a launch's coordinator and its ranks tell each other, as lines of JSON on a socket.
 
-A rank's supervisor says Hello and gets a RankSpec. The rank's pacer then meets the others at
+A rank's supervisor sends Join and gets a RankSpec. The rank's pacer then meets the others at
 barriers: Ready and Go open the window, Timed and Stop close it, and Paused and Finish end the work.
 Where expt runs the steps itself, the pacer is in the rank, which goes on to send Measured or Failed
 on the same socket. A program's pacer is in its supervisor. Exited is the
@@ -8,7 +8,7 @@ supervisor's last message. The coordinator hangs up to make it kill the rank.
 
 A warm rank that may take turns sends an Offer, and Waiting after each Turn, until it gets Stop.
 
-In `expt exec` a supervisor says Hello, gets a RealRankSpec and any Signals, and sends Exited.
+In `expt exec` a supervisor sends Join, gets a RealRankSpec and any Signals, and sends Exited.
 """
 
 import contextlib
@@ -51,7 +51,7 @@ class _Message(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
-class Hello(_Message, frozen=True):
+class Join(_Message, frozen=True):
     token: str
     rank: int
     cpus: tuple[int, ...]
@@ -183,7 +183,7 @@ class Exited(_Message, frozen=True):
 
 
 _Pacing = Ready | Go | Timed | Stop | Offer | Turn | Waiting | Paused | Finish | GiveUp
-Message = Hello | RankSpec | RealRankSpec | Signal | _Pacing | Measured | Failed | Exited
+Message = Join | RankSpec | RealRankSpec | Signal | _Pacing | Measured | Failed | Exited
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 

@@ -7,7 +7,7 @@ from expt.hook._expt_hook import protocol
 from expt.rehearsal.choice import Priority, matches, priority
 from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.steps import StepCutter
-from expt.rehearsal.window import Loop
+from expt.rehearsal.window import LoopHistory
 
 _MOST_PIPELINES_KEPT = 1000
 _PHASE_SECONDS = 1.0
@@ -20,7 +20,7 @@ class Candidate:
     process: "Process"
     number: int
     cutter: StepCutter
-    loop: Loop
+    loop: LoopHistory
 
     @property
     def source(self) -> protocol.Source:
@@ -109,7 +109,7 @@ class Process:
         current = self.current.get(source.thread)
         if self._takes_over(call, current, since_step[call.source]):
             cutter = StepCutter(call, self.sources, self._pipelines)
-            loop = Loop(self._settings, call.end, self.calls[call.source])
+            loop = LoopHistory(self._settings, call.end, self.calls[call.source])
             self.current[source.thread] = Candidate(self, call.source, cutter, loop)
             self.candidates.append(self.current[source.thread])
             since_step.clear()

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from expt.rehearsal.process import Candidate
-from expt.rehearsal.steps import Step
+from expt.rehearsal.steps import ScriptStep
 from expt.rehearsal.window import Window
 
 
@@ -85,7 +85,7 @@ class LoopResult:
         return {name: value for name, value in seen.items() if value is not None}
 
 
-def count_samples(steps: Sequence[Step]) -> int | None:
+def count_samples(steps: Sequence[ScriptStep]) -> int | None:
     """By the iterators if every step read from one, else by the calls' arguments."""
     if all(step.fetched for step in steps):
         return sum(step.fetched or 0 for step in steps)

@@ -14,7 +14,7 @@ _KERAS_METHODS = ("fit", "evaluate", "predict")
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class ScriptStep:
     end: float
     seconds: float
     """Since the previous step's end, without asides."""
@@ -78,7 +78,7 @@ class StepCutter:
         if kind := self._aside_kind(span.source):
             self._extend_aside(kind, span.start, span.end)
 
-    def add_call(self, call: Call) -> Step | None:
+    def add_call(self, call: Call) -> ScriptStep | None:
         """Returns the step that this call ends, if it ends one."""
         pending = self._pending
         pending.sources.add(call.source)
@@ -107,7 +107,7 @@ class StepCutter:
             pending.asides.append(_Aside(kind, start, end))
         pending.is_in_aside = True
 
-    def _cut(self, last: Call) -> Step:
+    def _cut(self, last: Call) -> ScriptStep:
         pending, start = self._pending, self._previous_end
         self._pending, self._previous_sources = _Pending(), pending.sources
         self._previous_end, self.parts = last.end, [call.source for call in pending.calls]
@@ -116,7 +116,7 @@ class StepCutter:
         is_new_input = pipeline > self._newest_pipeline
         is_renewed = is_new_input and self._newest_pipeline >= 0
         self._newest_pipeline = max(pipeline, self._newest_pipeline)
-        return Step(
+        return ScriptStep(
             end=last.end,
             seconds=max(last.end - start - sum(seconds for _, seconds in asides), 0.0),
             count=last.steps,

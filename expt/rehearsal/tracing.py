@@ -9,7 +9,7 @@ from expt.hook._expt_hook.protocol import CLOCK_MARK, COMMUNICATION_MARK, INPUT_
 from expt.hook._expt_hook.torch.modules import TRACE_FILE as TORCH_TRACE
 from expt.hook._expt_hook.torch.modules import TorchTrace
 from expt.rehearsal.process import Candidate
-from expt.rehearsal.steps import Step
+from expt.rehearsal.steps import ScriptStep
 
 __all__ = [
     "CLOCK_MARK",
@@ -82,7 +82,9 @@ def traced_steps(leader: Candidate | None) -> TracedSteps:
     )
 
 
-def _usable(leader: Candidate, tracing: protocol.Tracing, traced: protocol.Traced) -> list[Step]:
+def _usable(
+    leader: Candidate, tracing: protocol.Tracing, traced: protocol.Traced
+) -> list[ScriptStep]:
     """The first step holds the profiler's start. A step's asides cannot be cut out of it."""
     inside = [step for step in leader.loop.steps_after(tracing.start)[1:] if step.end <= traced.end]
     counted = leader.loop.without_one_offs(inside) if inside else []

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from expt.hook._expt_hook.protocol import Stages
 from expt.rehearsal.settings import WindowSettings
-from expt.rehearsal.steps import Step
+from expt.rehearsal.steps import ScriptStep
 
 _TOLERANCE = 0.05
 _BLOCK_SECONDS, _BLOCK_STEPS = 0.4, 2
@@ -21,7 +21,9 @@ _BUFFERS_TO_DRAIN = 10
 _AUTOTUNE_SECONDS = 3.0
 
 
-def paces_differ(earlier: Sequence[Step], later: Sequence[Step], tolerance: float) -> bool:
+def paces_differ(
+    earlier: Sequence[ScriptStep], later: Sequence[ScriptStep], tolerance: float
+) -> bool:
     """Whether the mean step differs by more than `tolerance` and by two standard errors.
 
     The noise is estimated from successive differences (von Neumann), which a trend hardly raises.
@@ -34,12 +36,12 @@ def paces_differ(earlier: Sequence[Step], later: Sequence[Step], tolerance: floa
     return abs(means[0] - means[1]) > max(tolerance * max(means), 2 * error)
 
 
-def _step_times(steps: Sequence[Step]) -> list[float]:
+def _step_times(steps: Sequence[ScriptStep]) -> list[float]:
     ordinary = [step for step in steps if not step.opens_epoch] or steps
     return [step.seconds / step.count for step in ordinary]
 
 
-def _waiting_share(steps: Sequence[Step]) -> float:
+def _waiting_share(steps: Sequence[ScriptStep]) -> float:
     """The share of the time that went on input, beyond what a fetch from a full buffer takes."""
     waits = sum(max(step.waited - _FETCH_SECONDS, 0.0) for step in steps)
     return waits / (sum(step.seconds for step in steps) or 1.0)
@@ -57,9 +59,9 @@ class _FirstPass:
         self._has_input = False
         self._batches = batches_before
         self._early: list[float] = []
-        self._recent: deque[Step] = deque(maxlen=_RECENT_STEPS)
+        self._recent: deque[ScriptStep] = deque(maxlen=_RECENT_STEPS)
 
-    def add(self, step: Step) -> bool:
+    def add(self, step: ScriptStep) -> bool:
         """Returns whether this step may be unlike those that follow."""
         was_filling = self.is_filling_cache
         if step.new_input:
@@ -87,7 +89,7 @@ class _FirstPass:
             # A new iterator's buffers start empty, and its caches are as full as they will get.
             self.is_filling_cache = self.is_draining = False
 
-    def _is_cache_full(self, step: Step) -> bool:
+    def _is_cache_full(self, step: ScriptStep) -> bool:
         if self.stages.cache_length is not None:
             return self._batches > self.stages.cache_length
         return step.opens_epoch or self._slowdown() < 0.7
@@ -112,14 +114,14 @@ class Warmup:
     def __init__(self, settings: WindowSettings, start: float, calls_before: int) -> None:
         self._settings, self.start = settings, start
         self._first_pass = _FirstPass(calls_before)
-        self.undisturbed: deque[Step] = deque(maxlen=_MOST_STEPS_KEPT)
+        self.undisturbed: deque[ScriptStep] = deque(maxlen=_MOST_STEPS_KEPT)
         """The steps since the last retrace, or since the input pipeline's first pass."""
         self.end: float | None = None
         self.obstacle: str | None = "it had run too few steps"
         """Why the pace cannot be called steady yet. None once it has settled."""
         self._next_check = start
 
-    def add(self, step: Step) -> None:
+    def add(self, step: ScriptStep) -> None:
         is_disturbed = self._first_pass.add(step)
         if self.obstacle is None:
             return
@@ -136,7 +138,7 @@ class Warmup:
         if self.end is None and (self.obstacle is None or age >= bound):
             self.end = step.end
 
-    def _find_obstacle(self, step: Step, age: float) -> str | None:
+    def _find_obstacle(self, step: ScriptStep, age: float) -> str | None:
         first_pass = self._first_pass
         if first_pass.is_filling_cache:
             return "its first pass over the data was still filling a cache"
@@ -158,7 +160,7 @@ class Warmup:
         return "its warm-up was not over" if age < self._settings.warmup else None
 
 
-def _last_block(steps: list[Step], seconds: float) -> list[Step]:
+def _last_block(steps: list[ScriptStep], seconds: float) -> list[ScriptStep]:
     """The fewest last steps that take this long. Empty if there are not enough."""
     totals = itertools.accumulate(step.seconds for step in reversed(steps))
     for count, total in enumerate(totals, 1):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from expt.hook._expt_hook.protocol import Stages
 from expt.rehearsal.settings import WindowSettings
-from expt.rehearsal.steps import Step
+from expt.rehearsal.steps import ScriptStep
 from expt.rehearsal.warmup import Warmup, paces_differ
 
 _DRIFT = 0.15
@@ -20,9 +20,9 @@ _MOST_STEPS_KEPT = 50_000
 
 @dataclass(frozen=True)
 class Window:
-    steps: list[Step]
+    steps: list[ScriptStep]
     """Those that count."""
-    left_out: list[tuple[str, Step]]
+    left_out: list[tuple[str, ScriptStep]]
     """One-off steps, each with its kind of aside."""
     start: float
     obstacle: str | None
@@ -39,12 +39,12 @@ class Window:
         return sum(step.count for step in self.steps)
 
 
-def _is_inner(step: Step) -> bool:
+def _is_inner(step: ScriptStep) -> bool:
     """Whether it is an ordinary step, with no retrace and no work between epochs."""
     return not (step.opens_epoch or step.traced)
 
 
-class Loop:
+class LoopHistory:
     def __init__(self, settings: WindowSettings, start: float, calls_before: int) -> None:
         self._settings = settings
         self.warmup = Warmup(settings, start, calls_before)
@@ -53,12 +53,12 @@ class Loop:
         """Set when it is complete."""
         self.window_start: float | None = None
         self._obstacle: str | None = None
-        self._timed: list[Step] = []
+        self._timed: list[ScriptStep] = []
         self._timed_seconds = 0.0
         self._inner_seconds, self._inner_steps = 0.0, 0
         self._due_seconds = settings.seconds
         self._has_whole_epochs = False
-        self._recent: deque[Step] = deque(maxlen=_MOST_STEPS_KEPT)
+        self._recent: deque[ScriptStep] = deque(maxlen=_MOST_STEPS_KEPT)
         self._stages = Stages()
         self._steps_in_epoch = calls_before
         self._epoch_length: int | None = None
@@ -71,7 +71,7 @@ class Loop:
     def last_step_seconds(self) -> float:
         return self._recent[-1].seconds if self._recent else 0.0
 
-    def add(self, step: Step, opened: float | None) -> None:
+    def add(self, step: ScriptStep, opened: float | None) -> None:
         """`opened` is when the window was asked for. It starts at a step's end after that."""
         self.last_end = step.end
         self._recent.append(step)
@@ -90,7 +90,7 @@ class Loop:
             self.warmup.end, start = step.end, steps[0].end - steps[0].seconds
             self.window = self._make_window(steps, start, "it was below workload.give_up_below")
 
-    def _losing_steps(self) -> list[Step]:
+    def _losing_steps(self) -> list[ScriptStep]:
         """The warm-up's last steps, if each is too slow and they are long enough to matter."""
         floor = self._settings.give_up_below
         if not floor or self.is_warm:
@@ -120,11 +120,11 @@ class Loop:
         start = steps[0].end - steps[0].seconds if steps else self.last_end
         return self._make_window(steps, start, obstacle)
 
-    def steps_after(self, moment: float) -> list[Step]:
+    def steps_after(self, moment: float) -> list[ScriptStep]:
         """The recent steps that ended after this moment."""
         return [*itertools.takewhile(lambda step: step.end > moment, reversed(self._recent))][::-1]
 
-    def without_one_offs(self, steps: list[Step]) -> list[Step]:
+    def without_one_offs(self, steps: list[ScriptStep]) -> list[ScriptStep]:
         """Those of the steps that would count in a window."""
         return self._make_window(steps, 0.0, None).steps
 
@@ -134,7 +134,7 @@ class Loop:
         self._inner_seconds, self._inner_steps = 0.0, 0
         self._due_seconds, self._has_whole_epochs = self._settings.seconds, False
 
-    def _time(self, step: Step, start: float) -> None:
+    def _time(self, step: ScriptStep, start: float) -> None:
         self._timed.append(step)
         self._timed_seconds += step.seconds
         if _is_inner(step):
@@ -156,7 +156,7 @@ class Loop:
         else:
             self.window = self._make_window(self._timed, start, "its pace changed in the window")
 
-    def _has_drifted(self, steps: list[Step]) -> bool:
+    def _has_drifted(self, steps: list[ScriptStep]) -> bool:
         half = len(steps) // 2
         epochs = sum(step.opens_epoch for step in steps)
         if self._epoch_length and epochs and self._has_short_epochs(steps):
@@ -172,7 +172,7 @@ class Loop:
             return False
         return self._epoch_length is None or len(self._timed) % self._epoch_length != 0
 
-    def _has_short_epochs(self, steps: Sequence[Step]) -> bool:
+    def _has_short_epochs(self, steps: Sequence[ScriptStep]) -> bool:
         inner = [step.seconds for step in steps if _is_inner(step)]
         return not inner or self._is_short_epoch(sum(inner) / len(inner), steps[-1].count)
 
@@ -190,7 +190,7 @@ class Loop:
         length = self._stages.length or self._epoch_length
         return length is not None and self._stages.shuffled > 0.05 * length
 
-    def _make_window(self, steps: list[Step], start: float, obstacle: str | None) -> Window:
+    def _make_window(self, steps: list[ScriptStep], start: float, obstacle: str | None) -> Window:
         """Leaves out what is rare in the real job, but would weigh much in a short window."""
         kinds: dict[float, str] = {}
         plain = [step for step in steps if not step.traced]

@@ -20,7 +20,7 @@ from expt.execution.messages import (
     Finish,
     GiveUp,
     Go,
-    Hello,
+    Join,
     Paused,
     Ready,
     Stop,
@@ -45,14 +45,14 @@ class Launch:
         self.coordinator = Coordinator(address, size, pacing, **more)
         self.size, self.ranks = size, []
         self.stop = threading.Event()
-        specs = lambda hellos: [Stop()] * len(hellos)  # noqa: E731
+        specs = lambda joins: [Stop()] * len(joins)  # noqa: E731
         self.done = pool.submit(self.coordinator.run, specs, starter_failure, timeout, self.stop)
 
     def connect(self, rank, token=None):
         endpoint = self.coordinator.endpoint
         channel = Channel.connect(endpoint)
         channel.socket.settimeout(30)
-        channel.send(Hello(token or endpoint.token, rank, (), ""))
+        channel.send(Join(token or endpoint.token, rank, (), ""))
         self.ranks.append(channel)
         return channel
 

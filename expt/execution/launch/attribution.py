@@ -51,7 +51,7 @@ def _likely_cause_first(state: RankState) -> tuple[bool, bool, float]:
 
 
 def _failure_of(state: RankState) -> Failure:
-    rank, end = state.hello.rank, state.exited
+    rank, end = state.join.rank, state.exited
     if state.failed:
         return Failure(state.failed.kind, f"rank {rank}: {state.failed.cause}", rank)
     if end is None:

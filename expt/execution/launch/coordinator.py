@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from expt.errors import FailureKind
 from expt.execution import messages
 from expt.execution.launch.server import RankServer, RankSpecs
-from expt.execution.messages import Exited, Failed, Hello, Measured, Message, Offer, Waiting
+from expt.execution.messages import Exited, Failed, Join, Measured, Message, Offer, Waiting
 from expt.execution.turns.scheduler import Participant
 from expt.store.records import Failure
 
@@ -30,7 +30,7 @@ _BarrierMessage = messages.Ready | messages.Timed | messages.Paused | Offer | Wa
 class RankState:
     """All that the coordinator has heard of one rank."""
 
-    hello: Hello
+    join: Join
     measured: Measured | None = None
     failed: Failed | None = None
     exited: Exited | None = None
@@ -123,7 +123,7 @@ class Coordinator:
             self._server.poll()
 
     def _handle(self, rank: int, message: Message | None) -> None:
-        if isinstance(message, Hello):
+        if isinstance(message, Join):
             self.log.ranks[rank] = RankState(message)
         state = self.log.ranks[rank]
         if message is None and not state.exited:

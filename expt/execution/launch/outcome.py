@@ -72,7 +72,7 @@ def planned_rank(plan: RankPlan, host: str) -> RankRecord:
 def _rank_record(plan: RankPlan, host: str, state: RankState | None) -> RankRecord:
     if state is None:
         return planned_rank(plan, host)
-    record = planned_rank(plan if plan.bound else replace(plan, cpus=state.hello.cpus), host)
+    record = planned_rank(plan if plan.bound else replace(plan, cpus=state.join.cpus), host)
     record = replace(record, observation=_observation(state))
     if (end := state.exited) is None:
         return record

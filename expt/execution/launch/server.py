@@ -8,12 +8,12 @@ import socket
 from collections.abc import Callable, Sequence
 
 from expt.execution import network
-from expt.execution.messages import Channel, Endpoint, Hello, Message
+from expt.execution.messages import Channel, Endpoint, Join, Message
 
 RankSpecs = Callable[[list[str]], Sequence[Message]]
 """Makes the ranks' specs from their free addresses. Both are in the order of the ranks."""
 
-_MOST_BYTES_BEFORE_HELLO = 1 << 20
+_MOST_BYTES_BEFORE_JOIN = 1 << 20
 
 
 class RankServer:
@@ -28,7 +28,7 @@ class RankServer:
     ) -> None:
         """Listen at `address` on one of `ports`, or with no address on a Unix socket.
 
-        `on_message` gets a rank with each of its messages from Hello on, and None when it hangs up.
+        `on_message` gets a rank with each of its messages from Join on, and None when it hangs up.
         """
         token = secrets.token_hex(16)
         if address:
@@ -96,7 +96,7 @@ class RankServer:
                 if channel not in self._ranks:
                     self._admit(channel, message)
                 self._on_message(self._ranks[channel], message)
-            if channel not in self._ranks and len(channel.pending) > _MOST_BYTES_BEFORE_HELLO:
+            if channel not in self._ranks and len(channel.pending) > _MOST_BYTES_BEFORE_JOIN:
                 raise EOFError
         except EOFError:
             self._selector.unregister(channel.socket.fileno())
@@ -105,15 +105,15 @@ class RankServer:
             if channel in self._ranks:
                 self._on_message(self._ranks[channel], None)
 
-    def _admit(self, channel: Channel, hello: Message) -> None:
+    def _admit(self, channel: Channel, join: Message) -> None:
         """Raises EOFError unless a connection's first message makes it a rank's."""
         token = self.endpoint.token.encode()
-        if not isinstance(hello, Hello) or not secrets.compare_digest(hello.token.encode(), token):
+        if not isinstance(join, Join) or not secrets.compare_digest(join.token.encode(), token):
             raise EOFError
-        if hello.rank in self._addresses or not 0 <= hello.rank < self._size:
+        if join.rank in self._addresses or not 0 <= join.rank < self._size:
             self.is_misnumbered = True
             raise EOFError
-        self._ranks[channel], self._addresses[hello.rank] = hello.rank, hello.free_address
+        self._ranks[channel], self._addresses[join.rank] = join.rank, join.free_address
 
 
 def _send(channel: Channel, message: Message) -> None:

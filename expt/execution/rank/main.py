@@ -85,7 +85,7 @@ def _measure(
     if spec.trace:  # a profile needs a few seconds of a training run, not all of it
         step = replace(step, steps=None)
 
-    profiler = profiling.Profiler(framework, Path(spec.trace)) if spec.trace else None
+    profiler = profiling.RankProfiler(framework, Path(spec.trace)) if spec.trace else None
     loop = StepLoop(step, config.measure, spec.world_size > 1, world, profiler)
     pacer = Pacer(loop, channel, lambda: collectors.Observer(subject), bool(spec.trace))
     if spec.may_take_turns:

@@ -12,7 +12,7 @@ from expt.store import profiles
 from expt.store.profiles import RankProfile
 
 
-class Profiler:
+class RankProfiler:
     """The framework's profiler and a sampler of Python's stack, in the rank's own process."""
 
     def __init__(self, framework: Framework, folder: Path) -> None:

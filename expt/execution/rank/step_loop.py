@@ -12,7 +12,7 @@ from typing import Any
 from expt.config.schema import Measure
 from expt.errors import LaunchError
 from expt.execution.rank import timing
-from expt.execution.rank.profiling import Profiler
+from expt.execution.rank.profiling import RankProfiler
 from expt.execution.rank.timing import Clock, TimedSteps
 from expt.rehearsal.tracing import TracedSteps
 from expt.workloads.base import BuiltinStep, Summary
@@ -32,7 +32,7 @@ class StepLoop(Loop):
     has_peers: bool = False
     world: Any = None
     """The MPI communicator of ranks that communicate, and so must take the same number of steps."""
-    profiler: Profiler | None = None
+    profiler: RankProfiler | None = None
     now: Clock = time.perf_counter
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ import msgspec
 
 from expt.errors import BadInput, FailureKind
 from expt.execution import network
-from expt.execution.messages import ENDPOINT_VARIABLE, Channel, Endpoint, Failed, Hello, Message
+from expt.execution.messages import ENDPOINT_VARIABLE, Channel, Endpoint, Failed, Join, Message
 from expt.hardware import proc, syscalls
 from expt.placement import environment
 
@@ -58,7 +58,7 @@ def _supervise(endpoint: Endpoint, rank: int, run_rank: RunRank) -> int:
         held, address = network.free_port(host)
         with held:  # until every rank has one, so that no two are offered the same port
             cpus = tuple(sorted(os.sched_getaffinity(0)))
-            channel.send(Hello(endpoint.token, rank, cpus, address))
+            channel.send(Join(endpoint.token, rank, cpus, address))
             spec = channel.receive()
         try:
             run_rank(channel, spec, stack)

@@ -31,7 +31,7 @@ _MOST_WARM_SERVERS = 12
 """Each holds about 0.5 GB. Trials that would need more start cold."""
 
 
-class Process:
+class LoggedProcess:
     """A started program, with its messages kept in a log."""
 
     def __init__(
@@ -68,14 +68,14 @@ class Process:
         self.popen.wait()
 
 
-def start_supervisors(starter: Starter, endpoint: Endpoint, log_folder: Path) -> Process:
+def start_supervisors(starter: Starter, endpoint: Endpoint, log_folder: Path) -> LoggedProcess:
     """Start a supervisor for each rank, which will connect to `endpoint`."""
     variables = starter.environment | endpoint.as_variable(starter.rank_variables)
     starter = replace(starter, environment=variables)
-    return Process(starter, ["expt.execution.rank.measured"], log_folder / "starter.log")
+    return LoggedProcess(starter, ["expt.execution.rank.measured"], log_folder / "starter.log")
 
 
-class ForkServer(Process):
+class ForkServer(LoggedProcess):
     """The job's handle on an `expt.execution.start.fork_server` process."""
 
     def __init__(self, starter: Starter, options: list[str], log: Path) -> None:

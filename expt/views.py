@@ -90,7 +90,7 @@ class Sweep:
 
     @property
     def notes(self) -> list[str]:
-        return list(self.result.notes)
+        return list(map(str, self.result.notes))
 
     def to_dict(self) -> dict[str, Any]:
         """What `expt report --json` prints."""
@@ -134,7 +134,7 @@ class Plan:
 
     @property
     def notes(self) -> list[str]:
-        return list(self._plan.notes)
+        return list(map(str, self._plan.notes))
 
     @property
     def trials(self) -> list[dict[str, Any]]:

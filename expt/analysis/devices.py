@@ -11,7 +11,7 @@ _Readings = Sequence[float | None]
 
 
 def metrics(launch: LaunchRecord, workload: Workload) -> dict[str, float]:
-    """Return those that every GPU, or every machine, gave. A part is not passed off as the sum."""
+    """Return the metrics that every GPU, or every machine, gave. Partial sums are left out."""
     found = _of_gpus(launch.ranks) | _of_cpus(launch.ranks)
     # A figure that a command prints may be of any part of the time in which power was measured.
     is_of_same_time = workload.TIMES_STEPS or workload.whole_run() is not None
@@ -23,7 +23,7 @@ def metrics(launch: LaunchRecord, workload: Workload) -> dict[str, float]:
 
 
 def _of_gpus(ranks: Sequence[RankRecord]) -> dict[str, float]:
-    """A GPU counts once, however many ranks have it."""
+    """Return the GPUs' metrics. Each counts once, however many ranks have it."""
     planned = {(rank.host, gpu.id) for rank in ranks for gpu in rank.gpus}
     seen = {(r.host, use.id): use for r in ranks if r.observation for use in r.observation.gpus}
     uses = list(seen.values()) if seen.keys() == planned else []

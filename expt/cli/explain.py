@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from expt.cli.arguments import Parser
 from expt.cli.main import OK
 from expt.driver import explaining, publishing
@@ -26,7 +24,7 @@ def main(argv: Sequence[str]) -> int:
     request = explaining.Request(options.trial, options.against, options.tries)
     found = explaining.explain(store, request)
     if options.json:
-        fields = {"format": document.FORMAT} | msgspec.to_builtins(found)
+        fields = {"format": document.FORMAT} | document.explanation(found)
         print(document.dumps(fields), flush=True)
     else:
         terminal.show(explanation.alone(found, publishing.shown(store.path)))

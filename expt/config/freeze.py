@@ -16,11 +16,13 @@ from expt.config.schema import GROUPS, Config, Trial, to_tree
 from expt.config.study import Point
 from expt.config.vault import Vault, as_number
 from expt.errors import BadInput, BadKey
+from expt.notes import Note
 
 _MAY_HOLD_SECRETS = ("workload", "env", "vars", "tracking", "launcher")
-_NOTE_ON_NOW = (
+_NOTE_ON_NOW = Note(
+    "now_is_fixed",
     "${now:...} is filled in once, before the sweep starts, so it is the same for every launch. "
-    "For a name of each launch's own, use ${launch.id}."
+    "For a name of each launch's own, use ${launch.id}.",
 )
 
 
@@ -66,7 +68,7 @@ def freeze(request: Request, points: list[Point], vault: Vault) -> tuple[Trial, 
         raise BadKey(
             "measure.repeats", f"makes more than the limit of {limits.LAUNCHES:,} launches."
         )
-    notes = {shown: config.workload.notes() for (shown, _), config in checked.items()}
+    notes = {shown: [*config.workload.notes()] for (shown, _), config in checked.items()}
     varying = [key for key in request.swept() if len({one.values.get(key) for one in kept}) > 1]
     referred_to = {key for one in kept for key in one.trace.keys}
     shared = unused.var_notes([one.config for one in kept], referred_to)
@@ -232,7 +234,7 @@ def _trial(
     index: int,
     one: _Composed,
     varying: list[str],
-    notes: tuple[str, ...],
+    notes: tuple[Note, ...],
     request: Request,
     vault: Vault,
 ) -> Trial:

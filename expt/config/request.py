@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from expt.config.overrides import REMOVED, Axes
 from expt.config.schema import GROUPS, Config, flattened
 from expt.config.study import Point, Study
 from expt.errors import BadInput, BadKey
+from expt.notes import Note
 
 _PARAMS = "hydra.sweeper.params"
 # These decide which machine a study's facts describe.
@@ -29,7 +30,7 @@ class Request:
     axes: Axes
     cases: list[Point]
     exclude: list[Point]
-    notes: list[str]
+    notes: list[Note]
     where: dict[str, str]
     """The file and line of each key that comes from a study."""
     workload_replaced: bool = False
@@ -96,22 +97,21 @@ def _axes(arguments: Sequence[str], groups: Groups) -> Axes:
     return dict(overrides.parse(text, groups.options) for text in params) | axes
 
 
-def comma_notes(arguments: Sequence[str], groups: Groups) -> list[str]:
-    """Return a note for each text that a comma made a sweep of, on a command line without -m."""
+def comma_notes(arguments: Sequence[str], groups: Groups) -> Iterator[Note]:
+    """Yield a note for each text that a comma made a sweep of, on a command line without -m."""
     if "hydra.mode=multirun" in (text.lower() for text in arguments):
-        return []
-    notes = []
+        return
     for text in arguments:
         name, values = overrides.parse(text, groups.options)
         head, _, raw = text.partition("=")
         is_words = name.startswith(("vars.", "workload.args.")) and str in map(type, values)
         is_bare = not re.match(r"""\s*(\w+\(|[\[{'"])""", raw)
         if len(values) > 1 and is_bare and (is_words or typed.takes_text(name)):
-            notes.append(
+            yield Note(
+                "commas_sweep",
                 f"{name} is swept over {len(values)} values, as commas make a sweep. For one "
-                f"value with commas, write {head}=\"'A,B'\". If you meant a sweep, add -m."
+                f"value with commas, write {head}=\"'A,B'\". If you meant a sweep, add -m.",
             )
-    return notes
 
 
 def _merged(base: Study, given: Axes, groups: Groups) -> Request:
@@ -128,14 +128,13 @@ def _merged(base: Study, given: Axes, groups: Groups) -> Request:
         _refuse_list_as_sweep(name, values)
     where = {name: place for name, place in base.where.items() if name not in overridden}
     where |= {f"exclude.{name}": base.where[name] for rule in base.exclude for name in rule}
-    notes = [_qualified(note, keys & overridden) for note, keys in base.notes.items()]
+    notes = [_study_note(note, keys & overridden) for note, keys in base.notes.items()]
     return Request(groups, axes, cases, base.exclude, notes, where, "workload" in given)
 
 
-def _qualified(note: str, overridden: set[str]) -> str:
-    return (
-        f"{note} Overridden in this sweep: {', '.join(sorted(overridden))}." if overridden else note
-    )
+def _study_note(text: str, overridden: set[str]) -> Note:
+    keys = ", ".join(sorted(overridden))
+    return Note("study", f"{text} Overridden in this sweep: {keys}." if keys else text)
 
 
 def set_by_options(axes: Axes, groups: Groups) -> set[str]:

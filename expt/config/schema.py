@@ -11,6 +11,7 @@ from expt import knobs, limits, workloads
 from expt.config import sizes
 from expt.keys import key
 from expt.knobs.base import Knob
+from expt.notes import Note
 from expt.workloads.base import Workload
 
 GROUPS = ("workload", "placement", "threading", "precision", "launcher")
@@ -215,7 +216,7 @@ class Trial:
     """The keys that differ between the sweep's trials, with this trial's values."""
     overrides: tuple[str, ...]
     """The arguments that run this trial alone."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     retired_method: str | None = None
     """How its figures were taken, if that way no longer exists. It can get no more launches."""
     hid_gpus_unasked: bool = False

@@ -5,11 +5,12 @@ from collections.abc import Collection, Sequence
 from operator import attrgetter
 
 from expt.config.schema import Config, defaults_for
+from expt.notes import Note
 
 
 def key_notes(
     configs: Sequence[Config], *, searching: bool, in_allocation: bool, has_gpus: bool = False
-) -> list[str]:
+) -> list[Note]:
     """A note for each key that is set away from its default, and that no trial makes use of."""
     reasons = [_idle_keys(config, searching, in_allocation, has_gpus) for config in configs]
     notes = []
@@ -17,9 +18,13 @@ def key_notes(
         value_of = attrgetter(name)
         is_set = any(value_of(one) != value_of(defaults_for(one.workload)) for one in configs)
         if is_set and all(name in idle for idle in reasons):
-            notes.append(f"{name} does nothing {reason}.")
+            notes.append(Note("unused_key", f"{name} does nothing {reason}."))
     return notes + [
-        f"vars.{name} is swept, but some trials run the same whatever it is. {_how_to_use(name)}"
+        Note.doubt(
+            "idle_var",
+            f"vars.{name} is swept, but some trials run the same whatever it is. "
+            f"{_how_to_use(name)}",
+        )
         for name in idle_vars(configs)
     ]
 
@@ -70,7 +75,7 @@ def idle_vars(configs: Sequence[Config]) -> list[str]:
     return list(filter(is_idle, swept))
 
 
-def var_notes(configs: Sequence[Config], referred_to: Collection[str]) -> list[str]:
+def var_notes(configs: Sequence[Config], referred_to: Collection[str]) -> list[Note]:
     """A note for each of the `vars` that nothing refers to, unless `key_notes` has one."""
     if "vars" in referred_to or any(config.workload.READS_VARS for config in configs):
         return []
@@ -80,7 +85,7 @@ def var_notes(configs: Sequence[Config], referred_to: Collection[str]) -> list[s
     if unused:
         unused -= set(idle_vars(configs))
     return [
-        f"vars.{name} does nothing, as no key refers to it. {_how_to_use(name)}"
+        Note("unused_var", f"vars.{name} does nothing, as no key refers to it. {_how_to_use(name)}")
         for name in sorted(unused)
     ]
 

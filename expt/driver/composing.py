@@ -16,6 +16,7 @@ from expt.config.vault import Vault
 from expt.driver import hydra_scripts, planning
 from expt.errors import BadInput, BadKey
 from expt.hardware import allocators
+from expt.notes import Note
 from expt.placement import environment
 from expt.placement.plan import confine
 from expt.report.console import print_status
@@ -55,7 +56,7 @@ class Arguments:
         asked = request.read(self.overrides, self.command, groups, planning.facts_of)
         if self.expects_sweep:
             return asked
-        return replace(asked, notes=asked.notes + request.comma_notes(self.overrides, groups))
+        return replace(asked, notes=[*asked.notes, *request.comma_notes(self.overrides, groups)])
 
     def command_line(self) -> list[str]:
         """The arguments of `expt` that ask for the same, without their secrets."""
@@ -67,7 +68,7 @@ class Arguments:
 @dataclass(frozen=True)
 class Composed:
     trials: tuple[Trial, ...]
-    notes: list[str]
+    notes: list[Note]
     is_search: bool = False
     """Whether `tune` chooses among the trials. The first then has the default settings."""
 

@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from expt import schedulers
@@ -11,6 +12,7 @@ from expt.driver import composing, planning
 from expt.driver.composing import Arguments, Composed
 from expt.errors import BadKey
 from expt.execution.plans import SweepPlan
+from expt.notes import Note
 from expt.report.console import print_status
 from expt.store import folder, named_files
 from expt.store.folder import SweepStore
@@ -59,20 +61,20 @@ def create(arguments: Arguments, composed: Composed) -> tuple[SweepStore, SweepP
     return store, plan
 
 
-def _stdin_notes(arguments: Arguments, plan: SweepPlan) -> list[str]:
+def _stdin_notes(arguments: Arguments, plan: SweepPlan) -> Iterator[Note]:
     programs = (trial.spec.program for trial in plan.trials)
     if arguments.typed is None or not any(program and not program.stdin for program in programs):
-        return []
+        return
     try:
         mode = os.fstat(0).st_mode
     except OSError:
-        return []
-    if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):
-        return []
-    return [
-        "expt's own standard input is redirected, and that is not passed on: the command reads "
-        "nothing. To give it a file, set workload.stdin=FILE."
-    ]
+        return
+    if stat.S_ISREG(mode) or stat.S_ISFIFO(mode):
+        yield Note.doubt(
+            "stdin_not_passed",
+            "expt's own standard input is redirected, and that is not passed on: the command reads "
+            "nothing. To give it a file, set workload.stdin=FILE.",
+        )
 
 
 def _commit() -> str | None:

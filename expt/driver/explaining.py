@@ -18,6 +18,7 @@ from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config.schema import Trial
 from expt.driver import changes, planning, publishing, running, state
 from expt.errors import BadInput, StoppedEarly
+from expt.notes import Note
 from expt.report import explanation as wording
 from expt.report.console import print_status
 from expt.store import explanations, folder, named_files, profiles
@@ -46,8 +47,9 @@ def explain(store: SweepStore, request: Request) -> Explanation:
         trials, refusals = _plan(subjects, request.tries_advice)
         files = named_files.digests(one.trial.config for one in subjects)
     if changed := changes.since_last_launches(store):
-        notes.append(f"warning: this is not the job that the sweep measured: {'; '.join(changed)}.")
-        print_status(notes[-1], "yellow")
+        text = f"this is not the job that the sweep measured: {'; '.join(changed)}."
+        notes.append(Note.warning("job_changed", text))
+        print_status(str(notes[-1]), "yellow")
     launches = _unfinished(store, list(trials.values())) or _create(store, trials, files)
     measured = _run(launches)
     results = {experiment: measured.trials[trial.index] for experiment, trial in trials.items()}
@@ -69,7 +71,8 @@ def explain(store: SweepStore, request: Request) -> Explanation:
         kept.update(traces)
     pieces = explanation.advice(subjects, outcome)
     if request.tries_advice and not pieces:
-        notes.append("There was nothing to try: no finding advises an override for speed.")
+        text = "There was nothing to try: no finding advises an override for speed."
+        notes.append(Note("no_advice", text))
     found = Explanation(store.sweep.id, launches.sweep.id, "", tuple(explained), advice=pieces)
     found = _compared(store.sweep, found, subjects, notes)
     with running.writing(store):
@@ -87,21 +90,22 @@ def publish(store: SweepStore) -> None:
     publishing.track(store, result, draw)
 
 
-def _choose(result: SweepResult, request: Request) -> tuple[list[TrialResult], list[str]]:
+def _choose(result: SweepResult, request: Request) -> tuple[list[TrialResult], list[Note]]:
     """Return the one or two trials to profile, and why if it is one."""
     first = choosing.choose(result, request.trial)
     second = choosing.choose(result, request.against or choosing.BASELINE)
     choosing.require_measured(first)
     hint = "--against TRIAL names another to compare with."
     if first.trial.index == second.trial.index:
-        is_notable = len(result.trials) > 1 and not request.against
-        return [first], [f"{first.trial.name} is the baseline. {hint}"] if is_notable else []
+        note = Note("one_trial", f"{first.trial.name} is the baseline. {hint}")
+        return [first], [note] if len(result.trials) > 1 and not request.against else []
     try:
         choosing.require_measured(second)
     except BadInput:
         if request.against:
             raise
-        return [first], [f"The baseline, {second.trial.name}, has no sound figure. {hint}"]
+        text = f"The baseline, {second.trial.name}, has no sound figure. {hint}"
+        return [first], [Note("one_trial", text)]
     return [first, second], []
 
 
@@ -185,7 +189,7 @@ def _run(launches: SweepStore) -> SweepResult:
 
 
 def _compared(
-    sweep: Sweep, found: Explanation, subjects: Sequence[TrialResult], notes: list[str]
+    sweep: Sweep, found: Explanation, subjects: Sequence[TrialResult], notes: list[Note]
 ) -> Explanation:
     """Return the explanation with its differences, its sentence and its notes."""
     trials = found.trials
@@ -194,7 +198,8 @@ def _compared(
         for one, trial in zip(subjects, trials, strict=True)
     }
     if len(kinds) > 1:
-        notes = [*notes, "The two were not measured in the same terms, so they are not compared."]
+        text = "The two were not measured in the same terms, so they are not compared."
+        notes = [*notes, Note("unlike_trials", text)]
     elif len(trials) == 2:
         found = structs.replace(
             found,

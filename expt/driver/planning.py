@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from expt.execution.plans import SweepPlan, Target, TrialPlan
 from expt.execution.start import mpi
 from expt.hardware import allocators, gpus, load, machine
 from expt.hardware.topology import grouped
+from expt.notes import Note
 from expt.placement import cores, environment, lanes
 from expt.placement import spec as specs
 from expt.placement.gpus import far_from
@@ -161,24 +162,29 @@ def _require_programs(config: Config, spec: LaunchSpec) -> None:
         raise BadKey("workload.argv", f"{program!r} is not a program that can be run. {advice}.")
 
 
-def _notes(plan: TrialPlan) -> list[str]:
-    config, topology, notes = plan.trial.config, plan.target.topologies[0], []
+def _notes(plan: TrialPlan) -> Iterator[Note]:
+    config, topology = plan.trial.config, plan.target.topologies[0]
     if topology.gpus and not config.takes_gpus:
-        notes.append(_hidden_gpus_note(plan.trial, len(topology.gpus)))
+        yield Note("hidden_gpus", _why_gpus_are_hidden(plan.trial, len(topology.gpus)))
     placement = config.placement
     uses_domains = placement.name in ("spread", "chiplet", "numa", "gpu", "shared")
     if plan.target.counts_only and (uses_domains or placement.numa_node is not None):
-        notes.append(
+        yield Note(
+            "assumed_topology",
             "sinfo tells no L3 domains or NUMA nodes, so this plan and a study's sizes assume one "
-            "a socket. Ranks are placed again on the node; placement.topology shows how."
+            "a socket. Ranks are placed again on the node; placement.topology shows how.",
         )
     if mpi.spans_nodes_on_the_wheel(plan.spec):
-        notes.append(
+        yield Note(
+            "mpi_wheel",
             "Between nodes, the mpich wheel may use plain sockets. For your interconnect's "
-            "communication times, use the site's MPI: see docs/install.md."
+            "communication times, use the site's MPI: see docs/install.md.",
         )
     if uses_domains and not config.launcher.exclusive:
-        notes.append(f"On a shared node, placement={placement.name} deals only the CPUs granted.")
+        yield Note(
+            "shared_node",
+            f"On a shared node, placement={placement.name} deals only the CPUs granted.",
+        )
     first = [rank for rank in plan.spec.ranks if rank.machine == 0 and not rank.gpus]
     threads = config.threading.intra_op
     sizes = {n: config.workload.memory_bytes(threads or n, n) for n in {len(r.cpus) for r in first}}
@@ -187,14 +193,14 @@ def _notes(plan: TrialPlan) -> list[str]:
     nodes = {node for rank in first for node in rank.memory_nodes or topology.memory_nodes}
     room = sum(node.memory_bytes or 0 for node in topology.nodes if node.id in nodes)
     if needed > room > 0:
-        notes.append(
+        yield Note(
+            "too_large",
             f"The tensors of {plan.trial.name} need about {needed / 1e9:,.1f} GB and will not fit "
-            f"in its {room / 1e9:,.1f} GB of memory. Lower its batch or size."
+            f"in its {room / 1e9:,.1f} GB of memory. Lower its batch or size.",
         )
-    return notes
 
 
-def _hidden_gpus_note(trial: Trial, gpus: int) -> str:
+def _why_gpus_are_hidden(trial: Trial, gpus: int) -> str:
     if trial.config.placement.gpus_per_rank == "auto":
         return (
             f"A built-in workload gets none of the {gpus} GPUs without placement.gpus_per_rank=1."
@@ -207,41 +213,47 @@ def _hidden_gpus_note(trial: Trial, gpus: int) -> str:
     return f"placement.gpus_per_rank=0 hides the {gpus} GPUs from ranks."
 
 
-def _shell_notes(plans: Sequence[TrialPlan]) -> list[str]:
+def _shell_notes(plans: Sequence[TrialPlan]) -> Iterator[Note]:
     """Which of the shell's variables that bear on speed the ranks get, and which they do not."""
-    here, notes = environment.settings_in(os.environ), []
+    here = environment.settings_in(os.environ)
     for shell in {repr(plan.spec.shell): plan.spec.shell for plan in plans}.values():
         kept = {name for name in shell if here.get(name) == shell[name]}
         if ignored := sorted(here.keys() - shell.keys()):
-            notes.append(
-                f"Ranks do not inherit {', '.join(ignored)}; set one with +env.NAME=VALUE."
+            yield Note(
+                "ignored_variables",
+                f"Ranks do not inherit {', '.join(ignored)}; set one with +env.NAME=VALUE.",
             )
         if stored := sorted(shell.keys() - kept):
-            notes.append(f"Ranks get {', '.join(stored)} as the sweep stored them.")
+            yield Note(
+                "stored_variables", f"Ranks get {', '.join(stored)} as the sweep stored them."
+            )
         if inherited := sorted({*kept, *environment.influential(os.environ)}):
-            notes.append(f"Ranks inherit {', '.join(inherited)} from this shell.")
-    return notes
+            yield Note(
+                "inherited_variables", f"Ranks inherit {', '.join(inherited)} from this shell."
+            )
 
 
-def _quota_notes(plan: TrialPlan) -> list[str]:
+def _quota_notes(plan: TrialPlan) -> Iterator[Note]:
     quota = plan.trial.config.placement.cpu_quota
     if quota is None:
-        return []
+        return
+    under = f"Under a CPU quota of {quota:g}"
     if not plan.spec.ranks[0].bound and len(plan.spec.ranks) == 1:
-        return [f"Under a CPU quota of {quota:g}, a job that keeps more CPUs busy is throttled."]
-    notes = [f"Under a CPU quota of {quota:g}, `fill` and `auto` use no more CPUs than that."]
+        yield Note("cpu_quota", f"{under}, a job that keeps more CPUs busy is throttled.")
+        return
+    yield Note("cpu_quota", f"{under}, `fill` and `auto` use no more CPUs than that.")
     if len({cpu for rank in plan.spec.ranks if rank.machine == 0 for cpu in rank.cpus}) > quota:
-        notes.append(
+        yield Note(
+            "over_cpu_quota",
             f"Some trials have more CPUs than the quota of {quota:g}, and are throttled if they "
-            "keep them busy."
+            "keep them busy.",
         )
-    return notes
 
 
-def _far_gpu_notes(plan: TrialPlan, planner: Planner) -> list[str]:
+def _far_gpu_notes(plan: TrialPlan, planner: Planner) -> Iterator[Note]:
     far, config = _count_far_ranks(plan), plan.trial.config
     if not far:
-        return []
+        return
     note = (
         f"With placement={config.placement.name}, {far} of {len(plan.spec.ranks)} ranks have no "
         "CPU on their GPU's NUMA node."
@@ -250,7 +262,7 @@ def _far_gpu_notes(plan: TrialPlan, planner: Planner) -> list[str]:
     with contextlib.suppress(BadInput):
         if _count_far_ranks(planner.plan(replace(plan.trial, config=near))) < far:
             note += " Try placement=gpu."
-    return [note]
+    yield Note("far_gpu", note)
 
 
 def _count_far_ranks(plan: TrialPlan) -> int:

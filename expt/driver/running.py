@@ -35,7 +35,7 @@ _FROM_AFAR = ("status", "cancel", *_AFTERWARDS)
 def start(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
     """Run a new sweep. This process takes over its signals and its children while it does."""
     for note in dict.fromkeys((*store.sweep.notes, *plan.notes)):
-        print_status(note, "yellow")
+        print_status(str(note), "yellow")
     with _undone_if_refused(store), locked(store):
         return _run(store, plan, output)
 

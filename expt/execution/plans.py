@@ -8,6 +8,7 @@ from pathlib import Path
 from expt.config.schema import Launcher, Trial
 from expt.execution import estimate
 from expt.hardware.topology import Topology
+from expt.notes import Note
 from expt.placement.spec import LaunchSpec
 
 
@@ -71,8 +72,8 @@ class SweepPlan:
     trials: list[TrialPlan]
     lanes: int
     """How many launches run at once."""
-    notes: list[str]
-    unused: list[str] = field(default_factory=list)
+    notes: list[Note]
+    unused: list[Note] = field(default_factory=list)
     """Those of the notes that name a key that does nothing. They are stored with the sweep."""
     budget: float | None = None
     """The seconds that it may spend, if it is a search. Slow launches raise an `auto` one."""

@@ -3,11 +3,12 @@
 It is pure: events and the time come in as arguments.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from expt.errors import LaunchError
 from expt.hook._expt_hook import protocol
+from expt.notes import Note
 from expt.rehearsal.choice import Priority
 from expt.rehearsal.process import Candidate, Process
 from expt.rehearsal.result import LoopResult, SeenLoop, build_result
@@ -111,7 +112,7 @@ class Measurement:
         if window is None:
             leader, window = self._longest_unfinished(leader.priority)
         self._refuse_twins(leader, window)
-        result = build_result(leader, window, self._seen_loops(leader), self._notes(leader))
+        result = build_result(leader, window, self._seen_loops(leader), [*self._notes(leader)])
         return replace(result, files=tuple(sorted(self._files_read)))
 
     def _candidates(self) -> list[Candidate]:
@@ -195,27 +196,29 @@ class Measurement:
         names = dict.fromkeys(map(str, self._seen_loops(timed)))
         return f" workload.loop=FILE:LINE chooses from: {', '.join(names)}." if names else ""
 
-    def _notes(self, leader: Candidate) -> list[str]:
-        notes = list(self._caveats)
+    def _notes(self, leader: Candidate) -> Iterator[Note]:
+        yield from (Note("library_version", text) for text in self._caveats)
         if self._expects_better(leader):
             work = "train" if self._expected == Priority.TRAINING else "run a model"
             source = leader.source
-            notes.append(
+            yield Note.doubt(
+                "no_expected_loop",
                 f"The program's source seems to {work}, but no such loop began, so {source.name} "
                 f"was timed. If that is right, workload.loop={source.file}:{source.line} saves "
-                "the wait."
+                "the wait.",
             )
         elif self._settings.loop is None and leader.priority == Priority.FUNCTION:
-            notes.append(
+            yield Note.doubt(
+                "unrecognized_loop",
                 f"{leader.source.name} was timed as the only kind of loop seen, but it neither "
-                "trains nor runs a model. workload.loop chooses one that comes later."
+                "trains nor runs a model. workload.loop chooses one that comes later.",
             )
         if count := len(self._loopless_processes()):
-            notes.append(
+            yield Note.doubt(
+                "loopless_processes",
                 f"{count} of the program's other processes had loaded a framework but run no loop. "
-                "Their own work, if any, is not in the figure."
+                "Their own work, if any, is not in the figure.",
             )
-        return notes
 
     def _why_no_loop(self, when: str) -> str:
         skipped = (

@@ -1,9 +1,10 @@
 """The figure for a timed loop, and what the reader should know about it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from expt.notes import Note
 from expt.rehearsal.process import Candidate
 from expt.rehearsal.steps import ScriptStep
 from expt.rehearsal.window import Window
@@ -62,7 +63,7 @@ class LoopResult:
     start: float
     """The window's start, by `time.monotonic()`."""
     end: float
-    notes: list[str]
+    notes: list[Note]
     framework: str | None = None
     files: tuple[str, ...] = ()
     """The program's own source files, by their absolute paths."""
@@ -95,7 +96,7 @@ def count_samples(steps: Sequence[ScriptStep]) -> int | None:
 
 
 def build_result(
-    candidate: Candidate, window: Window, others: list[SeenLoop], notes: list[str]
+    candidate: Candidate, window: Window, others: list[SeenLoop], notes: list[Note]
 ) -> LoopResult:
     source, process, loop = candidate.source, candidate.process, candidate.loop
     samples = count_samples(window.steps)
@@ -142,33 +143,38 @@ def _sum_asides(window: Window) -> dict[str, Aside]:
     return {kind: Aside(sum(seconds), len(seconds)) for kind, seconds in lengths.items()}
 
 
-def _window_notes(window: Window, samples: int | None, ended_early: bool) -> list[str]:
-    notes = []
+def _window_notes(window: Window, samples: int | None, ended_early: bool) -> Iterator[Note]:
     if not samples:
-        notes.append(
+        yield Note.doubt(
+            "unknown_batch_size",
             "The size of the loop's batches cannot be known, so the unit is steps a second, "
-            "and batch sizes cannot be compared."
+            "and batch sizes cannot be compared.",
         )
     if window.obstacle:
-        notes.append(
+        yield Note.doubt(
+            "unsettled",
             f"The loop's pace never settled: {window.obstacle}. "
-            "The figure may not be that of a long run."
+            "The figure may not be that of a long run.",
         )
     if ended_early:
-        notes.append(
+        yield Note(
+            "ended_early",
             "The loop ended before its window did, so the figure is of its last steps, "
-            "which took the metric window_seconds."
+            "which took the metric window_seconds.",
         )
     if any(step.traced for step in window.steps):
-        notes.append("Some of the timed steps retraced or recompiled, and that time counts.")
+        yield Note.doubt(
+            "retraced", "Some of the timed steps retraced or recompiled, and that time counts."
+        )
     if window.misses_shuffle:
-        notes.append(
+        yield Note.doubt(
+            "shuffle_left_out",
             "Each epoch begins by filling a large shuffle buffer. An epoch is too long to be "
-            "timed whole, so that wait is not in the figure."
+            "timed whole, so that wait is not in the figure.",
         )
     if not all(step.synced for step in window.steps):
-        notes.append(
+        yield Note(
+            "unsynced_steps",
             "The GPU runs behind Python, so the window's total is exact but single steps' times "
-            "are not."
+            "are not.",
         )
-    return notes

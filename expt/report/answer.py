@@ -9,8 +9,9 @@ from expt.analysis.decision import choosing, conclusion
 from expt.analysis.decision.conclusion import Conclusion, Outcome
 from expt.analysis.inference.statistics import Interval
 from expt.analysis.summary.notes import ROUNDING_ADVICE
-from expt.analysis.summary.results import SweepResult, TrialResult, Tuning
+from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.analysis.summary.trial import missed_limits
+from expt.analysis.summary.tuning import Tuning
 from expt.report import doubts
 from expt.report.words import count, number, ratio_span, span
 from expt.store.explanations import Explanation
@@ -87,7 +88,7 @@ def tuning_sentence(tuning: Tuning) -> str:
         return f"{tried} There is no winner: {_why_no_winner(tuning)}."
     if tuning.tried == 1 and tuning.space - tuning.dropped > 1:
         return f"{tried} That was only the default settings: raise tune.budget."
-    if not tuning.stock_will_do:
+    if not tuning.is_stock_usable:
         limit = "memory" if tuning.stock.over_memory_limit else "latency"
         return f"{tried} The default settings fail, or miss the {limit} limit."
     if tuning.beats_stock:

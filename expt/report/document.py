@@ -9,8 +9,10 @@ import msgspec
 from expt import cpulist
 from expt.analysis import affinity
 from expt.analysis.decision import effects
-from expt.analysis.summary.results import SweepResult, TrialResult, Tuning
+from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.tuning import Tuning
 from expt.config.schema import to_tree
+from expt.notes import Note
 from expt.report import answer
 from expt.store.explanations import Explanation
 from expt.store.records import LaunchRecord, RankRecord
@@ -29,10 +31,10 @@ def report(result: SweepResult, explanations: Sequence[Explanation] = ()) -> dic
         "sweep": result.sweep.id,
         "command": result.sweep.command,
         "environment": result.environment(),
-        "notes": result.notes,
+        **_notes(result.notes),
         "effects": effects.find(result),
         "tuning": _tuning(result.tuning) if result.tuning else None,
-        "explanations": list(explanations),
+        "explanations": list(map(explanation, explanations)),
         "trials": [trial(one) for one in result.trials],
     }
 
@@ -41,6 +43,14 @@ def conclusion(result: SweepResult, explanations: Sequence[Explanation] = ()) ->
     opening = answer.build(result, explanations)
     lead, *others = map(_statement, opening.statements)
     return lead | {"warnings": opening.warnings, "others": others}
+
+
+def explanation(found: Explanation) -> dict[str, Any]:
+    return msgspec.structs.asdict(found) | _notes(found.notes)
+
+
+def _notes(notes: Sequence[Note]) -> dict[str, list[str]]:
+    return {"notes": list(map(str, notes)), "note_codes": [note.code for note in notes]}
 
 
 def _statement(statement: answer.Statement) -> dict[str, Any]:
@@ -84,7 +94,7 @@ def trial(result: TrialResult) -> dict[str, Any]:
             {"code": f.code, "message": f.message, "try": f.advice, "evidence": f.evidence}
             for f in result.findings
         ],
-        "notes": result.notes,
+        **_notes(result.notes),
         "launches": [_launch(launch) for launch in result.every_launch],
     }
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from expt import cpulist
 from expt.analysis.decision import choosing, conclusion
 from expt.analysis.findings.evidence import Finding
-from expt.analysis.summary import notes
 from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.hardware.topology import grouped
 from expt.report.words import count
@@ -51,7 +50,7 @@ def warnings(result: SweepResult) -> list[str]:
         *_missing(result),
         *_few_launches(result),
         *(finding_sentence(*pair) for pair in doubtful),
-        *(note.removeprefix("warning: ") for note in result.notes if notes.casts_doubt(note)),
+        *(note.text for note in result.notes if note.casts_doubt),
     ]
 
 

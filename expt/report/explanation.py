@@ -174,7 +174,7 @@ def _labelled(found: Explanation) -> Iterator[tuple[str, ExplainedTrial]]:
 
 def _blocks(found: Explanation, legend: Block, *, with_findings: bool) -> Iterator[Block]:
     """Yield the sentence, the notes, the legend of A and B, the tables and each trial's remarks."""
-    yield Group([Paragraph(found.sentence, "strong"), *map(Paragraph, found.notes)])
+    yield Group([Paragraph(found.sentence, "strong"), *(Paragraph(str(x)) for x in found.notes)])
     yield legend
     yield Group(_tables(found), "side-by-side")
     for label, trial in _labelled(found):

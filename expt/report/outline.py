@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from expt.analysis.decision import effects
 from expt.analysis.inference.rounds import DECIDED_LOSS
-from expt.analysis.summary.notes import casts_doubt
 from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.report import answer, doubts, explanation, ranking
 from expt.report.answer import Answer
@@ -128,7 +127,7 @@ def _ranking(tables: ranking.Ranking, *, brief: bool) -> Iterator[Block]:
 
 def _notes(result: SweepResult, shown: Sequence[TrialResult]) -> Iterator[str]:
     """Yield the sweep's notes that are no warnings, and those on what the tables show."""
-    yield from (note for note in result.notes if not casts_doubt(note))
+    yield from (note.text for note in result.notes if not note.casts_doubt)
     if left_out := len(result.trials) - len(shown):
         yield f"report.html has {count(left_out, 'more trial')}."
     if any(one.undecided for one in shown) and not (result.tuning and result.tuning.is_undecided):

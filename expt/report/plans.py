@@ -7,14 +7,15 @@ from expt import cpulist
 from expt.config.schema import to_tree
 from expt.execution import estimate
 from expt.execution.plans import SweepPlan, TrialPlan
-from expt.report import document, machine_map, search_plan, terminal
+from expt.report import document, machine_map, terminal
 from expt.report.blocks import Table
 from expt.report.console import print_line
 from expt.report.words import count, duration
 from expt.schedulers import shell
 from expt.schedulers.base import JobScript
+from expt.search import budget
 
-_MOST_IN_FULL = 40
+_MOST_IN_FULL, _MOST_VALUES = 40, 12
 _LAYOUT = ("ranks", "world_size", "cpus_per_rank", "intra_op")
 """The resolved values that the table's first columns show."""
 
@@ -23,7 +24,7 @@ def as_json(plan: SweepPlan, jobs: Sequence[JobScript]) -> dict[str, Any]:
     return {
         "format": document.FORMAT,
         "seconds": plan.seconds(),
-        "notes": plan.notes,
+        "notes": list(map(str, plan.notes)),
         "jobs": jobs,
         "trials": [_trial_as_json(trial) for trial in plan.trials],
     }
@@ -63,15 +64,15 @@ def print_plan(plan: SweepPlan, jobs: Sequence[JobScript]) -> None:
             f"\nThe ranks of the other {len(plan.trials) - most_in_full} are in `plan --json`."
         )
     print_line(f"{machine_map.LEGEND}\n", "dim")
-    terminal.show([search_plan.space(plan) if plan.budget else _table(plan.trials)])
+    terminal.show([_search_space(plan) if plan.budget else _table(plan.trials)])
     for job in jobs:
         limit = f"{job.minutes} min, " if job.minutes else ""
         print_line(f"# Job; time limit {limit}{job.minutes_from}", "bold")
         print_line(job.script)
     for note in plan.notes:
-        print_line(note, "yellow")
+        print_line(str(note), "yellow")
     if plan.budget:
-        print_line(search_plan.cost(plan), "bold")
+        print_line(_search_cost(plan), "bold")
         return
     fewest = sum(one.trial.config.measure.repeats for one in plan.trials)
     most = sum(estimate.launches(one.trial.config) for one in plan.trials)
@@ -80,6 +81,32 @@ def print_plan(plan: SweepPlan, jobs: Sequence[JobScript]) -> None:
     length = f"{about} {duration(seconds)}" if seconds else "a time that cannot be estimated"
     lanes = f", {plan.lanes} at a time" if plan.lanes > 1 else ""
     print_line(f"{count(len(plan.trials), 'trial')} and {launches}{lanes}, in {length}.", "bold")
+
+
+def _search_space(plan: SweepPlan) -> Table:
+    """Return a table of the keys that vary, with their values."""
+    stock, *others = (one.trial for one in plan.trials)
+    rows = []
+    for key, default in stock.varied.items():
+        values = list(dict.fromkeys(one.varied[key] for one in others if key in one.varied))
+        if len(values) > _MOST_VALUES:
+            values = [*values[:3], f"… {values[-1]} ({len(values):,} values)"]
+        rows.append([key, default, ", ".join(values)])
+    return Table("", ["key", "stock", "searched"], rows, labels=3)
+
+
+def _search_cost(plan: SweepPlan) -> str:
+    """Return a sentence on how many launches and how much time the search may take."""
+    config, size = plan.trials[0].trial.config, len(plan.trials)
+    repeats = config.measure.repeats
+    most = budget.most_launches(size, repeats) + 2 * budget.confirming_rounds(repeats)
+    length = duration(plan.budget or 0)
+    if config.tune.budget == "auto":
+        longest = duration(budget.MOST_AUTO_SECONDS)
+        length += (
+            f", or the time of {budget.AUTO_LAUNCHES} launches if that is more, up to {longest}"
+        )
+    return f"{count(size, 'setting')} and at most {count(most, 'launch')}, within {length}."
 
 
 def _table(trials: Sequence[TrialPlan]) -> Table:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from expt import cpulist
-from expt.analysis.scheduling import latency
+from expt.analysis.scheduling import eligibility
 from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.hardware.topology import grouped
 from expt.report import details
@@ -48,7 +48,7 @@ def standing(result: TrialResult) -> str:
     if result.over_memory_limit:
         return "over limit"
     if result.over_latency_limit:
-        return "no p99" if latency.p99_ms(result.counted) is None else "over limit"
+        return "no p99" if eligibility.p99_ms(result.counted) is None else "over limit"
     is_of_search = result.launches[0].key.phase == "search"
     if result.is_best and (is_of_search or result.tied_with_best):
         return "best"

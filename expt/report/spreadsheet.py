@@ -34,7 +34,7 @@ def row_of(result: TrialResult) -> dict[str, object]:
         "launches": len(result.values),
         "affinity": result.verdict,
         "findings": " ".join(finding.code for finding in result.findings),
-        "notes": " ".join(result.notes),
+        "notes": " ".join(map(str, result.notes)),
         "error": result.error,
         "ratio_low": least,
         "ratio_high": most,

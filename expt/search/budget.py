@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median_low
 
-from expt.analysis.scheduling import ceilings
+from expt.analysis.scheduling import eligibility
 from expt.analysis.scheduling.schedule import History, phase, throughputs
 from expt.config.schema import Config
 from expt.store.records import LaunchRecord, Sweep
@@ -90,7 +90,7 @@ class Budget:
     @cached_property
     def _leader(self) -> int | None:
         """The trial that may win and has the highest mean so far."""
-        good = [n for n, runs in self.searched.items() if ceilings.is_eligible(self.sweep, runs)]
+        good = [n for n, runs in self.searched.items() if eligibility.is_eligible(self.sweep, runs)]
         return max(good, key=lambda n: fmean(throughputs(self.searched[n])), default=None)
 
     def window(self, index: int) -> float:

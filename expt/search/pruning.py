@@ -9,7 +9,7 @@ import numpy as np
 
 from expt import frameworks, knobs
 from expt.analysis import findings
-from expt.analysis.scheduling import ceilings
+from expt.analysis.scheduling import eligibility
 from expt.analysis.scheduling.schedule import History, throughputs
 from expt.config.schema import Trial
 from expt.errors import FailureKind
@@ -149,12 +149,14 @@ def too_large(sweep: Sweep, axes: Sequence[Axis], searched: History) -> Any:
     sizes = [axis for axis in axes if axis.is_ordered and axis.key.startswith(_SIZE_KEYS)]
     others = [axis for axis in axes if all(axis is not one for one in sizes)]
     fits = [
-        n for n, x in searched.items() if throughputs(x) and ceilings.meets_memory_limit(sweep, x)
+        n
+        for n, x in searched.items()
+        if throughputs(x) and eligibility.meets_memory_limit(sweep, x)
     ]
     ruled_out = np.zeros(size, dtype=bool)
     for index, records in searched.items():
         ran_out = any(x.failure and x.failure.kind == FailureKind.OUT_OF_MEMORY for x in records)
-        excess = (ceilings.peak_bytes(records) or 0) / limit if limit else 0
+        excess = (eligibility.peak_bytes(records) or 0) / limit if limit else 0
         if not (ran_out or excess > 1):
             continue
         larger, smaller, alike = np.ones((3, size), dtype=bool)

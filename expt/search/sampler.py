@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from expt.analysis.scheduling import ceilings, latency, schedule
+from expt.analysis.scheduling import eligibility, schedule
 from expt.analysis.scheduling.schedule import History, is_hopeless, phase, throughputs
 from expt.config.overrides import spell
 from expt.search import budget, grid, model, pruning
@@ -102,7 +102,7 @@ class _Search:
         self.funds, self.sweep, self.searched, self.idle = funds, funds.sweep, searched, idle
         self.size = len(self.sweep.trials)
         self.axes = grid.axes_of(self.sweep.trials, searched.get(0, ()), idle)
-        self.eligible = [n for n, x in searched.items() if ceilings.is_eligible(self.sweep, x)]
+        self.eligible = [n for n, x in searched.items() if eligibility.is_eligible(self.sweep, x)]
         self.counts = np.zeros(self.size, dtype=int)
         self.counts[list(searched)] = [len(records) for records in searched.values()]
 
@@ -254,8 +254,8 @@ class _Search:
         if any(failed for (failed,) in failures.values()):
             chance *= self._fit(failures).chance_below(0.5)
         limits: list[tuple[float | None, Callable[[Sequence[LaunchRecord]], float | None]]] = [
-            (tune.max_latency_ms, latency.p99_ms),
-            (tune.max_memory_bytes, ceilings.peak_bytes),
+            (tune.max_latency_ms, eligibility.p99_ms),
+            (tune.max_memory_bytes, eligibility.peak_bytes),
         ]
         for limit, measure in limits:
             found = {n: measure(records) for n, records in self.searched.items()} if limit else {}

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import msgspec
 
+from expt.notes import Note
+from expt.store import migrations
 from expt.store.files import write_atomically
 from expt.store.folder import SweepStore
 from expt.store.profiles import Operation
@@ -121,7 +123,7 @@ class Explanation(_Record, frozen=True):
     """By operation, and by part for the rest, largest first. They add up to the whole."""
     differences_by_part: tuple[Difference, ...] = ()
     advice: tuple[Advice, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -151,8 +153,7 @@ def read_all(store: SweepStore) -> list[Explanation]:
     found = []
     for launches in reversed(SweepStore.all_in(folder(store))):
         with contextlib.suppress(OSError, msgspec.MsgspecError):
-            text = (launches.path / _NAME).read_bytes()
-            found.append(msgspec.json.decode(text, type=Explanation))
+            found.append(migrations.decode((launches.path / _NAME).read_bytes(), Explanation))
     return found
 
 

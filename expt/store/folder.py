@@ -327,7 +327,7 @@ class SweepStore:
     def _read(self, path: Path, kind: type[T]) -> T | None:
         """Return a file's value, or None after adding the file to `damaged`."""
         try:
-            value = msgspec.json.decode(path.read_bytes(), type=kind)
+            value = migrations.decode(path.read_bytes(), kind)
         except (OSError, ValueError, msgspec.MsgspecError):
             self.damaged.add(path)
             return None

@@ -9,12 +9,13 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from expt.config.schema import Trial
 from expt.errors import BadInput
+from expt.notes import Note
 from expt.store.records import (
     FORMAT,
     JobRecord,
@@ -28,6 +29,7 @@ from expt.store.records import (
 )
 
 Tree = dict[str, Any]
+T = TypeVar("T")
 
 _MISSING_WORKLOAD_KEYS: dict[str, Tree] = {
     "command": {"framework": "tensorflow"},
@@ -42,6 +44,31 @@ _ONE_BATCH = (
     "Every step sent the same batch, and made-up ids were 0 or 1, so a model with a large table "
     "runs too fast."
 )
+_DOUBTS = (
+    "Compared trials ran on different nodes",
+    "mixes launches of different sizes",
+    "reached measure.max_repeats before its tolerance",
+    "No p99 was measured",
+    "The search ended before it had tried",
+    "lead may be luck",
+    "Rounding in the program's output could explain",
+    "is swept, but some trials run the same",
+    "standard input is redirected",
+    "seems to capture a time",
+    "were not read as its thousands",
+    "were taken for training",
+    "Keras printed no training bar",
+    "batch sizes cannot be compared",
+    "pace never settled",
+    "retraced or recompiled",
+    "is not in the figure",
+    "but no such loop began",
+    "neither trains nor runs a model",
+    "may run too fast",
+    "runs too fast",
+    "worked while waiting for",
+)
+"""The phrases that made a note a doubt, when notes were stored as text."""
 
 
 class Head(msgspec.Struct, frozen=True):
@@ -63,8 +90,17 @@ def manifest(stored: Tree, path: Path) -> Tree:
     if stored["format"] == FORMAT:
         return stored
     took_turns = (stored.get("stored_settings") or {}).get("may_interleave", False)
-    trials = [_trial(trial, took_turns) for trial in stored["trials"]]
-    return stored | {"format": FORMAT, "trials": trials}
+    trials = [_with_typed_notes(_trial(trial, took_turns)) for trial in stored["trials"]]
+    return _with_typed_notes(stored) | {"format": FORMAT, "trials": trials}
+
+
+def decode(data: bytes, kind: type[T]) -> T:
+    """Return a stored file's value, whose notes may be text. Raises msgspec's errors."""
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError:
+        stored = _with_typed_notes(msgspec.json.decode(data, type=Tree))
+        return msgspec.json.decode(msgspec.json.encode(stored), type=kind)
 
 
 def launch(record: LaunchRecord, head: Head) -> LaunchRecord:
@@ -111,6 +147,17 @@ def require_current_method(sweep: Sweep, trials: Iterable[Trial]) -> None:
             f"Its report stands, but it can get no more launches. To run it afresh, in "
             f"{sweep.directory}:\n  expt {shlex.join(_without_revision(sweep.command))}"
         )
+
+
+def _with_typed_notes(stored: Tree) -> Tree:
+    texts = msgspec.convert(stored.get("notes", []), list[str])
+    return stored | {"notes": msgspec.to_builtins(list(map(_note, texts)))}
+
+
+def _note(text: str) -> Note:
+    if text.startswith("warning: "):
+        return Note.warning("uncoded", text.removeprefix("warning: "))
+    return Note("uncoded", text, "doubt" if any(x in text for x in _DOUBTS) else "info")
 
 
 def _without_revision(words: Sequence[str]) -> list[str]:

@@ -9,6 +9,7 @@ from expt.errors import FailureKind
 from expt.hardware.nvml import GpuUse
 from expt.hardware.proc import ThreadRecord
 from expt.hardware.topology import Gpu
+from expt.notes import Note
 from expt.workloads.base import Table
 from expt.workloads.programs import Leftovers
 
@@ -68,7 +69,7 @@ class Sweep:
     directory: str
     """The directory that it was started in, which is also its ranks' working directory."""
     trials: tuple[Trial, ...]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     commit: str | None = None
     stock: int | None = None
     """In a tuning sweep, the index of the trial with the default settings; else None."""
@@ -294,7 +295,7 @@ class LaunchRecord:
     """The part of `seconds` spent waiting for a fork server, which later launches do not pay."""
     rounding: float = 0.0
     """The share by which `throughput` may be off because the program rounded what it printed."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     """What a reader must know of how this launch's figure was taken."""
     failure: Failure | None = None
     versions: dict[str, str] = field(default_factory=dict)

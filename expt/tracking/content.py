@@ -68,7 +68,7 @@ def sweep_run(result: SweepResult, explanations: Sequence[Explanation] = ()) -> 
     if result.tuning:
         lines.append(answer.tuning_sentence(result.tuning))
         metrics = [("tuning_gain", result.tuning.gain, 0)] if result.tuning.gain else []
-    lines += [*(effect.sentence for effect in effects.find(result)), *result.notes]
+    lines += [*(effect.sentence for effect in effects.find(result)), *map(str, result.notes)]
     tags["summary"] = "\n".join(dict.fromkeys(lines))
     tags["explanations"] = " ".join(found.id for found in explanations)
     if use := opening.lead.facts.use:
@@ -198,7 +198,7 @@ def _tags(result: TrialResult) -> dict[str, str]:
         "tied_with_best": "" if result.tied_with_best is None else spell(result.tied_with_best),
         "status": str(result.status),
         "error": result.error or "",
-        "notes": " ".join(result.notes),
+        "notes": " ".join(map(str, result.notes)),
         "bandwidth_missing": result.bandwidth_missing or "",
         **schedulers.find(result.trial.config.launcher).tags(jobs),
         "command": shlex.join(["python", "-m", "expt", *result.trial.overrides]),

@@ -1,12 +1,13 @@
 """What a workload is: its keys, and how to build a step from them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from expt.errors import BadKey
 from expt.keys import key
+from expt.notes import Note
 from expt.rehearsal.settings import WindowSettings
 from expt.sandbox import library
 from expt.step import Context, Step
@@ -33,7 +34,7 @@ class Summary:
 
     metrics: dict[str, float] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,7 @@ class Workload:
         """How the figure is taken, in a few words. Figures of different methods may not compare."""
         return "timed steps"
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> Iterable[Note]:
         """What a reader must know beside the numbers."""
         return ()
 

@@ -15,6 +15,7 @@ from typing import Any, get_args
 from expt.errors import BadInput, BadKey, LaunchError, suggest
 from expt.finite import require_finite
 from expt.keys import key
+from expt.notes import Note
 from expt.sandbox import journal
 from expt.step import Context, Step
 from expt.workloads.base import FrameworkName, OwnWorkload
@@ -44,15 +45,18 @@ class Python(OwnWorkload):
         names = (self.framework, env.get("KERAS_BACKEND", ""))
         return next((x for x in names if x in get_args(FrameworkName)[1:]), self.FRAMEWORK)
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         source = self.target.rpartition(":")[0]
         if self.framework != "auto" or not source.endswith(".py"):
             return ()
         imported = _imported(ast.parse(Path(source).expanduser().read_bytes()))
         others = [] if imported & {"tensorflow", "keras"} else sorted(imported & {"jax", "torch"})
         return tuple(
-            f"warning: {source} imports {name}, but its ranks are set up for TensorFlow, so keys "
-            f"may miss it and steps may not be waited for. Add workload.framework={name}."
+            Note.warning(
+                "other_framework",
+                f"{source} imports {name}, but its ranks are set up for TensorFlow, so keys "
+                f"may miss it and steps may not be waited for. Add workload.framework={name}.",
+            )
             for name in others[:1]
         )
 

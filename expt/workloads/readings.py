@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from expt.errors import LaunchError
+from expt.notes import Note
 from expt.workloads.programs import Leftovers
 
 _MOST_STEPS_SENT = 20_000
@@ -21,7 +22,7 @@ class Reading:
     rounding: float = 0.0
     """The share by which rounding in the program's output may have changed `throughput`."""
     metrics: dict[str, float] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     error: str | None = None
     """Why its figures cannot be used."""
     steps: int | None = None

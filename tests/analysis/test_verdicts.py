@@ -13,6 +13,7 @@ from expt.analysis.decision import comparison, effects
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
 from expt.cli import compare
+from expt.notes import Note
 from expt.report import answer, document, pictures, spreadsheet
 from expt.report.ranking import standing
 from expt.search import sampler
@@ -163,7 +164,7 @@ def test_no_verdict_comes_from_rounding(whole):
     assert [one.ratio_to_best == 1 for one in result.trials] == [True, False, True, False]
     assert all(one.tied_with_best for one in result.trials)
     assert result.trials[1].undecided == (whole < 40)
-    assert sum("Rounding" in note for note in result.notes) == 1
+    assert sum("Rounding" in note.text for note in result.notes) == 1
     for one, truth in zip(result.trials, (fast, slow), strict=False):
         assert 0 < one.interval[0] < 1000 / truth < one.interval[1]
     effect = effects.find(result)[0]
@@ -193,7 +194,7 @@ def test_a_gap_beyond_rounding_keeps_its_verdict_even_with_a_share_of_one():
 def test_rounding_is_not_repeated_away():
     result = run(trials_of(*STOPPING), printed(2))
     assert len(result.trials[0].launches) == 3
-    assert "wider than measure.tolerance" in result.notes[0]
+    assert "wider than measure.tolerance" in result.notes[0].text
 
 
 @pytest.mark.slow
@@ -202,16 +203,17 @@ def test_keras_gets_a_caveat_only_where_rounding_was_not_recorded(rounding, is_n
     ranks = (rank_of(throughput=None), rank_of(1, throughput=333.0))
     fields = {"throughput": 333.0, "rounding": rounding, "ranks": ranks}
     result = run(trials_of("workload.metric=keras", "--", "true"), lambda _: fields)
-    assert any("Keras rounds" in note for note in result.notes) == is_noted
+    assert any("Keras rounds" in note.text for note in result.notes) == is_noted
     assert document.report(result)["trials"][0]["launches"][0]["rounding"] == rounding
     assert details_of(result)[0].rows
     assert pictures.draw(result)
 
 
 def test_the_notes_of_launches_are_reported_once_each():
-    result = run(trials_of(*PAIR), lambda t: {"notes": ("Both.", f"Only {t.index}.")})
-    assert result.notes == ("Both.", "Only 0.", "Only 1.")
-    assert document.report(result)["trials"][1]["notes"] == ("Both.", "Only 1.")
+    both = Note("both", "Both.")
+    result = run(trials_of(*PAIR), lambda t: {"notes": (both, Note("one", f"Only {t.index}."))})
+    assert document.report(result)["notes"] == ["Both.", "Only 0.", "Only 1."]
+    assert document.report(result)["trials"][1]["notes"] == ["Both.", "Only 1."]
     assert next(csv.DictReader(io.StringIO(spreadsheet.render(result))))["notes"] == "Both. Only 0."
 
 
@@ -228,7 +230,7 @@ def test_a_trial_that_does_not_meet_the_latency_limit_is_never_best(stock, metri
     result = run(trials, lambda trial: launches[trial.index], stock)
     assert standings(result) == [label, "best"]
     assert result.rankings()[0][0] is result.trials[1]
-    assert any("No p99" in note for note in result.notes) == (not metrics)
+    assert any("No p99" in note.text for note in result.notes) == (not metrics)
     assert standings(run(trials, lambda _: launches[0], stock)) == [label, label]
 
 

@@ -20,4 +20,5 @@ def test_no_byte_of_the_outputs_or_the_terminal_holds_a_secret(shell):
     places["terminal"] = "".join(one.stdout + one.stderr for one in said).encode()
     marks = (b"leak-", b"leak/", b"eight@", b"918273645546")
     assert [name for name, data in places.items() if any(mark in data for mark in marks)] == []
-    assert shell.folder().sweep.notes == ("measure.seconds does nothing for workload=command.",)
+    (note,) = shell.folder().sweep.notes
+    assert note.text == "measure.seconds does nothing for workload=command."

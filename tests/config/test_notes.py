@@ -27,15 +27,15 @@ def test_a_comma_without_multirun_sweeps_and_says_so():
     request = invocation.read(typed).arguments.request()
     assert request.axes["env.MALLOC_CONF"] == ["a:1", "b:2"]
     (note,) = request.notes
-    assert "+env.MALLOC_CONF=\"'A,B'\"" in note
+    assert "+env.MALLOC_CONF=\"'A,B'\"" in note.text
     assert not invocation.read([*typed, "-m"]).arguments.request().notes
 
 
 def test_now_and_an_unused_value_get_a_note():
     (trial,) = trials_of("+vars.a={b:1}", "+vars.c=2", "--", "echo", "${vars.a.b}", "${now:%Y}")
     idle, now = trial.notes
-    assert idle.startswith("vars.c does nothing")
-    assert "${launch.id}" in now
+    assert idle.text.startswith("vars.c does nothing")
+    assert "${launch.id}" in now.text
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_now_and_an_unused_value_get_a_note():
 def test_a_key_that_does_nothing_gets_a_note(arguments, idle):
     configs = [trial.config for trial in trials_of(*arguments.split())]
     notes = unused.key_notes(configs, searching=False, in_allocation=False)
-    assert [note.split()[0] for note in notes] == idle
+    assert [note.text.split()[0] for note in notes] == idle
 
 
 def test_a_latency_limit_needs_a_hundred_timed_steps():

@@ -160,7 +160,9 @@ def test_a_swept_value_that_changes_nothing_gets_a_note(arguments, idle):
     notes = planning.plan_sweep(
         trials_of("+vars.a=1,2", "+vars.b=3,4", "+vars.c=5", *arguments)
     ).notes
-    assert [note.split()[0] for note in notes if "is swept" in note] == idle
+    assert [
+        x.text.split()[0] for x in notes if (x.code, x.severity) == ("idle_var", "doubt")
+    ] == idle
 
 
 @pytest.mark.slow

@@ -184,7 +184,7 @@ def test_a_sweep_that_hid_gpus_by_default_gives_them_to_its_real_job(ranks, seen
 
 def test_resuming_a_sweep_that_hid_gpus_by_default_says_so():
     notes = planning.plan_sweep([stored_before_auto("launcher.gpus=[0,1]", *OWN)]).notes
-    assert any("began with the 2 GPUs hidden" in note for note in notes)
+    assert any("began with the 2 GPUs hidden" in note.text for note in notes)
 
 
 def test_gpus_that_the_user_hid_stay_hidden_even_by_an_option_file(tmp_path):

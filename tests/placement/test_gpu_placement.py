@@ -80,7 +80,8 @@ def test_ranks_are_equal_disjoint_and_near_wherever_that_is_possible(cores, gpu_
 
 
 def far_notes(*overrides):
-    return [note for note in planning.plan_sweep(trials_of(*overrides)).notes if "NUMA" in note]
+    notes = planning.plan_sweep(trials_of(*overrides)).notes
+    return [note.text for note in notes if "NUMA" in note.text]
 
 
 def test_plan_points_to_it_when_ranks_are_far():

@@ -58,9 +58,9 @@ def test_launches_side_by_side_share_the_quota():
 def test_a_sweep_is_planned_within_the_cgroups_quota_and_says_so(container):
     plan = planning.plan_sweep(trials_of("threading=omp1"))
     assert plan.trials[0].resolved["ranks"] == 4
-    assert sum("quota of 4" in note for note in plan.notes) == 1
+    assert sum("quota of 4" in note.text for note in plan.notes) == 1
     too_wide = planning.plan_sweep(trials_of("placement.cpus_per_rank=8"))
-    assert any("throttled" in note for note in too_wide.notes)
+    assert any("throttled" in note.text for note in too_wide.notes)
 
 
 def test_a_search_and_a_study_stay_within_it(container):

@@ -25,7 +25,7 @@ def inspect(steps, **keys):
     for _ in range(steps):
         step.run()
     values = {name: np.stack([batch[name] for batch in sent]).tolist() for name in sent[0]}
-    return {"sent": values, "notes": step.summarize({}, steps).notes}
+    return {"sent": values, "notes": list(map(str, step.summarize({}, steps).notes))}
 
 
 Model.load = recording_load

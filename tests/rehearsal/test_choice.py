@@ -59,7 +59,7 @@ def test_inference_is_timed_with_a_note_if_the_expected_training_never_comes():
     for _ in run.iterations():
         run.call(predict, 0.02)
     assert run.result().kind == "predict" and run.result().start > 20
-    assert "workload.loop=/job/train.py:0" in run.result().notes[0]
+    assert "workload.loop=/job/train.py:0" in run.result().notes[0].text
 
 
 def test_a_loop_that_runs_no_model_is_not_timed_in_silence():
@@ -68,7 +68,7 @@ def test_a_loop_that_runs_no_model_is_not_timed_in_silence():
     for _ in run.iterations():
         run.call(clean, 0.01)
     result = run.result()
-    assert result.name == "clean" and "neither trains nor runs a model" in result.notes[0]
+    assert result.name == "clean" and "neither trains nor runs a model" in result.notes[0].text
 
 
 def test_a_short_first_fit_gives_way_to_the_next():

@@ -117,7 +117,7 @@ def test_tf_keras_with_partial_batches_and_a_policy_from_outside(tmp_path):
 
 def test_a_program_that_only_predicts(tmp_path):
     _, result = run(tmp_path, "predict_only.py", 50, 0.025)
-    assert result.kind == "predict" and not any("seems to" in note for note in result.notes)
+    assert result.kind == "predict" and not any("seems to" in note.text for note in result.notes)
 
 
 def test_precision_and_xla_are_observed(tmp_path):

@@ -78,7 +78,7 @@ def test_a_pace_that_never_settles_is_timed_at_the_bound_and_says_so():
     for _ in run.iterations():
         run.call(fit, 0.002 * 1.5**run.now)
     result = run.result()
-    assert not result.settled and "never settled" in result.notes[0]
+    assert not result.settled and "never settled" in result.notes[0].text
     assert result.warmup_seconds == approx(6, abs=0.1)
 
 
@@ -152,7 +152,7 @@ def test_a_cache_too_large_to_fill_within_the_bound_is_named():
     fit, pipeline = run.source(), run.pipeline(fills_cache=True, cache_length=10_000)
     for _ in run.iterations():
         run.call(fit, 0.1, pipeline=pipeline)
-    assert not run.result().settled and "filling a cache" in run.result().notes[0]
+    assert not run.result().settled and "filling a cache" in run.result().notes[0].text
 
 
 @settings(max_examples=40)
@@ -203,7 +203,7 @@ def test_retracing_at_every_step_is_the_jobs_own_pace():
     for _ in run.iterations():
         run.call(step, 0.2, traced=True)
     assert run.result().throughput == approx(160)
-    assert "still retracing" in run.result().notes[0]
+    assert "still retracing" in run.result().notes[0].text
 
 
 @pytest.mark.parametrize("lag", [7, 10, 13])
@@ -214,7 +214,7 @@ def test_on_a_device_that_runs_behind_the_window_lies_between_two_waits(lag):
         is_synced = at % lag == 0
         run.call(fit, 0.03 * lag - 0.001 * (lag - 1) if is_synced else 0.001, synced=is_synced)
     assert run.result().throughput == approx(32 / 0.03)
-    assert "GPU" in run.result().notes[-1]
+    assert "GPU" in run.result().notes[-1].text
 
 
 def test_an_unknown_batch_gives_steps_a_second_and_says_what_that_means():
@@ -224,7 +224,7 @@ def test_an_unknown_batch_gives_steps_a_second_and_says_what_that_means():
         run.call(step, 0.02, None)
     result = run.result()
     assert (result.throughput, result.unit) == (approx(50), "steps/s")
-    assert "batch sizes cannot be compared" in result.notes[0]
+    assert "batch sizes cannot be compared" in result.notes[0].text
 
 
 @pytest.mark.parametrize("steps", [60, 70, 120])
@@ -236,7 +236,7 @@ def test_a_program_that_ends_early_is_measured_as_far_as_it_went(steps):
         run.call(fit, 0.02)
     result = run.result()
     assert (result.throughput, result.ended_early) == (approx(1600), True)
-    assert "ended before its window" in result.notes[-1]
+    assert "ended before its window" in result.notes[-1].text
 
 
 @given(st.integers(1, 8))

@@ -1,4 +1,3 @@
-import ast
 import functools
 import random
 import shlex
@@ -9,14 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from expt.analysis.decision import choosing
-from expt.analysis.summary import notes, results
+from expt.analysis.summary import results
+from expt.notes import Note
 from expt.report import document
 from expt.report.ranking import standing
 from expt.store.explanations import Advice
 from expt.store.records import SearchState
 from expt.tracking import content
 from tests.report.forms import markdown_of, page_of, print_report
-from tests.support import ROOT, launch_of, rank_of, result_of
+from tests.support import launch_of, rank_of, result_of
 from tests.support import trials_of as compose
 from tests.tracking.sweeps import explanation_of
 
@@ -190,7 +190,8 @@ def test_a_profile_of_the_two_trials_becomes_the_reason_in_every_form(capsys):
     found = [explanation_of(result.sweep.trials, {1: 4.0, 2: 6.0}, "newer"), pair]
     assert "5 are in MatMul" in pair.sentence
     report = document.report(result, found)
-    assert (report["conclusion"]["reason"], report["explanations"]) == (pair.sentence, found)
+    assert report["conclusion"]["reason"] == pair.sentence
+    assert [x["sentence"] for x in report["explanations"]] == [x.sentence for x in found]
     assert content.sweep_run(result, found).description[1] == pair.sentence
     print_report(result, found)
     assert capsys.readouterr().out.splitlines()[1] == pair.sentence
@@ -231,7 +232,8 @@ def test_advice_joins_the_conclusion_only_if_its_latest_try_helped_the_trial_to_
 
 
 def test_every_form_opens_with_the_conclusion_and_has_its_warnings_there_alone(capsys):
-    doubt, remark = "The loop's pace never settled: it slows.", "Timed fit at train.py:3."
+    doubt = Note.doubt("unsettled", "The loop's pace never settled: it slows.")
+    remark = Note("timed_loop", "Timed fit at train.py:3.")
     result = sweep_of(steady(100), steady(200, 1), seen=[CROWDED], notes=(remark, doubt))
     report = document.report(result)
     found = report["conclusion"]
@@ -243,7 +245,7 @@ def test_every_form_opens_with_the_conclusion_and_has_its_warnings_there_alone(c
     assert description.startswith(f"**{found['sentence']}**") and "never settled" in description
     for text in (printed, markdown_of(result), page_of(result)):
         parts = found["sentence"], found["command"], "busy_machine", "never settled", "its interval"
-        places = [text.index(part) for part in (*parts, remark)]
+        places = [text.index(part) for part in (*parts, remark.text)]
         assert places == sorted(places)
         assert text.count("busy_machine") == text.count("never settled") == 1
 
@@ -253,7 +255,7 @@ def test_an_unfinished_sweep_says_so_first():
 
 
 def test_many_warnings_do_not_bury_the_tables_and_none_is_lost():
-    many = tuple(f"{n} of the timed steps retraced or recompiled." for n in range(40))
+    many = tuple(Note.doubt("retraced", f"{n} of the timed steps retraced.") for n in range(40))
     text = markdown_of(sweep_of(steady(100), notes=many))
     assert 0 < text.count("**Warning:**") < 10
     assert all(f" {note}" in text for note in many)
@@ -261,7 +263,7 @@ def test_many_warnings_do_not_bury_the_tables_and_none_is_lost():
 
 def test_every_form_has_its_parts_in_one_order(capsys):
     values = steady(100), steady(200, 1), [None] * 5
-    result = sweep_of(*values, seen=[None, FAULTING], notes=("Timed fit.",))
+    result = sweep_of(*values, seen=[None, FAULTING], notes=(Note("timed", "Timed fit."),))
     print_report(result)
     error = result.trials[2].error.splitlines()[0]
     parts = "Apply it", "3 trials, 15", "its interval", "per rank", error, "kernel", "Timed fit."
@@ -271,12 +273,13 @@ def test_every_form_has_its_parts_in_one_order(capsys):
         assert places == sorted(places)
 
 
-def test_every_phrase_that_marks_a_doubt_is_still_in_some_note():
-    sources = (ast.parse(path.read_text()) for path in ROOT.glob("expt/**/*.py"))
-    nodes = (node for source in sources for node in ast.walk(source))
-    texts = {x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str)}
-    others = "\n".join(texts - set(notes.DOUBTS))
-    assert [phrase for phrase in notes.DOUBTS if phrase not in others] == []
+def test_a_notes_severity_and_not_its_words_makes_it_a_warning():
+    notes = Note("a", "warning: it runs too fast."), Note.doubt("b", "B."), Note.warning("c", "C.")
+    report = document.report(sweep_of(steady(100), notes=notes))
+    assert report["conclusion"]["warnings"] == ["B.", "C."]
+    for found in (report, *report["trials"]):
+        assert found["notes"] == ["warning: it runs too fast.", "B.", "warning: C."]
+        assert found["note_codes"] == ["a", "b", "c"]
 
 
 def test_a_command_names_the_sweeps_folder_and_needs_no_program_if_the_trial_has_one():

@@ -95,7 +95,7 @@ def test_pictures_of_100_trials_on_128_cores_stay_a_sensible_size():
 def test_the_report_says_when_thread_counts_were_not_observed():
     def notes(seen):
         ranks = [rank_of(seen=seen)]
-        return " ".join(result_of(trials_of(), lambda _: [1.0], ranks=ranks).notes)
+        return str(result_of(trials_of(), lambda _: [1.0], ranks=ranks).notes)
 
     assert "no pool was observed" in notes({"intra_op": None, "inter_op": None})
     assert "no pool was observed" not in notes({})

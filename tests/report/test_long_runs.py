@@ -39,4 +39,4 @@ def test_the_hint_comes_once_while_it_runs(overrides, waiting, times, monkeypatc
 )
 def test_the_report_has_it_after_a_long_launch_or_a_timeout(launch, is_hinted):
     notes = results.summarize(sweep_of(), [launch], {}, {}).notes
-    assert any(HINT in note for note in notes) == is_hinted
+    assert any(HINT in note.text for note in notes) == is_hinted

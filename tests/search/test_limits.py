@@ -79,7 +79,7 @@ def test_the_winner_is_the_fastest_within_the_memory_limit():
     assert result.tuning.chosen.trial.config.vars == {"batch": 64}
     over = [one for one in result.trials if one.over_memory_limit]
     assert {standing(one) for one in over} == {"over limit"}
-    assert any("tune.max_memory=1G" in note for note in result.notes)
+    assert any("tune.max_memory=1G" in note.text for note in result.notes)
 
 
 def test_a_search_in_which_nothing_fits_says_so():
@@ -123,7 +123,7 @@ def test_a_knob_that_does_not_reach_the_workload_is_dropped():
     result, _ = searched(trials_of(*knobs), fields)
     assert sum(x.trial.config.runtime.allocator != "system" for x in result.trials) == 1
     assert result.tuning.chosen.trial.config.threading.inter_op == 1
-    assert any("stopped varying runtime.allocator" in note for note in result.notes)
+    assert any("stopped varying runtime.allocator" in note.text for note in result.notes)
 
 
 @pytest.mark.parametrize("others", [(), ("threading.inter_op=0,1",), ("+vars.a=1,2,4",)])
@@ -136,7 +136,7 @@ def test_a_value_that_does_not_reach_the_workload_hides_no_gain_of_another(other
 
     result, _ = searched(trials_of("runtime.allocator=system,tcmalloc,jemalloc", *others), fields)
     assert result.tuning.chosen.trial.config.runtime.allocator == "tcmalloc"
-    assert not any("stopped varying" in note for note in result.notes)
+    assert not any("stopped varying" in note.text for note in result.notes)
 
 
 @pytest.mark.parametrize(

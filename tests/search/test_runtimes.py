@@ -47,7 +47,7 @@ def test_only_the_knobs_of_the_loaded_runtimes_are_tried(runtimes, framework, ke
     tried, result = searched(runtimes, framework, "--", "true")
     assert tried == keys
     assert result.tuning.gain == pytest.approx(2, rel=0.1)
-    assert not any("before it had tried" in note for note in result.notes)
+    assert not any("before it had tried" in note.text for note in result.notes)
 
 
 def test_fixing_one_of_tensorflows_knobs_loses_no_setting_of_the_others():
@@ -75,7 +75,7 @@ def test_one_launch_that_shows_no_framework_does_not_end_the_search_of_its_knobs
 
     result, _ = run_search(sweep, launch)
     assert result.tuning.gain == pytest.approx(3)
-    assert not any("runtime.onednn" in note for note in result.notes)
+    assert not any("runtime.onednn" in note.text for note in result.notes)
 
 
 def test_a_real_command_is_seen_to_load_blas_and_gets_omp_num_threads(shell):

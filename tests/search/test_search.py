@@ -105,7 +105,7 @@ def test_no_time_is_held_back_while_there_is_nothing_to_confirm():
 
 def test_the_search_ends_with_a_choice_even_if_the_stock_settings_always_crash():
     tuning, _ = simulate(lambda **v: landscape(**v) * any(v.values()), 0)
-    assert (tuning.stock_will_do, tuning.gain, tuning.chosen) == (False, None, tuning.winner)
+    assert (tuning.is_stock_usable, tuning.gain, tuning.chosen) == (False, None, tuning.winner)
 
 
 def test_a_budget_that_covers_only_stock_gives_no_verdict():

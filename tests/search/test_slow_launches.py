@@ -100,7 +100,9 @@ def test_no_gain_is_claimed_where_there_is_none():
 def test_the_default_budget_follows_the_cost_of_a_launch(start, least, most, capsys):
     result, records = tuned(0, "runtime.onednn=true", "precision.xla=false", start=start)
     assert least <= result.tuning.budget <= most
-    assert f"tune.budget=auto came to {result.tuning.budget:,.0f} s" in " ".join(result.notes)
+    assert f"tune.budget=auto came to {result.tuning.budget:,.0f} s" in " ".join(
+        map(str, result.notes)
+    )
     display = progress.ProgressDisplay(result.sweep, [], 300, 1)
     for record in records:
         display.update([record])
@@ -117,20 +119,20 @@ def test_a_short_budget_is_kept_and_goes_on_the_likeliest_alternatives_first(bud
     assert len(searched) >= min(budget // 32, 4)
     assert [x.runtime.allocator for x in searched[:2]] == ["system", "tcmalloc"][: len(searched)]
     assert not any(x.precision.xla or x.runtime.onednn is False for x in searched[:4])
-    assert "auto" not in " ".join(result.notes)
+    assert "auto" not in " ".join(map(str, result.notes))
 
 
 def test_a_winner_that_could_not_be_confirmed_is_named_and_not_chosen():
     result, _ = tuned(0, "tune.budget=100", noise=0.01)
     assert result.tuning.winner is not result.tuning.stock
     assert (result.tuning.chosen, result.tuning.gain) == (result.tuning.stock, None)
-    assert any("left no time" in note for note in result.notes)
+    assert any("left no time" in note.text for note in result.notes)
     found = document.conclusion(result)
     assert found["outcome"] == "undecided" and found["gain"] > 1
     assert "`expt extend s measure.repeats=5`" in found["sentence"]
     assert choosing.rows(result)[0] is result.tuning.stock
     assert standing(result.tuning.stock) == "best"
-    assert any("before it had tried" in x and "precision.xla=true" in x for x in result.notes)
+    assert any("before it had tried" in x and "precision.xla=true" in x.text for x in result.notes)
 
 
 def test_two_ranks_are_among_the_first_alternatives_if_they_are_swept():

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from expt.analysis.decision import comparison
+from expt.store import explanations
 from expt.store.folder import SweepStore
 from expt.store.records import JobState, LaunchKey, Status
 from tests.support import result_of
@@ -113,3 +114,22 @@ def test_recording_a_move_leaves_the_launches_unpaired(tmp_path):
     again = SweepStore(folder)
     assert (again.sweep, again.moved_from) == (store.sweep, None)
     assert {record.is_in_round for record in again.launches()} == {False}
+
+
+def test_notes_that_were_stored_as_text_keep_their_words_and_their_severity(tmp_path):
+    folder = shutil.copytree(HERE / LATEST / "sweep", tmp_path / "sweep")
+    texts = ["Timed fit at a.py:3.", "The loop's pace never settled: it slows.", "warning: drift."]
+    manifest, launch = folder / "sweep.json", min(folder.glob("launches/t*.json"))
+    for path in (manifest, launch):
+        stored = json.loads(path.read_text()) | {"notes": texts}
+        stored.get("trials", [{}])[0]["notes"] = texts
+        path.write_text(json.dumps(stored))
+    store = SweepStore(folder)
+    why = SweepStore.create(explanations.folder(store), store.sweep).path / "explanation.json"
+    fields = {"sweep": "a", "id": "b", "sentence": "", "trials": [], "notes": texts}
+    why.write_text(json.dumps(fields))
+    (explained,) = explanations.read_all(store)
+    for found in (store.sweep, store.sweep.trials[0], store.launches()[0], explained):
+        assert list(map(str, found.notes)) == texts
+        assert [note.severity for note in found.notes] == ["info", "doubt", "warning"]
+    assert not store.damaged

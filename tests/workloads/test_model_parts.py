@@ -153,10 +153,10 @@ def test_broken_outputs_fail_the_launch(low, said):
 
 def test_a_drift_that_proves_little_has_a_warning():
     offset = compare(lambda x: 1000 + 0 * x, lambda x: 1000 + x)
-    assert "from sample to sample" in offset.notes[0]
+    assert "from sample to sample" in offset.notes[0].text
     random = np.random.default_rng(0)
     noisy = compare(lambda x: x, lambda x: x + random.normal(size=x.shape))
-    assert (noisy.metrics, "were not compared" in noisy.notes[0]) == ({}, True)
+    assert (noisy.metrics, "were not compared" in noisy.notes[0].text) == ({}, True)
 
 
 def test_the_drift_stands_beside_the_gain():

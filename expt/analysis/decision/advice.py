@@ -1,4 +1,4 @@
-"""Holding findings' advice against what was measured: by other trials, or by `explain --try`."""
+"""Checking findings' advice against what was measured: by other trials, or by `explain --try`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -32,8 +32,8 @@ def checked(result: SweepResult, tried: Sequence[Advice] = ()) -> SweepResult:
     if not any(is_for_speed(finding.advice) for one in result.trials for finding in one.findings):
         return result
     ran = [one for one in result.trials if one.values or one.status == Status.FAILED]
-    measured = _Measured(ran, tried)
-    return replace_findings(result, lambda one: [measured.check(one, f) for f in one.findings])
+    checker = _AdviceChecker(ran, tried)
+    return replace_findings(result, lambda one: [checker.check(one, f) for f in one.findings])
 
 
 def replace_findings(
@@ -45,7 +45,7 @@ def replace_findings(
     return replace(result, trials=tuple(trials.values()), tuning=tuning)
 
 
-class _Measured:
+class _AdviceChecker:
     def __init__(self, results: Sequence[TrialResult], tried: Sequence[Advice]) -> None:
         self._results = results
         self._ratios = {(x.trial, x.overrides): x.ratio for x in tried if x.ratio is not None}

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from expt.analysis.scheduling import ceilings, latency, schedule
+from expt.analysis.scheduling import schedule
 from expt.analysis.summary import extensions
-from expt.analysis.summary.results import Machines, SweepResult, TrialResult
+from expt.analysis.summary.results import Machines, SweepResult, TrialResult, throughputs_of
 from expt.analysis.summary.trial import missed_limits
 from expt.config.schema import Trial, defaults_for, flattened, to_tree
 from expt.errors import BadInput, suggest
@@ -55,9 +55,9 @@ def rows(result: SweepResult) -> list[TrialResult]:
 
 
 def baseline(result: SweepResult) -> TrialResult:
-    """Return what a user would run untold.
+    """Return the trial that gains are measured against.
 
-    That is a search's stock trial, else the first of the trials nearest the defaults among those
+    It is a search's stock trial, else the first of the trials nearest the defaults among those
     that are ranked with the best.
     """
     if result.tuning:
@@ -79,30 +79,8 @@ def ranking_only(sweep: Sweep, records: Iterable[LaunchRecord], machines: Machin
     job. A trial with missing launches is OK here unless one failed.
     """
     history = schedule.by_trial(records)
-    trials = tuple(_outline(sweep, trial, history[trial.index]) for trial in sweep.trials)
+    trials = tuple(throughputs_of(sweep, trial, history[trial.index]) for trial in sweep.trials)
     return SweepResult(sweep, tuple(extensions.with_anchors(sweep, trials)), machines, notes=())
-
-
-def _outline(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> TrialResult:
-    records = sorted(records, key=lambda record: record.key.repeat)
-    records, failed_later = extensions.split_later_failures(sweep, trial.index, records)
-    good = [record for record in records if record.throughput]
-    failed = next((record for record in records if record.status == Status.FAILED), None)
-    one = TrialResult(
-        trial=trial,
-        status=Status.OK,
-        error=None,
-        launches=tuple(records),
-        values=tuple(schedule.throughputs(good)),
-        unit=(good[0].unit if good else None) or trial.config.workload.throughput_unit(),
-        interval=None,
-        over_latency_limit=bool(good) and not latency.meets_limit(sweep, records),
-        over_memory_limit=bool(good) and not ceilings.meets_memory_limit(sweep, records),
-        failed_later=tuple(failed_later),
-    )
-    if failed:
-        return replace(one, status=Status.FAILED, error=failed.error, cause=failed.cause)
-    return one
 
 
 def _best(result: SweepResult) -> TrialResult:

@@ -46,7 +46,7 @@ class Conclusion:
     """The best's throughput over the baseline's in the same rounds, significant or not.
     In an undecided search, where the baseline stays the best, it is that of the search's winner."""
     interval: Interval | None = None
-    """That of `gain`. It allows for the best being the luckiest of many."""
+    """The 95% interval of `gain`. It allows for the best being the luckiest of many."""
 
     @property
     def use(self) -> TrialResult | None:

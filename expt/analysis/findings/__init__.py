@@ -54,7 +54,7 @@ def diagnose(
     confined = _first(lambda launch: memory.memory_confined(config, launch, machines), launches)
     return tuple(
         overrides.with_useful_advice(finding, config, launch, machines)
-        for finding, launch in (*left_running, *confined, *_in_most(seen, len(good)))
+        for finding, launch in (*left_running, *confined, *_in_most_launches(seen, len(good)))
     )
 
 
@@ -65,7 +65,7 @@ def _first(
     return [(finding, launch) for launch in launches if (finding := rule(launch))][:1]
 
 
-def _in_most(seen: Mapping[tuple[str, str], list[_Seen]], launches: int) -> list[_Seen]:
+def _in_most_launches(seen: Mapping[tuple[str, str], list[_Seen]], launches: int) -> list[_Seen]:
     return [
         found[len(found) // 2]
         for (code, _), found in seen.items()

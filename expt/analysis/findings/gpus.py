@@ -57,7 +57,7 @@ def idle_gpu(evidence: Evidence) -> Iterator[Finding]:
 
 def throttled_gpu(evidence: Evidence) -> Iterator[Finding]:
     for rank, use in sorted(_gpus(evidence), key=lambda pair: pair[1].clock_mhz or 0):
-        if not (cause := next((x for x in _THROTTLES if _is_held_down(use, x)), None)):
+        if not (cause := next((x for x in _THROTTLES if _is_throttled_by(use, x)), None)):
             continue
         (why, advice), share = _THROTTLES[cause], use.throttled[cause]
         message = f"{_name(rank, use)} was slowed {why} for {share:.0%} of the time"
@@ -68,7 +68,7 @@ def throttled_gpu(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("throttled_gpu", message, advice, numbers, cause)
 
 
-def _is_held_down(use: GpuUse, cause: str) -> bool:
+def _is_throttled_by(use: GpuUse, cause: str) -> bool:
     share = use.throttled.get(cause, 0)
     if cause != "power":
         return share >= _THROTTLED_SHARE

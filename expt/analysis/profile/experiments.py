@@ -38,7 +38,7 @@ _LABELS = {
 
 @dataclass(frozen=True)
 class Experiment:
-    """Why one trial of that sweep runs."""
+    """The purpose of one trial that `expt explain` runs."""
 
     role: Role
     subject: int
@@ -55,13 +55,13 @@ def design(subjects: Sequence[TrialResult], *, tries_advice: bool) -> dict[Exper
         configs |= {Experiment(role, index): probe for role, probe in _ceilings(one)}
         repeats = min(max(config.measure.repeats, _FEWEST_TRIES), _MOST_TRIES)
         control = replace(config, measure=replace(config.measure, repeats=repeats, tolerance=None))
-        for piece in pieces(one) if tries_advice else ():
+        for piece in speed_advice(one) if tries_advice else ():
             configs[Experiment(Role.CONTROL, index)] = control
             configs[Experiment(Role.ADVICE, index, piece)] = overrides.applied(control, piece)
     return configs
 
 
-def pieces(one: TrialResult) -> dict[str, str]:
+def speed_advice(one: TrialResult) -> dict[str, str]:
     """Return a trial's advice that could make it faster, each with the code of its finding."""
     return {f.advice: f.code for f in reversed(one.findings) if advice.is_for_speed(f.advice)}
 
@@ -72,7 +72,7 @@ def as_trial(position: int, experiment: Experiment, subject: Trial, config: Conf
 
 
 def _profiling(one: TrialResult) -> Measure:
-    """The window and the traced steps together are about as long as the trial's own window."""
+    """Return how to measure a profile: timing and tracing each get half of the trial's window."""
     measure = one.trial.config.measure
     seconds = min(measure.seconds, one.metrics.get("window_seconds", measure.seconds)) / 2
     timeout = measure.timeout
@@ -86,7 +86,7 @@ def _profiling(one: TrialResult) -> Measure:
 
 
 def _has_used_gpus(one: TrialResult) -> bool:
-    """Under `auto`, a rank may have had a GPU that its framework could not use."""
+    """Return whether a trial computed on GPUs. Under `auto`, it may have had unusable ones."""
     config, ranks = one.trial.config, one.example.ranks if one.example else ()
     if not config.shares_out_gpus:
         return bool(config.placement.asked_gpus)

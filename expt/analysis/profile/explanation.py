@@ -13,6 +13,7 @@ from expt.analysis.profile.breakdown import Profiled
 from expt.analysis.profile.experiments import Experiment, Role
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult
+from expt.notes import Note
 from expt.store.explanations import Advice, ExplainedFinding, ExplainedTrial, Explanation
 from expt.store.profiles import RankProfile
 from expt.store.records import Status
@@ -38,7 +39,7 @@ class Account:
     """One trial's part of an explanation."""
 
     trial: ExplainedTrial
-    notes: list[str]
+    notes: list[Note]
     traces: list[tuple[str, int]]
     """The launches and ranks whose traces are worth keeping."""
 
@@ -67,14 +68,15 @@ def _account(one: TrialResult, outcome: Outcome) -> Account:
     else:
         trial = breakdown.from_outside(one.trial, launches)
         reason = next(x.error for found in read.values() for x in found if x.error)
-        notes.append(f"Only what can be seen from outside is shown: {reason}.")
+        notes.append(Note("unprofiled", f"Only what can be seen from outside is shown: {reason}."))
     ceilings: list[float | None] = []
     for role, metric in (Role.MATMUL, "gflops"), (Role.STREAM, "modelled_gb_per_s"):
         probe = outcome.results.get(experiment := Experiment(role, index))
         reached = [x.metrics[metric] for x in (probe.launches if probe else ()) if x.throughput]
         ceilings.append(max(reached, default=None))
         if not reached and (why := probe.cause if probe else outcome.refusals.get(experiment)):
-            notes.append(f"{role} could not run with the placement of {name}: {why}")
+            text = f"{role} could not run with the placement of {name}: {why}"
+            notes.append(Note("no_ceiling", text))
     findings = (*program.diagnose(trial), *(f for f in one.findings if f.code not in program.CODES))
     trial = structs.replace(
         trial,
@@ -84,34 +86,45 @@ def _account(one: TrialResult, outcome: Outcome) -> Account:
     return Account(trial, notes, traces)
 
 
-def _doubts(one: TrialResult, own: TrialResult) -> Iterator[str]:
+def _doubts(one: TrialResult, own: TrialResult) -> Iterator[Note]:
     name, ratio = one.trial.name, (own.throughput or 0) / (one.throughput or 1)
     if own.status == Status.FAILED:
-        yield f"A profiled launch of {name} failed, and is left out: {own.cause}."
+        yield Note.doubt(
+            "failed_profile", f"A profiled launch of {name} failed, and is left out: {own.cause}."
+        )
     if not 1 / _NOTABLE_DRIFT < ratio < _NOTABLE_DRIFT:
-        yield (
+        yield Note.doubt(
+            "drift",
             f"Before the profiler started, {name} ran at ×{ratio:.2f} of its throughput in the "
-            "sweep. The machine or the program may have changed."
+            "sweep. The machine or the program may have changed.",
         )
     for finding in own.findings:
         if finding.code == "busy_machine":
-            yield f"While {name} was profiled, {finding.message}."
+            yield Note.doubt("busy_machine", f"While {name} was profiled, {finding.message}.")
 
 
-def _profile_notes(trial: ExplainedTrial, profiled: Profiled) -> Iterator[str]:
+def _profile_notes(trial: ExplainedTrial, profiled: Profiled) -> Iterator[Note]:
     if trial.left_out_ms:
-        yield "The profiler caused page faults of its own, whose cost is left out of the parts."
+        yield Note(
+            "profiler_faults",
+            "The profiler caused page faults of its own, whose cost is left out of the parts.",
+        )
     if abs(share := trial.step_ms / (trial.unprofiled_step_ms or 1) - 1) > _NOTABLE_COST:
-        yield (
+        yield Note.doubt(
+            "profiler_cost",
             f"Under the profiler, a step of {trial.name} took {abs(share):.0%} "
-            f"{'more' if share > 0 else 'less'} time than just before, so its parts are rough."
+            f"{'more' if share > 0 else 'less'} time than just before, so its parts are rough.",
         )
     if any(x.timed_step_ms != x.unprofiled_step_ms for x in profiled.profiles.values()):
-        yield "These are wall times. This workload's throughput weighs its operations differently."
+        yield Note(
+            "wall_times",
+            "These are wall times. This workload's throughput weighs its operations differently.",
+        )
     if len(profiled.profiles) > 1 and not profiled.are_copies:
-        yield (
+        yield Note(
+            "median_rank",
             f"The parts of {trial.name} are those of rank {profiled.shown_ranks[0]}, which has "
-            "the median time in communication."
+            "the median time in communication.",
         )
 
 
@@ -120,7 +133,7 @@ def advice(subjects: Sequence[TrialResult], outcome: Outcome) -> tuple[Advice, .
     return tuple(
         _judged(Advice(piece, one.trial.name, code), one.trial.index, outcome)
         for one in subjects
-        for piece, code in experiments.pieces(one).items()
+        for piece, code in experiments.speed_advice(one).items()
     )
 
 

@@ -91,14 +91,14 @@ def due_launches(
         return unfinished(search, history)
     chosen = sweep.trials if trials is None else [sweep.trials[index] for index in trials]
     settled = stopping.settled(sweep, history, missing)
-    going = [trial for trial in chosen if trial.index not in settled]
+    unsettled = [trial for trial in chosen if trial.index not in settled]
     keys = [
         LaunchKey(trial.index, repeat)
-        for trial in going
+        for trial in unsettled
         for repeat in missing(trial, history.get(trial.index, ()))
     ]
     if stopping.applies_to(sweep):
-        keys += stopping.companions(going, history, keys)
+        keys += stopping.paired_launches(unsettled, history, keys)
     return in_rounds(keys, sweep.settings.seed)
 
 

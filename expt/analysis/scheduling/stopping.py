@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from expt.analysis.inference import rounds
 from expt.analysis.inference.rounds import Sample, Standing
-from expt.analysis.scheduling import ceilings
+from expt.analysis.scheduling import eligibility
 from expt.config.schema import Trial
 from expt.hardware.topology import grouped
 from expt.store.records import LaunchKey, LaunchRecord, Status, Sweep
@@ -28,18 +28,18 @@ def applies_to(sweep: Sweep) -> bool:
     return any(map(_stops_on_ratio, sweep.trials))
 
 
-def companions(
-    going: Sequence[Trial], history: History, due: Sequence[LaunchKey]
+def paired_launches(
+    unsettled: Sequence[Trial], history: History, due: Sequence[LaunchKey]
 ) -> list[LaunchKey]:
     """Return launches for the trials whose own interval is tight while a rival's is not.
 
     A ratio uses only the rounds that both trials ran. Each of these goes with one of `due`, so a
     sweep never lacks one, and the jobs of an array need not wait for each other.
     """
-    names = {trial.index: trial.config.workload.name for trial in going}
+    names = {trial.index: trial.config.workload.name for trial in unsettled}
     open_rounds, busy = {(names[key.trial], key.repeat) for key in due}, {key.trial for key in due}
     keys = []
-    for trial in going:
+    for trial in unsettled:
         records = history.get(trial.index, ())
         if (
             trial.index not in busy
@@ -78,24 +78,24 @@ def _looks() -> Iterator[int]:
 def _settled_among(
     sweep: Sweep, trials: Sequence[Trial], history: History, needs_more: NeedsMore
 ) -> set[int]:
-    going, found = {trial.index for trial in trials}, set[int]()
+    unsettled, found = {trial.index for trial in trials}, set[int]()
     samples: dict[int, Sample] = {}
     for count in _looks():
-        for index in sorted(going):
+        for index in sorted(unsettled):
             trial = sweep.trials[index]
             records = [record for record in history.get(index, ()) if record.key.repeat < count]
             has_failed = any(record.status == Status.FAILED for record in records)
             if has_failed or len(records) < count:
                 if not has_failed and needs_more(trial, records):
                     return found  # this round is unfinished
-                going.remove(index)
+                unsettled.remove(index)
             samples.pop(index, None)
-            if len(records) > 1 and not has_failed and ceilings.is_eligible(sweep, records):
+            if len(records) > 1 and not has_failed and eligibility.is_eligible(sweep, records):
                 is_sequential = bool(trial.config.measure.tolerance)
                 samples[index] = Sample.from_records(records, is_sequential=is_sequential)
         tolerances = {
             trial.index: trial.config.measure.tolerance or 0.0
-            for trial in (sweep.trials[index] for index in going)
+            for trial in (sweep.trials[index] for index in unsettled)
             if _stops_on_ratio(trial) and count >= trial.config.measure.repeats
         }
         for ranking in grouped(sorted(samples), lambda n: samples[n].launches[0].unit):
@@ -104,7 +104,7 @@ def _settled_among(
                 figures = tuple((n, _figures(sample)) for n, sample in ranked.items())
                 look = _Look(ranked, figures, tuple(tolerances.items()), frozenset(found))
                 found |= _stopping_now(look)
-        if not (going := going - found):
+        if not (unsettled := unsettled - found):
             break
     return found
 

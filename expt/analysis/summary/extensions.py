@@ -7,6 +7,7 @@ from datetime import datetime
 
 from expt.analysis.inference import statistics
 from expt.analysis.summary.trial import TrialResult
+from expt.notes import Note
 from expt.store.records import Extension, LaunchRecord, Status, Sweep
 
 
@@ -50,44 +51,48 @@ def with_anchors(sweep: Sweep, results: Sequence[TrialResult]) -> list[TrialResu
     return list(by_index.values())
 
 
-def notes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterator[str]:
+def notes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterator[Note]:
     """Yield the notes on each extension: how it is compared, the drift, and what had changed."""
     by_index = {result.trial.index: result for result in results}
     for extension in sweep.extensions:
         when = f"{datetime.fromtimestamp(extension.created):%Y-%m-%d %H:%M}"
         added = f"{' '.join(extension.overrides)} was added on {when}"
-        if extension.anchors:
-            yield f"{added}. Its launches were not interleaved with the earlier ones."
-        else:
-            yield f"{added}, as further rounds that were not interleaved with the earlier ones."
+        how = ". Its launches" if extension.anchors else ", as further rounds that"
+        yield Note("extended", f"{added}{how} were not interleaved with the earlier ones.")
         for anchor in sorted(
             {n for n in extension.anchors.values() if n in by_index and n is not None}
         ):
             yield _drift(extension, by_index[anchor])
         if extension.changes:
             changes = "; ".join(extension.changes)
-            yield f"warning: the launches added on {when} may not compare with the rest: {changes}."
+            yield Note.warning(
+                "changed_since",
+                f"the launches added on {when} may not compare with the rest: {changes}.",
+            )
     if spared := [result for result in results if result.failed_later]:
         others = f" and {len(spared) - 1} more" if len(spared) > 1 else ""
-        yield (
-            f"warning: launches that were added to {spared[0].trial.name}{others} failed "
+        yield Note.warning(
+            "added_launches_failed",
+            f"launches that were added to {spared[0].trial.name}{others} failed "
             f"({spared[0].failed_later[0].cause}). The earlier results stand. "
-            "`expt resume --retry` runs the failed launches again."
+            "`expt resume --retry` runs the failed launches again.",
         )
 
 
-def _drift(extension: Extension, anchor: TrialResult) -> str:
+def _drift(extension: Extension, anchor: TrialResult) -> Note:
     sample, first = anchor.sample, extension.first_round
     earlier = sample.within(range(first))
     again = sample.within(range(first, first + extension.rounds[anchor.trial.index]))
     if min(len(earlier.launches), len(again.launches)) < 2:
-        return (
-            f"warning: {anchor.trial.name} has too few launches beside the added trials, or before "
-            "them, to tell the machine's drift from a gain."
+        return Note.warning(
+            "unknown_drift",
+            f"{anchor.trial.name} has too few launches beside the added trials, or before "
+            "them, to tell the machine's drift from a gain.",
         )
     ratio, (low, high) = statistics.difference(again.estimate, earlier.estimate).ratio()
-    return (
+    return Note(
+        "drift",
         f"{anchor.trial.name} was measured again beside them, at {ratio:.2f} of its earlier "
         f"throughput ({low:.2f}–{high:.2f}). The ratios go through it, and so are free of that "
-        "drift; the throughputs are not."
+        "drift; the throughputs are not.",
     )

@@ -8,77 +8,20 @@ from statistics import fmean
 
 from expt.analysis import findings
 from expt.analysis.inference import rounds, statistics
-from expt.analysis.inference.statistics import Interval
-from expt.analysis.scheduling import ceilings, latency, schedule
-from expt.analysis.summary import extensions, notes, tuning_notes
+from expt.analysis.scheduling import eligibility, schedule
+from expt.analysis.summary import extensions, notes
 from expt.analysis.summary.trial import TrialResult as TrialResult
-from expt.analysis.summary.trial import allows_gain
+from expt.analysis.summary.trial import ranking_scores
+from expt.analysis.summary.tuning import Tuning, search_outcome
 from expt.config.schema import Trial
 from expt.errors import FailureKind
 from expt.hardware.machine import LIBRARY_NAMES, Machine
 from expt.hardware.topology import grouped
+from expt.notes import Note
 from expt.store.records import Failure, JobState, LaunchRecord, SearchState, Status, Sweep
 from expt.workloads.base import Table
 
 Machines = Mapping[tuple[str, str], Machine]
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """The outcome of a tuning search. `stock` is the trial with the default settings."""
-
-    stock: TrialResult
-    tried: int
-    """How many settings the search launched."""
-    space: int
-    """How many settings it could choose from."""
-    winner: TrialResult | None = None
-    """The best trial that the search found. None while it goes on, or if no settings worked."""
-    chosen: TrialResult | None = None
-    """The trial to use: the winner if it beat the defaults or they are unusable, else the
-    defaults. None if both are unusable."""
-    gain: float | None = None
-    interval: Interval | None = None
-    beats_stock: bool = False
-    gain_within_rounding: bool = False
-    """Whether the winner would have beaten the defaults if the printed figures were exact."""
-    stock_will_do: bool = True
-    """Whether the default settings ran, and met the latency limit."""
-    is_over: bool = True
-    lowest_latency_ms: float | None = None
-    """The lowest p99 that was measured, if no setting met the limit."""
-    none_met_latency: bool = False
-    """Whether some settings ran, and none of them met the limit."""
-    max_latency_ms: float | None = None
-    """The sweep's latency limit, if it has one."""
-    budget: float | None = None
-    """The seconds that `tune.budget` came to."""
-    dropped: int = 0
-    """How many of `space` it left out, since they vary keys that do not reach the workload."""
-    is_undecided: bool = False
-    """Whether the defaults were chosen only for want of launches that could show a gain."""
-
-    def with_trials(self, trials: Mapping[int, TrialResult]) -> "Tuning":
-        """Return a copy that refers to these results of the same trials, given by index."""
-        return replace(
-            self,
-            stock=trials[self.stock.trial.index],
-            winner=self.winner and trials[self.winner.trial.index],
-            chosen=self.chosen and trials[self.chosen.trial.index],
-        )
-
-    @property
-    def lead(self) -> float | None:
-        """The winner's throughput over the defaults', by the search's launches if by no others."""
-        if self.gain or not (self.winner and self.winner.throughput and self.stock.throughput):
-            return self.gain
-        return self.winner.throughput / self.stock.throughput
-
-    @property
-    def rounds(self) -> int:
-        """How many rounds the winner has been given since the search picked it."""
-        launches = self.winner.every_launch if self.winner else ()
-        return sum(launch.key.phase == "confirm" for launch in launches)
 
 
 @dataclass(frozen=True)
@@ -88,7 +31,7 @@ class SweepResult:
     sweep: Sweep
     trials: tuple[TrialResult, ...]
     machines: Machines
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     tuning: Tuning | None = None
     is_complete: bool = True
     """Whether no launch is missing."""
@@ -116,7 +59,7 @@ class SweepResult:
     @cached_property
     def _rankings(self) -> list[list[TrialResult]]:
         groups = _comparable(self.trials)
-        scores = {n: x for group in groups for n, x in _scores(self.sweep, group).items()}
+        scores = {n: x for group in groups for n, x in ranking_scores(self.sweep, group).items()}
 
         def order(result: TrialResult) -> tuple[bool, bool, bool, bool, float]:
             is_unconfirmed = bool(self.tuning) and not result.estimate
@@ -167,11 +110,10 @@ def summarize(
     results = []
     for trial in shown:
         job = states.get(trial.index, JobState(Status.PENDING)) if trial.index in wanted else None
-        result = _trial(sweep, trial, history[trial.index], machines, job)
-        results.append(_checked_for_limits(sweep, result))
+        results.append(_in_full(throughputs_of(sweep, trial, history[trial.index]), machines, job))
     results = extensions.with_anchors(sweep, results)
     is_complete = not wanted and (search is None or search.is_over)
-    tuning = _tuning(sweep, history, results, search) if search else None
+    tuning = search_outcome(sweep, history, results, search) if search else None
     ranked = {
         result.trial.index: result
         for group in _comparable(results)
@@ -181,20 +123,10 @@ def summarize(
     tuning = tuning and tuning.with_trials(ranked)
     all_notes = notes.sweep_notes(sweep, _comparable(trials))
     all_notes += tuple(extensions.notes(sweep, trials))
-    all_notes += tuple(tuning_notes.on_memory(sweep, trials))
+    all_notes += tuple(notes.on_memory(sweep, trials))
     if search and is_complete:
-        all_notes += tuple(tuning_notes.on_search(sweep, history, search))
+        all_notes += tuple(notes.on_search(sweep, history, search))
     return SweepResult(sweep, trials, machines, all_notes, tuning, is_complete)
-
-
-def _checked_for_limits(sweep: Sweep, result: TrialResult) -> TrialResult:
-    if not result.values:
-        return result
-    return replace(
-        result,
-        over_latency_limit=not latency.meets_limit(sweep, result.counted),
-        over_memory_limit=not ceilings.meets_memory_limit(sweep, result.counted),
-    )
 
 
 def _comparable(results: Sequence[TrialResult]) -> list[list[TrialResult]]:
@@ -208,49 +140,51 @@ def _comparable(results: Sequence[TrialResult]) -> list[list[TrialResult]]:
     return grouped(results, kind)
 
 
-def _trial(
-    sweep: Sweep,
-    trial: Trial,
-    records: list[LaunchRecord],
-    machines: Machines,
-    unfinished: JobState | None,
-) -> TrialResult:
-    """Return one trial's result. `unfinished` is its job's state, if it still lacks launches."""
+def throughputs_of(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> TrialResult:
+    """Return a trial's result with only what it is ranked by, which is quick to work out."""
     records = _in_one_unit(sorted(records, key=lambda record: record.key.repeat))
     is_finished = extensions.has_finished(sweep, trial.index, records)
     records, failed_later = extensions.split_later_failures(sweep, trial.index, records)
-    counted = schedule.counted(records)
-    good = [record for record in counted if record.throughput]
-    failed = next((record for record in records if record.status == Status.FAILED), None)
-    status = Status.FAILED if failed else Status.OK
-    error, cause = (failed.error, failed.cause) if failed else (None, None)
-    if not (failed or good) and records and records[0].status == Status.CANCELLED:
-        status, error, cause = Status.CANCELLED, records[0].error, records[0].cause
-    if unfinished and (not failed or unfinished.is_live):
-        is_spared = is_finished and unfinished.status == Status.FAILED
+    good = [record for record in schedule.counted(records) if record.throughput]
+    ended = next((record for record in records if record.status == Status.FAILED), None)
+    if not (ended or good) and records and records[0].status == Status.CANCELLED:
+        ended = records[0]
+    return TrialResult(
+        trial=trial,
+        status=ended.status if ended else Status.OK,
+        error=ended.error if ended else None,
+        cause=ended.cause if ended else None,
+        launches=tuple(records),
+        values=tuple(schedule.throughputs(good)),
+        unit=(good[0].unit if good else None) or trial.config.workload.throughput_unit(),
+        interval=None,
+        over_latency_limit=bool(good) and not eligibility.meets_latency_limit(sweep, good),
+        over_memory_limit=bool(good) and not eligibility.meets_memory_limit(sweep, good),
+        is_finished=is_finished,
+        failed_later=tuple(failed_later),
+    )
+
+
+def _in_full(one: TrialResult, machines: Machines, unfinished: JobState | None) -> TrialResult:
+    """Return a trial's whole result. `unfinished` is its job's state, if it lacks launches."""
+    if unfinished and (one.status != Status.FAILED or unfinished.is_live):
+        is_spared = one.is_finished and unfinished.status == Status.FAILED
         waits = is_spared or unfinished.status == Status.OK
         status = Status.PENDING if waits else unfinished.status
-        error, cause = error or unfinished.cause, cause or unfinished.cause
-    values = tuple(schedule.throughputs(good))
-    alpha = statistics.SEQUENTIAL_ALPHA if trial.config.measure.tolerance else statistics.ALPHA
+        error, cause = one.error or unfinished.cause, one.cause or unfinished.cause
+        one = replace(one, status=status, error=error, cause=cause)
+    config, good = one.trial.config, [record for record in one.counted if record.throughput]
+    alpha = statistics.SEQUENTIAL_ALPHA if config.measure.tolerance else statistics.ALPHA
     metrics, tables = (good[0].metrics, good[0].tables) if good else ({}, {})
     names = [name for name in metrics if all(name in record.metrics for record in good)]
     is_paired = all(record.is_in_round for record in good)
     interval = statistics.positive_interval if is_paired else statistics.interval
-    return TrialResult(
-        trial=trial,
-        status=status,
-        error=error,
-        cause=cause,
-        launches=tuple(records),
-        values=values,
-        unit=(good[0].unit if good else None) or trial.config.workload.throughput_unit(),
-        interval=interval(values, alpha, schedule.rounding(good)),
+    return replace(
+        one,
+        interval=interval(one.values, alpha, one.rounding),
         metrics={name: _mean([record.metrics[name] for record in good]) for name in names},
         tables={name: _mean_table([record.tables[name] for record in good]) for name in tables},
-        findings=findings.diagnose(trial.config, counted, machines),
-        is_finished=is_finished,
-        failed_later=tuple(failed_later),
+        findings=findings.diagnose(config, one.counted, machines),
     )
 
 
@@ -284,22 +218,9 @@ def _mean_table(tables: list[Table]) -> Table:
     ]
 
 
-def _scores(sweep: Sweep, group: Sequence[TrialResult]) -> dict[int, float]:
-    """Return the throughput that each trial is ranked by, by index.
-
-    A trial with a failed launch is not ranked: its surviving launches may be the lucky ones.
-    """
-    rated = [result for result in group if result.values and result.status != Status.FAILED]
-    if sweep.extensions or not sweep.is_search:
-        scores = rounds.scores([result.sample for result in rated])
-    else:
-        scores = [fmean(result.values) for result in rated]
-    return {result.trial.index: score for result, score in zip(rated, scores, strict=True)}
-
-
 def _ranked(sweep: Sweep, group: list[TrialResult], tuning: Tuning | None) -> list[TrialResult]:
     """Return the trials with their ratios to the best, and whether they tie with it."""
-    scores = _scores(sweep, group)
+    scores = ranking_scores(sweep, group)
     rated = [result for result in group if result.trial.index in scores]
     if not rated:
         return group
@@ -337,67 +258,3 @@ def _ranked(sweep: Sweep, group: list[TrialResult], tuning: Tuning | None) -> li
             is_best=result is first,
         )
     return [changed.get(result.trial.index, result) for result in group]
-
-
-def _candidates(sweep: Sweep, results: dict[int, TrialResult], winner: int) -> list[TrialResult]:
-    """Return those of an extended search's winner and added trials that could be chosen."""
-    added = {index for extension in sweep.extensions for index in extension.anchors}
-    found = (results[n] for n in sorted({winner, *added} - {sweep.stock}) if added)
-    return [result for result in found if result.estimate and _will_do(sweep, result)]
-
-
-def _will_do(sweep: Sweep, result: TrialResult) -> bool:
-    """Return whether a search may choose a trial: it has a whole result, within the limits."""
-    is_whole = result.status == Status.OK or result.is_finished
-    return is_whole and ceilings.is_eligible(sweep, result.counted)
-
-
-def _tuning(
-    sweep: Sweep, history: schedule.History, trials: Sequence[TrialResult], search: SearchState
-) -> Tuning:
-    """Return a search's outcome. It stands while an extension is unfinished."""
-    assert sweep.stock is not None
-    results = {result.trial.index: result for result in trials}
-    is_over = search.is_over and not schedule.unfinished(search, history)
-    stock, best = results[sweep.stock], search.winner
-    tuning = Tuning(
-        stock,
-        tried=len(schedule.phase(history, "search")),
-        space=sum(not sweep.is_added_trial(x.index) for x in sweep.trials),
-        is_over=is_over,
-        max_latency_ms=sweep.settings.tune.max_latency_ms,
-        budget=search.budget,
-        dropped=search.dropped,
-    )
-    ran = [result for result in results.values() if result.values]
-    if ran and all(result.over_latency_limit for result in ran):
-        measured = [p99 for result in ran if (p99 := latency.p99_ms(result.counted)) is not None]
-        lowest = min(measured, default=None)
-        tuning = replace(tuning, lowest_latency_ms=lowest, none_met_latency=True)
-    if best is None or not is_over:
-        return tuning
-    candidates = _candidates(sweep, results, best)
-    scores = _scores(sweep, [stock, *candidates])
-    winner = max(candidates, key=lambda one: scores[one.trial.index], default=results[best])
-    best, alpha = winner.trial.index, statistics.ALPHA / max(len(candidates), 1)
-    stock_will_do, winner_will_do = _will_do(sweep, stock), _will_do(sweep, winner)
-    if best != sweep.stock and winner.estimate and stock.estimate:
-        change = rounds.difference(winner.sample, stock.sample)
-        gain, bounds = change.ratio(alpha)
-        is_ahead = change.value > 0 and winner_will_do
-        tuning = replace(
-            tuning,
-            gain=gain,
-            interval=bounds,
-            beats_stock=is_ahead and change.is_nonzero(alpha),
-            gain_within_rounding=is_ahead and change.is_hidden_by_rounding(alpha),
-        )
-    chosen = None
-    if tuning.beats_stock or (winner_will_do and not stock_will_do):
-        chosen = winner
-    elif stock_will_do:
-        chosen = stock
-        is_open = not tuning.interval or allows_gain(tuning.interval[1])
-        is_rival = winner is not stock and winner_will_do and not tuning.gain_within_rounding
-        tuning = replace(tuning, is_undecided=is_rival and is_open)
-    return replace(tuning, winner=winner, chosen=chosen, stock_will_do=stock_will_do)

@@ -1,19 +1,31 @@
 """One trial's launches, summed up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 
 from expt.analysis import affinity
 from expt.analysis.findings.evidence import Finding
+from expt.analysis.inference import rounds
 from expt.analysis.inference.rounds import DECIDED_LOSS, Sample
 from expt.analysis.inference.statistics import ALPHA, Estimate, Interval
 from expt.analysis.scheduling import schedule
-from expt.analysis.summary import ratios
 from expt.config.schema import Trial
-from expt.store.records import LaunchRecord, Status
+from expt.notes import Note
+from expt.store.records import LaunchRecord, Status, Sweep
 from expt.workloads.base import Table
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """One trial's throughput over another's."""
+
+    value: float
+    interval: Interval | None = None
+    """None if either side has one launch, a failed one, or only those of a tuning search."""
+    differs: bool = False
+    """Whether neither noise nor rounding explains its distance from 1."""
 
 
 @dataclass(frozen=True)
@@ -82,15 +94,20 @@ class TrialResult:
         is_cut = any(launch.status == Status.CANCELLED for launch in self.launches)
         return is_cut and self.status == Status.CANCELLED
 
-    def ratio_to(self, baseline: "TrialResult", alpha: float = ALPHA) -> ratios.Ratio | None:
-        """Return its ratio to another trial of its sweep, or None if either has no throughput."""
-        return ratios.paired_ratio(
-            self.launches,
-            baseline.launches,
-            alpha,
-            is_sequential=self.sample.is_sequential or baseline.sample.is_sequential,
-            anchors=(self.anchor, baseline.anchor),
-        )
+    def ratio_to(self, baseline: "TrialResult") -> Ratio | None:
+        """Return its ratio to another trial of its sweep, or None if either has no throughput.
+
+        The interval is for this pair alone, and does not allow for its having been picked.
+        """
+        if not (self.values and baseline.values):
+            return None
+        is_sequential = self.sample.is_sequential or baseline.sample.is_sequential
+        pair = [replace(one.sample, is_sequential=is_sequential) for one in (self, baseline)]
+        has_failure = any(x.status == Status.FAILED for x in (*self.launches, *baseline.launches))
+        if has_failure or not (self.estimate and baseline.estimate):
+            return Ratio(rounds.ratio(*pair))
+        change = rounds.difference(*pair)
+        return Ratio(rounds.ratio(*pair), change.ratio()[1], change.is_nonzero(ALPHA))
 
     @cached_property
     def sample(self) -> Sample:
@@ -111,7 +128,7 @@ class TrialResult:
         return schedule.rounding(self.counted)
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """The notes on its settings and on its launches, once each."""
         of_launches = (note for launch in self.launches for note in launch.notes)
         return tuple(dict.fromkeys((*self.trial.notes, *of_launches)))
@@ -175,6 +192,19 @@ class TrialResult:
         if len(self.values) < 2 or self.status == Status.FAILED or not is_fair:
             return None
         return self.sample.estimate
+
+
+def ranking_scores(sweep: Sweep, group: Sequence[TrialResult]) -> dict[int, float]:
+    """Return the throughput that each trial is ranked by, by index.
+
+    A trial with a failed launch is not ranked: its surviving launches may be the lucky ones.
+    """
+    rated = [result for result in group if result.values and result.status != Status.FAILED]
+    if sweep.extensions or not sweep.is_search:
+        scores = rounds.scores([result.sample for result in rated])
+    else:
+        scores = [fmean(result.values) for result in rated]
+    return {result.trial.index: score for result, score in zip(rated, scores, strict=True)}
 
 
 def allows_gain(highest_ratio: float) -> bool:

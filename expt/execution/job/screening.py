@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from expt.config.schema import Config
 from expt.errors import FailureKind
 from expt.execution import estimate
+from expt.notes import Note
 from expt.search import budget
 from expt.search.budget import Budget
 from expt.store.records import LaunchRecord, Status
@@ -48,7 +49,7 @@ class Screening:
         if self.is_short:
             seconds = self.config.measure.seconds
             note = f"The search's own launches had measure.seconds={seconds:g} (tune.screen)."
-            return replace(record, notes=(*record.notes, note))
+            return replace(record, notes=(*record.notes, Note("short_window", note)))
         return record
 
 

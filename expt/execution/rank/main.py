@@ -24,6 +24,7 @@ from expt.execution.rank.step_loop import StepLoop
 from expt.frameworks.base import Framework
 from expt.hardware import proc
 from expt.hook._expt_hook.core import statements
+from expt.notes import Note
 from expt.step import Context
 from expt.workloads.base import DTYPES, BuiltinStep, Workload
 
@@ -64,12 +65,13 @@ def _measure(
     channel: Channel, spec: RankSpec, config: schema.Config, inherited_pages: Counter[int]
 ) -> Measured:
     plan, framework, context = spec.plan, frameworks.for_trial(config), _context(config, spec)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     if context.gpus and config.shares_out_gpus:
         # As in the user's own program, it takes the GPUs that it can.
         context = replace(context, gpus=min(context.gpus, framework.usable_gpus(config)))
         if not context.gpus:
-            notes = (f"This build of {framework.name} can use no GPU, so it ran on the CPU.",)
+            text = f"This build of {framework.name} can use no GPU, so it ran on the CPU."
+            notes = (Note("no_gpu_in_build", text),)
     own_gpus = [plan.visible_gpus.index(gpu) for gpu in plan.gpus[: context.gpus]]
     sees_others = own_gpus and plan.visible_gpus != plan.gpus
     framework.configure(config, context, own_gpus if sees_others else None)

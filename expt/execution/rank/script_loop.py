@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from expt.errors import LaunchError
 from expt.execution.rank.hook_socket import HookSocket
+from expt.notes import Note
 from expt.rehearsal import choice, tracing
 from expt.rehearsal.measurement import Measurement
 from expt.rehearsal.result import LoopResult
@@ -114,23 +115,22 @@ class ScriptLoop(ProgramLoop):
                 "take '${precision.name}' as an argument, or leave precision alone"
             )
 
-    def _describe(self, result: LoopResult) -> list[str]:
-        timed = f"Timed {result.name} at {self._place(result.file, result.line)}."
-        others = sorted({f"{x.name} at {self._place(x.file, x.line)}" for x in result.others})
-        notes = [timed]
-        if others:
-            notes.append(f"workload.loop=FILE:LINE can choose another loop: {', '.join(others)}.")
+    def _describe(self, result: LoopResult) -> Iterator[Note]:
+        yield Note("timed_loop", f"Timed {result.name} at {self._place(result.file, result.line)}.")
+        if others := {f"{x.name} at {self._place(x.file, x.line)}" for x in result.others}:
+            text = f"workload.loop=FILE:LINE can choose another loop: {', '.join(sorted(others))}."
+            yield Note("other_loops", text)
         if result.asides:
-            notes.append(
+            yield Note(
+                "asides_left_out",
                 "Validation, checkpoints and one-off pauses are left out of the figure. Those that "
-                "fell in the window are the metrics named left_out_*."
+                "fell in the window are the metrics named left_out_*.",
             )
-        if self._settings.precision == "float32" and result.compute_dtype in (
-            "float16",
-            "bfloat16",
-        ):
-            notes.append(f"The script computes in {result.compute_dtype} by its own choice.")
-        return notes
+        is_lower = result.compute_dtype in ("float16", "bfloat16")
+        if self._settings.precision == "float32" and is_lower:
+            yield Note(
+                "own_precision", f"The script computes in {result.compute_dtype} by its own choice."
+            )
 
     def _place(self, file: str, line: int) -> str:
         return f"{file.removeprefix(os.path.join(self._directory, ''))}:{line}"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from expt.hardware.sysfs import text_of
+from expt.notes import Note
 
 Clock = Callable[[], float]
 
@@ -70,15 +71,19 @@ def pace(timed: list[TimedSteps]) -> float:
 
 def wait_notes(
     synchronize: Callable[[], None], timed: list[TimedSteps], now: Clock
-) -> tuple[str, ...]:
+) -> tuple[Note, ...]:
     """A note if the wait for the GPU, timed while it is idle, is a notable share of a step."""
     wait_seconds = statistics.median(repeat(synchronize, _IDLE_WAITS, 0, now).durations)
     step_seconds = statistics.median(timed[0].durations)
     if wait_seconds <= _NOTABLE_WAIT_SHARE * step_seconds:
         return ()
     return (
-        f"Each step ends with a wait for the GPU, which alone takes over {_NOTABLE_WAIT_SHARE:.0%} "
-        "of it. A loop that does not wait is faster. To measure that, do more work in a step.",
+        Note(
+            "gpu_wait",
+            f"Each step ends with a wait for the GPU, which alone takes over "
+            f"{_NOTABLE_WAIT_SHARE:.0%} of it. A loop that does not wait is faster. "
+            "To measure that, do more work in a step.",
+        ),
     )
 
 

@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from expt.analysis.decision import effects
-from expt.analysis.scheduling import latency
+from expt.analysis.scheduling import eligibility
 from expt.analysis.summary.results import TrialResult
 from expt.hardware.topology import grouped
 from expt.report.blocks import Picture
@@ -178,7 +178,7 @@ def throughput_against_p99(group: list[TrialResult], suffix: str) -> Picture | N
     points = [
         (p99, one.throughput or 0, one)
         for one in group
-        if one.status != Status.FAILED and (p99 := latency.p99_ms(one.counted))
+        if one.status != Status.FAILED and (p99 := eligibility.p99_ms(one.counted))
     ]
     if not (limit and points):
         return None

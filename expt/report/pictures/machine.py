@@ -101,26 +101,15 @@ class _Drawing:
                 self.plot.add_artist(
                     Rectangle(corner, len(cores) + 0.2, height + 0.2, fill=False, lw=0.7)
                 )
-                cells = [
-                    (x + n, self.top + 1.3 * k, cpu)
-                    for n, c in enumerate(cores)
-                    for k, cpu in enumerate(c.cpus)
-                ]
-                for left, top, cpu in cells:
-                    self._cell(left, top, 1, str(cpu), planned.get(cpu, []))
-                for marker, colour in set(marks.values()):
-                    spots = [
-                        (a + 0.5, b + 1.08)
-                        for a, b, cpu in cells
-                        if marks.get(cpu) == (marker, colour)
-                    ]
-                    self.plot.plot(
-                        [a for a, _ in spots],
-                        [b for _, b in spots],
-                        marker,
-                        color=colour,
-                        markersize=4,
-                    )
+                spots = defaultdict(list)
+                for n, core in enumerate(cores):
+                    for k, cpu in enumerate(core.cpus):
+                        left, top = x + n, self.top + 1.3 * k
+                        self._cell(left, top, 1, str(cpu), planned.get(cpu, []))
+                        if cpu in marks:
+                            spots[marks[cpu]].append((left + 0.5, top + 1.08))
+                for (marker, colour), points in spots.items():
+                    self.plot.plot(*zip(*points, strict=True), marker, color=colour, markersize=4)
                 x += len(cores) + 0.5
                 self.right = max(self.right, x)
         return x
@@ -135,15 +124,8 @@ class _Drawing:
         else:
             colour, owner = _SHARED, "*"
         self.plot.add_artist(Rectangle((x, y), width, 1.3, facecolor=colour, edgecolor="white"))
-        self.plot.text(
-            x + width / 2,
-            y + 0.1,
-            f"{name}\n{owner}",
-            ha="center",
-            va="top",
-            fontsize=6.5,
-            in_layout=False,
-        )
+        style = {"ha": "center", "va": "top", "fontsize": 6.5, "in_layout": False}
+        self.plot.text(x + width / 2, y + 0.1, f"{name}\n{owner}", **style)
 
     def fitted(self) -> Any:
         """Return the plot, sized to what has been drawn."""

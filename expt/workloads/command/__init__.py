@@ -7,6 +7,7 @@ from typing import Literal
 
 from expt.errors import BadKey
 from expt.keys import key
+from expt.notes import Note
 from expt.workloads.base import FrameworkName, OwnWorkload, Rendezvous
 from expt.workloads.command import expressions, reduction
 from expt.workloads.command.averages import Average, RateReader
@@ -100,7 +101,7 @@ class Command(OwnWorkload):
         source = f"{self.metric} bars" if self.metric in (KERAS, TQDM) else "matches"
         return f"{source}, with workload.average={self.average}"
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         is_ranked_as_rate = self.metric and not self.counts_time()
         if is_ranked_as_rate and expressions.names_a_time(self.metric or ""):
             return (expressions.RANKED_AS_RATE,)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from expt.errors import LaunchError
+from expt.notes import Note
 
 Average = Literal["steps", "time", "last"]
 
@@ -18,7 +19,7 @@ class Rate:
     value: float
     rounding: float = 0.0
     """The share by which rounding in the output may have changed it."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 class RateReader(Protocol):
@@ -62,7 +63,7 @@ class RunningRate:
         else:
             self._add(rate, error, 1.0)
 
-    def rate(self, notes: tuple[str, ...] = ()) -> Rate:
+    def rate(self, notes: tuple[Note, ...] = ()) -> Rate:
         mean, error = self._total / self._weight, self._error / self._weight
         if not 0 < mean < math.inf:
             raise LaunchError(f"the numbers that workload.metric matched average {mean:g}")

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 
 from expt.errors import BadKey, LaunchError
+from expt.notes import Note
 from expt.workloads.command import numbers
 from expt.workloads.command.averages import SECONDS, Average, Rate, RunningRate
 from expt.workloads.command.numbers import Printed
@@ -28,9 +29,16 @@ _RATE_WORD = re.compile(
 )
 _TIME_AFTER = re.compile(rf" ?{_TIME_UNIT}\b")
 
-RANKED_AS_RATE = (
+_MISSED_LINES = Note.warning(
+    "missed_lines",
+    "workload.metric missed lines that give its figure in another unit, as when it/s turns into "
+    "s/it, so the slow or the fast part of a run is left out. "
+    "For a tqdm bar, use workload.metric=tqdm.",
+)
+RANKED_AS_RATE = Note.doubt(
+    "time_ranked_as_rate",
     "workload.metric seems to capture a time, but is ranked as a rate: higher is better. "
-    "For a time, set workload.time_unit."
+    "For a time, set workload.time_unit.",
 )
 
 
@@ -101,7 +109,7 @@ class ExpressionReader:
         self._seconds = SECONDS[time_unit] if time_unit else None
         self._running, self._matches = RunningRate(average), 0
         self._drops_zeros = average == "steps" and not time_unit
-        self._notes: dict[str, None] = {}
+        self._notes: dict[Note, None] = {}
         self._matched_shapes: set[str] = set()
         self._missed_shapes: set[str] = set()
 
@@ -129,20 +137,18 @@ class ExpressionReader:
         if not self._running:
             raise LaunchError("the numbers that workload.metric matched average 0")
         if self._matched_shapes & self._missed_shapes:
-            self._notes[
-                "warning: workload.metric missed lines that give its figure in another unit, as "
-                "when it/s turns into s/it, so the slow or the fast part of a run is left out. "
-                "For a tqdm bar, use workload.metric=tqdm."
-            ] = None
+            self._notes[_MISSED_LINES] = None
         return self._running.rate(tuple(self._notes))
 
     def _add(self, number: Printed, following: str) -> None:
-        if number.doubt:
-            self._notes[number.doubt] = None
+        if number.note:
+            self._notes[number.note] = None
         if self._seconds:
             self._running.add_time(number.value * self._seconds, number.error * self._seconds)
         elif number.value == 0 and self._drops_zeros and not self._running:
-            self._notes["Rates of 0 before the first step were left out."] = None
+            self._notes[
+                Note("leading_zeros", "Rates of 0 before the first step were left out.")
+            ] = None
         else:
             self._running.add_rate(number.value, number.error)
             if _TIME_AFTER.match(following):

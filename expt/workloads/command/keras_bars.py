@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, field
 
 from expt.errors import LaunchError
+from expt.notes import Note
 from expt.workloads.command.averages import SECONDS, Average, Rate, RunningRate
 
 _EPOCH = re.compile(r"Epoch \d+/\d+\s*$")
@@ -23,15 +24,19 @@ _LATE_TIME = re.compile(r" (?P<time>\d{1,9})(?P<unit>s|ms|us)/step")
 _REDRAW_SECONDS = 0.05
 _SHORTEST_USEFUL_ETA = 5
 
-_HOLDS_VALIDATION = (
-    "warning: Keras's output does not tell validation from training here, so the figure holds "
-    "both and reads too slow. Use verbose=1 and longer epochs, or workload=script."
+_HOLDS_VALIDATION = Note.warning(
+    "validation_counted",
+    "Keras's output does not tell validation from training here, so the figure holds "
+    "both and reads too slow. Use verbose=1 and longer epochs, or workload=script.",
 )
-_GUESSED = (
+_GUESSED = Note.doubt(
+    "guessed_training",
     "Keras names no epochs when there is one, so its output does not tell fit from evaluate. "
-    "The longest bars were taken for training; workload=script can tell."
+    "The longest bars were taken for training; workload=script can tell.",
 )
-_NO_TRAINING = "Keras printed no training bar, so this is the speed of predict."
+_NO_TRAINING = Note.doubt(
+    "no_training", "Keras printed no training bar, so this is the speed of predict."
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class _Series:
     skip: int
     running: RunningRate
     seen: int = 0
-    notes: dict[str, None] = field(default_factory=dict)
+    notes: dict[Note, None] = field(default_factory=dict)
 
     def add(self, bar: _Bar) -> None:
         step, holds_validation = bar.step_time()

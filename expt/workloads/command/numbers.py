@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from expt.errors import LaunchError
+from expt.notes import Note
 
 _SEPARATORS = ",_'\u2009\u202f\xa0"
 _WELL_FORMED = re.compile(
@@ -30,7 +31,7 @@ class Printed:
     value: float
     error: float = 0.0
     """The most that rounding may have changed it: half a unit of its last digit."""
-    doubt: str | None = None
+    note: Note | None = None
     """Set if it could also be read another way."""
 
 
@@ -49,14 +50,19 @@ def read_capture(line: str, start: int, end: int, expression: str) -> Printed:
         text = text[:-1]  # the expression demands it, so it is part of the user's unit
     number = parse(text)
     if re.fullmatch(r"\d{1,3},\d{3}", text):
-        doubt = "A comma before three digits was read as a thousands separator."
+        note = Note(
+            "thousands_comma", "A comma before three digits was read as a thousands separator."
+        )
     elif re.match(r"\d{3}(?!\d)", text) and re.search(
         r"(?:^|[:=]\s*)\d{1,3} $", line[max(0, first - 8) : first]
     ):
-        doubt = "A number followed other digits and a space, which were not read as its thousands."
+        note = Note.doubt(
+            "spaced_digits",
+            "A number followed other digits and a space, which were not read as its thousands.",
+        )
     else:
         return number
-    return Printed(number.value, number.error, doubt)
+    return Printed(number.value, number.error, note)
 
 
 def parse(text: str) -> Printed:

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 
 from expt.errors import LaunchError
+from expt.notes import Note
 from expt.workloads.command import numbers
 from expt.workloads.command.averages import Average, Rate, RunningRate
 from expt.workloads.command.numbers import Printed
@@ -144,7 +145,7 @@ class TqdmReader:
             )
         chosen = max(timed, key=lambda k: (not k.is_side_work, not k.encloses_another, k.seconds))
         several = f"Of several kinds of tqdm bar, this one was timed: {chosen.name}."
-        return chosen.running.rate((several,) if len(self._kinds) > 1 else ())
+        return chosen.running.rate((Note("several_bars", several),) if len(self._kinds) > 1 else ())
 
 
 def _shown_rate(draw: re.Match[str]) -> Printed | None:

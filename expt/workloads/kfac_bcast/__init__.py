@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from expt.errors import BadKey
 from expt.keys import key
+from expt.notes import Note
 from expt.step import Context, Step
 from expt.workloads.base import BuiltinStep, MpiWorkload, Summary
 from expt.workloads.kfac_shapes import Kfac
@@ -56,10 +57,10 @@ class KfacBcast(Kfac, MpiWorkload):
                 "workload.max_dim", f"leaves no factor. Give {min(self.chosen())} or more."
             )
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         total, kept = len(self.chosen()), len(self.dims())
         note = f"workload.max_dim={self.max_dim} leaves out {total - kept} of {total} factors."
-        return (note,) if kept < total else ()
+        return (Note("factors_left_out", note),) if kept < total else ()
 
     def straggler_advice(self) -> str | None:
         return "workload.assignment=balanced" if self.assignment == "round_robin" else None

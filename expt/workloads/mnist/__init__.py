@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from expt.errors import LaunchError
 from expt.keys import key
+from expt.notes import Note
 from expt.step import Context, Step
 from expt.workloads.base import BuiltinStep, MpiWorkload, Summary, Table
 
@@ -44,8 +45,9 @@ class Mnist(MpiWorkload):
             digits.download(self.url)
             self._digits(0)
 
-    def notes(self) -> tuple[str, ...]:
-        return ("Accuracy and loss are on synthetic data.",) if self.data == "synthetic" else ()
+    def notes(self) -> tuple[Note, ...]:
+        note = Note("synthetic_data", "Accuracy and loss are on synthetic data.")
+        return (note,) if self.data == "synthetic" else ()
 
     def metric_label(self, name: str) -> str:
         is_made_up = self.data == "synthetic" and name.endswith(("accuracy", "loss"))

@@ -4,12 +4,13 @@ import importlib
 import importlib.util
 import itertools
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from expt.errors import BadInput, BadKey
+from expt.notes import Note
 from expt.step import Context, Step
 from expt.workloads.base import BuiltinStep, OwnWorkload, Summary
 from expt.workloads.model import files
@@ -52,19 +53,19 @@ class Model(ModelKeys, OwnWorkload):
     def subject(self) -> str:
         return self.path
 
-    def notes(self) -> tuple[str, ...]:
-        notes = []
+    def notes(self) -> Iterable[Note]:
         if not self.inputs:
-            notes.append(
+            yield Note(
+                "made_up_inputs",
                 "The model's inputs are made up. If its speed depends on their values, give "
-                "real ones in workload.inputs."
+                "real ones in workload.inputs.",
             )
         if runtime := _RUNTIMES.get(kind := files.by_suffix(self.path)):
-            notes.append(
+            yield Note(
+                "threads_by_option",
                 f"No variable sets the threads for {kind}. Your own program must pass the size of "
-                f"the intra-op pool as {runtime.threads_option}."
+                f"the intra-op pool as {runtime.threads_option}.",
             )
-        return tuple(notes)
 
     def validate(self, precision: str) -> None:
         if self.inputs and not zipfile.is_zipfile(Path(self.inputs).expanduser()):
@@ -123,7 +124,7 @@ class Model(ModelKeys, OwnWorkload):
         if path == Path(self.path).expanduser():
             return loaded
         note = f"Version {path.name} of {self.path} was measured, which was its highest."
-        return replace(loaded, notes=(note, *loaded.notes))
+        return replace(loaded, notes=(Note("model_version", note), *loaded.notes))
 
 
 WORKLOAD = Model

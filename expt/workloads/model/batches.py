@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from expt.errors import LaunchError
+from expt.notes import Note
 from expt.workloads.model import inputs
 from expt.workloads.model.inputs import Batch, Input, Lookup
 from expt.workloads.model.keys import ModelKeys
@@ -29,7 +30,7 @@ class Batches:
     """The batches that steps take in turn, and what a reader must know of them."""
 
     all: list[Batch]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def converted(self, convert: Callable[[Any], Any]) -> "Batches":
         """Return them as a runtime's tensors. An array that batches share stays shared."""
@@ -85,26 +86,30 @@ def _with_fresh_ids(
 
     notes = []
     if spread := [f"{name} ({least.max():,} rows)" for name, least in rows.items()]:
-        notes.append(
+        text = (
             f"Made-up ids are spread evenly over their tables: {_listed(spread)}. "
             "Real ids repeat more, and may run faster."
         )
+        notes.append(Note("made_up_ids", text))
     if narrow := [name for name in rows if np.any(sizes[name][0] < sizes[name][1])]:
-        notes.append(
+        text = (
             f"Ids of {_listed(narrow)} are kept to the smallest table that they may index, so "
             "the model may run too fast. Give real ones in workload.inputs."
         )
+        notes.append(Note.doubt("narrow_ids", text))
     integers = [name for name in uses if not specs[name].is_real or uses[name]]
     if binary := [name for name in integers if name not in rows]:
-        notes.append(
+        text = (
             f"No table's size was found for {_listed(binary)}, so values stay within 0 and 1. That "
             "suits a mask; with ids the model may run too fast, so give them in workload.inputs."
         )
+        notes.append(Note.doubt("binary_ids", text))
     if settings:
-        notes.append(
+        text = (
             f"Inputs with no batch axis are set to 1, or to false: {_listed(settings)}. "
             "Give other values in workload.inputs."
         )
+        notes.append(Note("made_up_settings", text))
     return Batches(made, tuple(notes))
 
 
@@ -158,7 +163,7 @@ def _read(workload: ModelKeys, specs: Mapping[str, Input]) -> Batches:
         f"To bound memory, steps go round {count:,} of the {needed:,} batches in "
         "workload.inputs, taken evenly from the whole file."
     )
-    return Batches(made, (note,))
+    return Batches(made, (Note("sampled_inputs", note),))
 
 
 def _arrays(path: str, specs: Mapping[str, Input]) -> dict[str, Any]:

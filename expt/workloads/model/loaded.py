@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from expt.hardware import proc
+from expt.notes import Note
 from expt.workloads.base import Summary
 from expt.workloads.model.batches import Batches
 from expt.workloads.model.inputs import Batch
@@ -18,7 +19,7 @@ class Loaded:
     call: Callable[[Batch], Any]
     """Several threads may call it at once."""
     batches: Batches
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     pools: dict[str, int] = field(default_factory=dict)
     """The sizes of `intra_op` and `inter_op`, if loading showed them."""
     compare: Callable[[], Summary] = Summary

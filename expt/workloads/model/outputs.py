@@ -8,6 +8,7 @@ import numpy as np
 
 from expt import finite
 from expt.errors import LaunchError
+from expt.notes import Note
 from expt.workloads.base import Summary
 from expt.workloads.model.inputs import Batch
 from expt.workloads.model.keys import ModelKeys
@@ -51,12 +52,11 @@ def compare(
     expected = [list(arrays(reference(batch))) for batch in chosen]
     require_finite(expected)
     if _largest_drift([list(arrays(reference(chosen[0])))], expected[:1]) > _ROUND_OFF:
-        return Summary(
-            notes=(
-                f"warning: outputs in {dtype} were not compared with float32's, since the model "
-                "gives other outputs each time that it gets the same batch.",
-            )
+        text = (
+            f"outputs in {dtype} were not compared with float32's, since the model gives other "
+            "outputs each time that it gets the same batch."
         )
+        return Summary(notes=(Note.warning("outputs_not_compared", text),))
     drift = _largest_drift(found, expected)
     if workload.max_drift is not None and drift > workload.max_drift:
         raise LaunchError(
@@ -64,13 +64,13 @@ def compare(
             f"workload.max_drift={workload.max_drift:g}; use float32"
             + ("" if workload.inputs else ", or judge by real samples in workload.inputs")
         )
-    notes = []
-    if any(map(_is_drowned, zip(*found, strict=True), zip(*expected, strict=True))):
-        notes.append(
-            f"warning: {dtype} moves an output by more than it differs from sample to sample. "
-            "Check the model's accuracy on real samples before you use it."
-        )
-    return Summary({"output_drift": drift}, notes=tuple(notes))
+    is_drowned = any(map(_is_drowned, zip(*found, strict=True), zip(*expected, strict=True)))
+    warning = Note.warning(
+        "large_drift",
+        f"{dtype} moves an output by more than it differs from sample to sample. "
+        "Check the model's accuracy on real samples before you use it.",
+    )
+    return Summary({"output_drift": drift}, notes=(warning,) if is_drowned else ())
 
 
 def _largest_drift(found: list[list[Any]], expected: list[list[Any]]) -> float:

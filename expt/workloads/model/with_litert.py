@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from expt.errors import LaunchError, suggest
+from expt.notes import Note
 from expt.step import Context
 from expt.workloads.model import batches, flat_lookups
 from expt.workloads.model.flat_lookups import Flow
@@ -107,10 +108,11 @@ def load(path: Path, workload: ModelKeys, context: Context) -> Loaded:
 
     notes = []
     if threads > 1 and len(copies) > 1 and len(copies) * threads > context.cpus:
-        notes.append(
+        text = (
             f"Each of the {len(copies)} callers has an interpreter with {threads} threads "
             f"of its own, on {context.cpus} CPUs in all. Try fewer threading.intra_op."
         )
+        notes.append(Note("too_many_threads", text))
     # Operations that XNNPACK does not take start further pools, or none.
     is_one_pool = started + 1 == threads
     pools = {"intra_op": started + 1, "inter_op": 1} if is_one_pool else {}

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from expt.errors import LaunchError, suggest
+from expt.notes import Note
 from expt.step import Context
 from expt.workloads import tensors
 from expt.workloads.base import POLICIES, Summary
@@ -31,7 +32,8 @@ def load(path: Path, workload: ModelKeys, context: Context) -> Loaded:
 
     loaded = _prepared(*under(POLICIES[context.precision]), workload, context)
     if not keras_models.is_keras_3(stored):
-        loaded = replace(loaded, notes=("Keras 3 cannot read this file, so tf-keras runs it.",))
+        note = Note("tf_keras", "Keras 3 cannot read this file, so tf-keras runs it.")
+        loaded = replace(loaded, notes=(note,))
     if context.dtype == "float32":
         return loaded
     if not _computes_in(context.dtype, loaded.call, loaded.batches.all[0]):

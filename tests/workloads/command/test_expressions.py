@@ -102,7 +102,7 @@ def test_a_time_that_would_be_ranked_as_a_rate_gets_a_note(keys, is_noted):
 
 
 def test_a_time_is_noted_when_only_the_output_names_its_unit(reading):
-    assert "seems to capture a time" in reading("step: 19 ms", r"step: (\S+)").notes[0]
+    assert "seems to capture a time" in reading("step: 19 ms", r"step: (\S+)").notes[0].text
     assert not reading("step: 19 samples/s", r"step: (\S+)").notes
 
 
@@ -145,7 +145,7 @@ def test_a_decimal_comma_is_refused_by_name(read, number, metric):
 
 @pytest.mark.parametrize("printed", ["rate: 48,070 img/s", "rate: 48 070 img/s"])
 def test_a_number_with_two_readings_is_never_read_in_silence(reading, printed):
-    assert "thousands" in reading(printed, r"([\d.]+) img/s").notes[0]
+    assert "thousands" in reading(printed, r"([\d.]+) img/s").notes[0].text
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_a_number_with_two_readings_is_never_read_in_silence(reading, printed):
 def test_an_expression_that_misses_lines_in_another_unit_gets_a_warning(
     reading, metric, printed, keys
 ):
-    assert "missed lines" in reading(printed, metric, **keys).notes[0]
+    assert "missed lines" in reading(printed, metric, **keys).notes[0].text
     assert not reading(printed.splitlines()[0] + "\nall done in 3 s\n", metric, **keys).notes
 
 

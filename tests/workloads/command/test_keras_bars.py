@@ -89,12 +89,12 @@ class TestRealBars:
 
     def test_output_that_cannot_tell_validation_from_training_says_so(self, script, speed):
         script.fit(20, 100, 3, validation=2.5, verbose=2)
-        assert "does not tell validation from training" in speed().notes[0]
+        assert "does not tell validation from training" in speed().notes[0].text
 
     def test_a_script_that_only_predicts_is_read_and_says_so(self, script, speed):
         script.other("predict", 20, 100)
         assert speed().throughput == pytest.approx(320)
-        assert "predict" in speed().notes[0]
+        assert "predict" in speed().notes[0].text
 
     @pytest.mark.parametrize("ms", [0.4, 1.49, 1.51, 7.7, 1400])
     @pytest.mark.parametrize("steps", [40, 3000])
@@ -130,6 +130,6 @@ def test_tf_keras_gives_its_training_speed_in_the_time_left(reading):
     last = "\r900/900 [======] - 180s 200ms/step - loss: 0.3 - val_loss: 0.4\n"
     found = reading(f"Epoch 1/2\n{redraws}{last}", "keras")
     assert (found.throughput, found.notes) == (pytest.approx(10, rel=0.01), ())
-    assert "validation" in reading(f"Epoch 1/2\n{last}", "keras").notes[0]
+    assert "validation" in reading(f"Epoch 1/2\n{last}", "keras").notes[0].text
     compact = "Epoch 1/2\n900/900 - 90s - loss: 0.3 - 90s/epoch - 100ms/step\n"
     assert reading(compact, "keras").throughput == pytest.approx(10)

@@ -70,7 +70,7 @@ def test_of_several_bars_the_training_steps_are_timed(reading):
         script.run([0.5] * 40, desc="Validation")
     found = reading(script.printed.getvalue(), "tqdm")
     assert found.throughput == pytest.approx(10, rel=0.01)
-    assert "100 it" in found.notes[0]
+    assert "100 it" in found.notes[0].text
 
 
 def test_a_bar_too_short_for_its_clock_is_refused(read):

@@ -1,10 +1,26 @@
-"""Who may win: the rule for `tune.max_memory`, and its union with the latency limit."""
+"""Which trials may win: the rules for `tune.max_latency_ms` and `tune.max_memory`."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 
-from expt.analysis.scheduling import latency
 from expt.store.records import LaunchRecord, Sweep
+
+
+def p99_ms(records: Iterable[LaunchRecord]) -> float | None:
+    """Return the mean p99 step time of the successful launches, or None if any of them lacks it."""
+    found = [record.metrics.get("step_ms_p99") for record in records if record.throughput]
+    known = [value for value in found if value is not None]
+    return fmean(known) if known and len(known) == len(found) else None
+
+
+def meets_latency_limit(sweep: Sweep, records: Iterable[LaunchRecord]) -> bool:
+    """Return whether the launches are within the limit. A p99 that was not measured is not."""
+    limit = sweep.settings.tune.max_latency_ms
+    if limit is None:
+        return True
+    p99 = p99_ms(records)
+    return p99 is not None and p99 <= limit
 
 
 def peak_bytes(records: Iterable[LaunchRecord]) -> int | None:
@@ -30,4 +46,5 @@ def meets_memory_limit(sweep: Sweep, records: Iterable[LaunchRecord]) -> bool:
 
 def is_eligible(sweep: Sweep, records: Sequence[LaunchRecord]) -> bool:
     """Return whether a trial with these launches may win: it ran, within both limits."""
-    return latency.is_eligible(sweep, records) and meets_memory_limit(sweep, records)
+    has_run = any(record.throughput for record in records)
+    return has_run and meets_latency_limit(sweep, records) and meets_memory_limit(sweep, records)

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from expt import redaction, signals, verbose
+from expt import redaction, verbose
 from expt.errors import BadInput, StoppedEarly, suggest
 
 OK, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
@@ -36,11 +36,6 @@ _TAKE_OVERRIDES = ("run", "plan", "tune")
 
 def main(argv: Sequence[str]) -> int:
     try:
-        if sys.platform != "linux":
-            raise BadInput(
-                f"expt runs only on Linux, not on {sys.platform}: it binds ranks with Linux's "
-                "calls and observes them in /proc. A sweep's report.html opens anywhere."
-            )
         verb, rest = _verb(_without_verbose(list(argv)))
         if verb in _TAKE_OVERRIDES and rest in (["--help"], ["-h"]):
             verb = "usage"  # it needs none of the code that plans a sweep
@@ -79,6 +74,11 @@ def _verb(argv: list[str]) -> tuple[str, list[str]]:
 
 
 def script() -> NoReturn:
+    if sys.platform != "linux":
+        print(f"error: expt runs only on Linux, not on {sys.platform}.", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    from expt import signals  # it names signals that Windows lacks
+
     signals.on_ending(signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from expt.cli.main import main
+from expt.cli.main import main, script
 from expt.hardware import allocators
 from tests.support import BOTH, FIRST, PROGRAMS, PYTHON, ROOT, SECOND
 
@@ -50,7 +50,8 @@ def test_an_argument_that_is_not_text_is_refused(capsys):
 
 def test_another_system_is_told_what_is_unsupported(monkeypatch, capsys):
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert main(["plan"]) == 2
+    with pytest.raises(SystemExit, match="2"):
+        script()
     assert "only on Linux" in capsys.readouterr().err
 
 

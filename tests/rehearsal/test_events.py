@@ -8,18 +8,21 @@ import pytest
 from expt.hook._expt_hook import protocol
 from expt.rehearsal.measurement import Measurement
 from tests.rehearsal.driver import PROGRAMS, Rank, pump_until
+from tests.sites.software import oldest_python
 
 PROGRAM = PROGRAMS / "variety.py"
 LINES = PROGRAM.read_text().splitlines()
 LABELS = {at: line.partition("  # ")[2] for at, line in enumerate(LINES, 1) if "  # " in line}
+OLDEST = pytest.param("tensorflow.keras", marks=pytest.mark.sites, id="oldest")
 
 
-@pytest.fixture(scope="module", params=["keras", "tf_keras"])
+@pytest.fixture(scope="module", params=["keras", "tf_keras", OLDEST])
 def received(request, tmp_path_factory):
     seen = []
+    python = oldest_python() if request.param == "tensorflow.keras" else sys.executable
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Measurement, "add", lambda _, process, event, now: seen.append(event))
-        argv = [sys.executable, PROGRAM, request.param]
+        argv = [python, PROGRAM, request.param]
         with Rank(argv, tmp_path_factory.mktemp("variety"), patience=None) as rank:
             pump_until([rank], lambda _: False)
             rank.loop.update()

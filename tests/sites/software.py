@@ -26,6 +26,11 @@ def from_conda_forge(name):
     return installed(name)
 
 
+def oldest_python():
+    """Python 3.9, with the oldest version of each framework that the hook supports."""
+    return from_conda_forge("oldest") / "bin/python"
+
+
 def check_output(*argv, **options):
     """A program's output. If it fails, so does the test, with all that the program said."""
     done = subprocess.run([*map(str, argv)], capture_output=True, text=True, **options)

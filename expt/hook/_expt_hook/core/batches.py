@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 _MOST_LEAVES = 16
+_class_of = operator.attrgetter("__class__")  # which sees through a proxy, as `type` does not
 
 
 def leaves(value: Any) -> list[Any]:
     """The first few values inside nested tuples, lists and mappings. It runs at every step."""
-    if type(value) is tuple and {type(item).__name__ for item in value} == {"EagerTensor"}:
-        return list(value)  # the usual case, without a search
+    if type(value) is tuple and not any(map(_is_nested, map(_class_of, value))):
+        return list(value[:_MOST_LEAVES])  # the usual case, without a search
     found: list[Any] = []
     pending = [value]
     while pending and len(found) < _MOST_LEAVES:
         item = pending.pop()
         if isinstance(item, (tuple, list)):
             pending += item[:_MOST_LEAVES][::-1]
-        elif _is_mapping(item.__class__):
+        elif _is_nested(item.__class__):
             pending += list(item.values())[:_MOST_LEAVES][::-1]
         else:
             found.append(item)
@@ -27,8 +29,8 @@ def leaves(value: Any) -> list[Any]:
 
 
 @functools.cache
-def _is_mapping(kind: type) -> bool:
-    return issubclass(kind, Mapping)
+def _is_nested(kind: type) -> bool:
+    return issubclass(kind, (tuple, list, Mapping))
 
 
 @functools.cache

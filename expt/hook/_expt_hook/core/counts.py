@@ -25,7 +25,7 @@ class UncountedCalls:
         source.usual_steps, step_shares = share(steps, len(entries), source.usual_steps)
         for entry, given, count in zip(entries, sample_shares, step_shares):
             call = entry[1]
-            entry[1] = call._replace(given=given or call.given or 0, steps=max(count, 1))
+            entry[1] = call._replace(given=given or call.given or 0, steps=count or 1)
 
 
 def share(total: int, calls: int, usual: int) -> tuple[int, list[int]]:

@@ -33,7 +33,8 @@ class Instrumentor(NamedTuple):
     patches: dict[str, Callable[[Any, Recorder], None]]
     """By the name of a module of the library: what to call once that has been imported."""
     runs_loops: bool = True
-    """Whether a process that imports the library is expected to run a loop, and is waited for."""
+    """Whether a process that imports the library is expected to run a loop. If not, the process is
+    not waited for, an old version is no failure, and a new one gets no note."""
 
 
 def libraries() -> set[str]:
@@ -85,19 +86,23 @@ class InstrumentingFinder(PatchingFinder):
     def _check_version(self, library: str, instrumentor: Instrumentor, version: str) -> bool:
         """Reports a version outside the known range, and returns whether to patch it."""
         found, newest = _numbers(version), _numbers(instrumentor.newest)
-        name, link = f"{instrumentor.title} {version}", self._recorder.link
+        name = f"{instrumentor.title} {version}"
         if found and found < _numbers(instrumentor.oldest):
             problem = f"{name} is too old for expt's hook, which supports {_range(instrumentor)}"
             # Libraries import each other, so it may have no part in the loop.
             if instrumentor.runs_loops and user_code.imports(library):
                 self._recorder.fail(problem)
             else:
-                link.add(protocol.Caveat(f"{problem}, so its calls were not watched."))
+                self._note(f"{problem}, so its calls were not watched.")
             return False
-        if found[: len(newest)] > newest:
+        if instrumentor.runs_loops and found[: len(newest)] > newest:
             doubt = f"{name} is newer than the versions that expt knows ({_range(instrumentor)})"
-            link.add(protocol.Caveat(f"{doubt}, and was watched as if it were the last of them."))
+            self._note(f"{doubt}. It was watched in the same way; check the count of samples.")
         return True
+
+    def _note(self, message: str) -> None:
+        self._recorder.link.add(protocol.Caveat(message))
+        self._recorder.link.flush()
 
 
 def _range(instrumentor: Instrumentor) -> str:

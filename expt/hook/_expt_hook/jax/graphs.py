@@ -37,8 +37,9 @@ class Batch(NamedTuple):
     """The leading dimensions that count samples: two under `pmap`."""
 
     def size(self, jax: Any, args: Any, kwargs: Any) -> int | None:
-        value = {**dict(enumerate(args)), **kwargs}.get(self.argument)
-        arrays = _arrays(jax, value)
+        at = self.argument
+        is_positional = isinstance(at, int) and at < len(args)
+        arrays = _arrays(jax, args[at] if is_positional else kwargs.get(at))
         return math.prod(arrays[0].shape[: self.axes]) if arrays else None
 
 

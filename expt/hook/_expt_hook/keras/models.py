@@ -74,14 +74,15 @@ def _watch_optimizers(keras: Any, recorder: Recorder, backend: str) -> None:
 
 def _begin(recorder: Recorder, backend: str, kind: str, name: str, args: Any, kwargs: Any) -> Call:
     source = recorder.source(kind, name, 0, backend)
-    call = recorder.begin(source, batches.first_size((args[1:], kwargs)))
+    call = recorder.begin(source, batches.first_size((*args[1:], *kwargs.values())))
     if call.needs_description:
         call.inspectors.append(functools.partial(_inspect_layers, args[0]))
     return call
 
 
 def _begin_model_call(recorder: Recorder, backend: str, args: Any, kwargs: Any) -> Call | None:
-    if any(type(leaf).__name__ == "KerasTensor" for leaf in batches.leaves((args[1:], kwargs))):
+    inputs = batches.leaves((*args[1:], *kwargs.values()))
+    if any(type(leaf).__name__ == "KerasTensor" for leaf in inputs):
         return None  # a model is being built from this one
     kind = "forward" if recorder.devices.use(backend).is_taping() else "predict"
     return _begin(recorder, backend, kind, "__call__", args, kwargs)

@@ -85,7 +85,7 @@ def _watch_graphs(tf: Any, recorder: Recorder, function_class: Any) -> None:
         if call is None or thread.depth or getattr(function, "_run_functions_eagerly", False):
             return original(*args, **kwargs)
         if call.source.may_fetch_in_graph:
-            note_iterators(recorder, (args[1:], kwargs))
+            note_iterators(recorder, (*args[1:], *kwargs.values()))
         traces = count_traces(function)
         thread.depth += 1
         try:

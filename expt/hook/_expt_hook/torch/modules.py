@@ -53,9 +53,18 @@ def _writes_file(args: Any, kwargs: Any) -> bool:
 
 def _compiler_tests(torch: Any) -> tuple[Callable[[], bool], Callable[[], Any]]:
     """Functions that tell whether torch.compile is tracing, and whether it watches this frame."""
-    is_tracing = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", bool)
-    frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-    return is_tracing, getattr(frames, "get_eval_frame_callback", bool)
+    is_tracing = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
+    frames = torch._C._dynamo.eval_frame
+
+    def read_callback() -> Any:
+        """Older versions give the callback only to a caller that replaces it."""
+        callback = frames.set_eval_frame(None)
+        frames.set_eval_frame(callback)
+        return callback
+
+    _OUTSIDE_OF_GRAPHS.append(read_callback)
+    is_compiled = getattr(frames, "get_eval_frame_callback", read_callback)
+    return is_tracing or torch._utils.is_compiling, is_compiled
 
 
 def _count_graphs() -> int:
@@ -89,6 +98,23 @@ def _watch_optimizers(torch: Any, recorder: Recorder) -> None:
     optimizers = sys.modules["torch.optim.optimizer"]
     optimizers.register_optimizer_step_pre_hook(before)
     optimizers.register_optimizer_step_post_hook(after)
+
+    def hooked(step: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(step)
+        def watched(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            before(optimizer)
+            result = step(optimizer, *args, **kwargs)
+            after(optimizer)
+            return result
+
+        _OUTSIDE_OF_GRAPHS.append(watched)
+        return watched
+
+    # In these versions, torch.compile may strip the hooks from every optimizer's `step`.
+    if torch.__version__.startswith(("2.0.", "2.1.", "2.2.")):
+        for kind in vars(torch.optim).values():
+            if optimizers.Optimizer in getattr(kind, "__mro__", ())[1:]:
+                kind.step = hooked(kind.step)
 
 
 class _Inside(threading.local):
@@ -146,7 +172,7 @@ class _Modules:
         learns = self._torch.is_grad_enabled() and getattr(module, "training", False)
         kind, name = "forward" if learns else "predict", type(module).__name__
         source = self._recorder.source(kind, name, 0, _NAME)
-        call = self._recorder.begin(source, batches.first_size((args, tuple(kwargs.values()))))
+        call = self._recorder.begin(source, batches.first_size((*args, *kwargs.values())))
         if not source.descriptions:
             dtypes = self._inside.dtypes = collections.Counter()
             self._note_layer(module)

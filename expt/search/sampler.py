@@ -17,8 +17,15 @@ import numpy as np
 from expt.analysis.scheduling import eligibility, schedule
 from expt.analysis.scheduling.schedule import History, is_hopeless, phase, throughputs
 from expt.config.overrides import spell
-from expt.search import budget, grid, model, pruning
-from expt.search.budget import Budget
+from expt.search import grid, model, pruning
+from expt.search.budget import (
+    FEWEST_ROUNDS,
+    OPENING,
+    Budget,
+    confirming_rounds,
+    most_launches,
+    own_seconds,
+)
 from expt.store.records import LaunchKey, LaunchRecord, SearchState, Status, Sweep
 
 _LIKELY_GAINS = {("placement", "gpu"): 0.05}
@@ -55,33 +62,33 @@ def recover(sweep: Sweep, history: History) -> SearchState:
     return advance(sweep, history, SearchState(launches, confirmed[0] if confirmed else None))
 
 
-def _decide(funds: Budget, state: SearchState) -> tuple[list[LaunchKey], SearchState]:
+def _decide(budget: Budget, state: SearchState) -> tuple[list[LaunchKey], SearchState]:
     """Return the search's next launches, else the confirmation's; none once both are over."""
-    sweep, history = funds.sweep, funds.history
+    sweep, history = budget.sweep, budget.history
     assert sweep.stock is not None
-    state = replace(state, budget=funds.total)
+    state = replace(state, budget=budget.total)
     if not history.get(sweep.stock):
         return [LaunchKey(sweep.stock, 0, "search")], state
     if state.winner is None:
-        idle = pruning.idle_keys(sweep, funds.searched)
-        search = _Search(funds, idle)
+        idle = pruning.idle_keys(sweep, budget.searched)
+        search = _Search(budget, idle)
         state = replace(state, idle_keys=idle, dropped=int(search.is_dropped.sum()))
         if not phase(history, "confirm") and (picks := search.picks()):
             return [LaunchKey(n, _next_repeat(history.get(n, ())), "search") for n in picks], state
         state = replace(state, winner=search.best, rounds=search.rounds, untried=search.untried())
     if state.winner is None:
         return [], state
-    rounds = state.rounds or budget.confirming_rounds(sweep.settings.repeats)
-    return _confirming(funds, [sweep.stock, state.winner], rounds), state
+    rounds = state.rounds or confirming_rounds(sweep.settings.repeats)
+    return _confirming(budget, [sweep.stock, state.winner], rounds), state
 
 
 def _next_repeat(records: Sequence[LaunchRecord]) -> int:
     return max((record.key.repeat for record in records), default=-1) + 1
 
 
-def _confirming(funds: Budget, pair: list[int], rounds: int) -> list[LaunchKey]:
+def _confirming(budget: Budget, pair: list[int], rounds: int) -> list[LaunchKey]:
     """Return the confirmation's next round, whose launches share a repeat number."""
-    history = funds.history
+    history = budget.history
     first = _next_repeat([x for n in pair for x in history.get(n, ()) if x.key.phase == "search"])
     sides = [n for n in dict.fromkeys(pair) if not is_hopeless(history.get(n, ()))]
     done = {record.key for n in sides for record in history.get(n, ())}
@@ -89,17 +96,17 @@ def _confirming(funds: Budget, pair: list[int], rounds: int) -> list[LaunchKey]:
         keys = [LaunchKey(n, first + number, "confirm") for n in sides]
         if due := [key for key in keys if key not in done]:
             # A first round is worth nothing without a second, so those two go together.
-            needed = {0: budget.FEWEST_ROUNDS, 1: 0}.get(number, 1) if due == keys else 0
-            return due if not needed or needed * funds.round_seconds(sides) <= funds.left else []
+            needed = {0: FEWEST_ROUNDS, 1: 0}.get(number, 1) if due == keys else 0
+            return due if not needed or needed * budget.round_seconds(sides) <= budget.left else []
     return []
 
 
 class _Search:
     """What the launches so far say of every setting."""
 
-    def __init__(self, funds: Budget, idle: tuple[str, ...]) -> None:
-        searched = funds.searched
-        self.funds, self.sweep, self.searched, self.idle = funds, funds.sweep, searched, idle
+    def __init__(self, budget: Budget, idle: tuple[str, ...]) -> None:
+        searched = budget.searched
+        self.budget, self.sweep, self.searched, self.idle = budget, budget.sweep, searched, idle
         self.size = len(self.sweep.trials)
         self.axes = grid.axes_of(self.sweep.trials, searched.get(0, ()), idle)
         self.eligible = [n for n, x in searched.items() if eligibility.is_eligible(self.sweep, x)]
@@ -153,27 +160,27 @@ class _Search:
 
     @cached_property
     def launches_left(self) -> int:
-        allowed = budget.most_launches(self.size, self.sweep.settings.repeats)
+        allowed = most_launches(self.size, self.sweep.settings.repeats)
         return max(allowed - int(self.counts.sum()), 0)
 
     @cached_property
     def rounds(self) -> int:
         """How many rounds it would take to confirm the best."""
         repeats = self.sweep.settings.repeats
-        least = budget.confirming_rounds(repeats)
+        least = confirming_rounds(repeats)
         if self.best is None or 0 not in self.eligible:
             return least
         gain = float(self.speed.mean[self.best] - self.speed.mean[0])
-        needed = budget.confirming_rounds(repeats, gain, self.speed.noise)
+        needed = confirming_rounds(repeats, gain, self.speed.noise)
         return min(needed, least + self.launches_left // 2)
 
     def picks(self) -> list[int]:
         """Return the trials to launch next; none ends the search."""
-        room = min(self.launches_left, self.funds.width)
+        room = min(self.launches_left, self.budget.width)
         if room <= 0 or (not self.eligible and len(self.searched) >= _MOST_FRUITLESS_TRIALS):
             return []
         seconds = self._seconds()
-        is_affordable = seconds <= self.funds.left - self.funds.reserve(self.best, self.rounds)
+        is_affordable = seconds <= self.budget.left - self.budget.reserve(self.best, self.rounds)
         worth = np.where(self._is_open() & is_affordable, self._worth(), -np.inf)
         picks: list[int] = []
         if len(self.searched) == 1 and np.isfinite(worth).any():
@@ -207,7 +214,7 @@ class _Search:
 
     def _has_clearly_lost(self, trial: int, records: Sequence[LaunchRecord]) -> bool:
         if found := throughputs(records):
-            return max(found) < (self.funds.losing_throughput(trial) or 0)
+            return max(found) < (self.budget.losing_throughput(trial) or 0)
         return any(record.status == Status.CANCELLED for record in records)
 
     def _worth(self) -> Any:
@@ -217,7 +224,7 @@ class _Search:
             return chance + 1e-9
         gains = self.speed.expected_improvement(self.best) * chance
         # Until every key may have been varied, the model's confidence is only its prior's.
-        if len(self.searched) < max(budget.OPENING, len(self.axes) + 3):
+        if len(self.searched) < max(OPENING, len(self.axes) + 3):
             untried = self.counts == 0
             if untried.any():
                 return np.where(untried, gains + 1e-12, -np.inf)
@@ -267,7 +274,7 @@ class _Search:
     def _seconds(self) -> Any:
         """Return the expected length of each trial's next launch, with any import that it needs."""
         lengths = {
-            n: [max(budget.own_seconds(record), 0.01) for record in records]
+            n: [max(own_seconds(record), 0.01) for record in records]
             for n, records in self.searched.items()
         }
         every = [length for some in lengths.values() for length in some]

@@ -19,11 +19,11 @@ def run_search(sweep, launch, width=1):
     """`launch(key, config)` gives a record. Returns the result, and the records in order."""
     records, history, state = [], schedule.by_trial(()), SearchState()
     while not (state := sampler.advance(sweep, history, state, width)).is_over:
-        funds, keys = Budget(sweep, history, width), schedule.unfinished(state, history)
+        budget, keys = Budget(sweep, history, width), schedule.unfinished(state, history)
         done = []
         for key in keys:
             if key.phase == "search":
-                screening = Screening.plan(funds, key.trial)
+                screening = Screening.plan(budget, key.trial)
                 done.append(screening.conclude(launch(key, screening.config)))
             else:
                 done.append(launch(key, sweep.trials[key.trial].config))

@@ -132,7 +132,8 @@ def test_a_winner_that_could_not_be_confirmed_is_named_and_not_chosen():
     assert "`expt extend s measure.repeats=5`" in found["sentence"]
     assert choosing.rows(result)[0] is result.tuning.stock
     assert standing(result.tuning.stock) == "best"
-    assert any("before it had tried" in x and "precision.xla=true" in x.text for x in result.notes)
+    (untried,) = (note for note in result.notes if note.code == "untried_settings")
+    assert untried.casts_doubt and "precision.xla=true" in untried.text
 
 
 def test_two_ranks_are_among_the_first_alternatives_if_they_are_swept():

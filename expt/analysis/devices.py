@@ -5,12 +5,12 @@ from statistics import fmean
 
 from expt.hardware.topology import grouped
 from expt.store.records import LaunchRecord, RankRecord
-from expt.workloads.base import Workload
+from expt.workloads.base import BaseWorkload
 
 _Readings = Sequence[float | None]
 
 
-def metrics(launch: LaunchRecord, workload: Workload) -> dict[str, float]:
+def metrics(launch: LaunchRecord, workload: BaseWorkload) -> dict[str, float]:
     """Return the metrics that every GPU, or every machine, gave. Partial sums are left out."""
     found = _of_gpus(launch.ranks) | _of_cpus(launch.ranks)
     # A figure that a command prints may be of any part of the time in which power was measured.

@@ -12,7 +12,7 @@ from expt.config import sizes
 from expt.keys import key
 from expt.knobs.base import Knob
 from expt.notes import Note
-from expt.workloads.base import Workload
+from expt.workloads.base import BaseWorkload
 
 GROUPS = ("workload", "placement", "threading", "precision", "launcher")
 
@@ -154,7 +154,7 @@ class Tune:
 
 @dataclass(frozen=True)
 class Config:
-    workload: Workload = field(default_factory=Workload)
+    workload: BaseWorkload = field(default_factory=BaseWorkload)
     placement: Placement = field(default_factory=Placement)
     threading: Threading = field(default_factory=Threading)
     precision: Precision = field(default_factory=Precision)
@@ -228,7 +228,7 @@ class Trial:
         return " ".join(changed) or self.name
 
 
-def defaults_for(workload: Workload) -> Config:
+def defaults_for(workload: BaseWorkload) -> Config:
     """Return what runs if only this kind of workload is named. Your own code is not bound."""
     placement = Placement("inherit" if workload.OWN_CODE else "compact")
     return Config(type(workload)(workload.name), placement)

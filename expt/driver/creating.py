@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from expt import schedulers
+from expt import schedulers, workloads
 from expt.driver import composing, planning
 from expt.driver.composing import Arguments, Composed
 from expt.errors import BadKey
@@ -41,8 +41,7 @@ def create(arguments: Arguments, composed: Composed) -> tuple[SweepStore, SweepP
         trials = composed.trials
     plan = planning.plan_sweep(trials, searching=composed.is_search)
     scheduler.dry_run(plan, outputs / "SWEEP_ID")
-    for workload in {repr(t.config.workload): t.config.workload for t in trials}.values():
-        workload.fetch()
+    workloads.fetch(trial.config.workload for trial in trials)
     verb = ["tune"] if composed.is_search else []
     sweep = Sweep(
         id=folder.new_id(),

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from expt import limits, schedulers
+from expt import limits, schedulers, workloads
 from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config import overrides
 from expt.config.schema import Trial
@@ -173,5 +173,4 @@ def _check_runs(store: SweepStore, sweep: Sweep) -> None:
     running.require_secrets(trials)
     plan = planning.plan_sweep(trials, searching=False)
     schedulers.find(sweep.settings.launcher).dry_run(plan, store.path)
-    for workload in {repr(t.config.workload): t.config.workload for t in trials}.values():
-        workload.fetch()
+    workloads.fetch(trial.config.workload for trial in trials)

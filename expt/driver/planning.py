@@ -27,6 +27,7 @@ from expt.placement.gpus import far_from
 from expt.placement.plan import confine
 from expt.placement.spec import LaunchSpec
 from expt.search.budget import LEAST_AUTO_SECONDS
+from expt.workloads.base import Workload
 
 _log = logging.getLogger(__name__)
 
@@ -185,6 +186,8 @@ def _notes(plan: TrialPlan) -> Iterator[Note]:
             "shared_node",
             f"On a shared node, placement={placement.name} deals only the CPUs granted.",
         )
+    if not isinstance(config.workload, Workload):
+        return
     first = [rank for rank in plan.spec.ranks if rank.machine == 0 and not rank.gpus]
     threads = config.threading.intra_op
     sizes = {n: config.workload.memory_bytes(threads or n, n) for n in {len(r.cpus) for r in first}}

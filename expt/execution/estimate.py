@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from expt.config.schema import Config
 from expt.hardware.topology import Topology
 from expt.placement.spec import LaunchSpec
+from expt.workloads.base import Workload
 
 IMPORT_SECONDS = 10.0
 _FORK_SECONDS = 0.4
@@ -20,8 +21,8 @@ def launch_seconds(config: Config, warm: bool, cores: float = 1) -> float | None
 
     None for work of unknown length: a command, or training in full.
     """
-    measure, step = config.measure, config.workload.step_seconds()
-    if step is None:
+    measure, workload = config.measure, config.workload
+    if not isinstance(workload, Workload) or (step := workload.step_seconds()) is None:
         return None
     if config.placement.asked_gpus:
         step /= _CORES_A_GPU

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from expt.workloads.base import Workload
+from expt.workloads.base import BaseWorkload
 
 ANY = "any"
 """In place of a framework's name: whichever the work uses, if it uses one."""
@@ -29,7 +29,7 @@ class Knob:
     value: Any
     values: Mapping[str, Any]
     """Every knob's value in the trial, by key."""
-    workload: Workload
+    workload: BaseWorkload
     framework: str
     gpus: int
     shell: Mapping[str, str]

@@ -10,6 +10,7 @@ from expt.analysis.scheduling import eligibility
 from expt.analysis.scheduling.schedule import History, phase, throughputs
 from expt.config.schema import Config
 from expt.store.records import LaunchRecord, Sweep
+from expt.workloads.base import ProgramWorkload
 
 OPENING = 4
 """How many settings are tried, with the default ones, before any time is held back."""
@@ -161,7 +162,7 @@ class Budget:
         """Return a trial's config with the window and the losing pace of a search's launch."""
         config = self.sweep.trials[index].config
         workload, floor = config.workload, self.losing_throughput(index)
-        if floor and (ranks := _fixed_ranks(config)):
+        if floor and isinstance(workload, ProgramWorkload) and (ranks := _fixed_ranks(config)):
             workload = workload.giving_up_below(floor / ranks / config.placement.nodes)
         measure = replace(config.measure, seconds=self.window(index))
         return replace(config, workload=workload, measure=measure)

@@ -7,7 +7,7 @@ Planning imports these modules, so they import TensorFlow and NumPy only inside 
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import metadata
 from typing import Any
 
@@ -15,7 +15,7 @@ import msgspec
 
 from expt import plugins
 from expt.errors import BadInput, BadKey, suggest
-from expt.workloads.base import Workload
+from expt.workloads.base import BaseWorkload, Workload
 
 _SHARED = ("base", "kfac_shapes", "loop", "mpi", "programs", "readings", "tensors")
 
@@ -35,10 +35,10 @@ def names() -> tuple[str, ...]:
     return (*built_in(), *registered())
 
 
-def find(name: object) -> type[Workload]:
+def find(name: object) -> type[BaseWorkload]:
     """Raises BadInput if there is no such workload, or its package cannot be loaded."""
     if isinstance(name, str) and name in built_in():
-        found: type[Workload] = plugins.load(__name__, name, "WORKLOAD")
+        found: type[BaseWorkload] = plugins.load(__name__, name, "WORKLOAD")
         return found
     if not isinstance(name, str) or name not in registered():
         raise BadKey("workload.name", f"there is no workload {name!r}. {suggest(name, names())}")
@@ -47,12 +47,12 @@ def find(name: object) -> type[Workload]:
         loaded = entry.load()
     except Exception as error:
         raise BadKey("workload", f"{entry.value} cannot be loaded ({error!r}). Mend it.") from error
-    if not (isinstance(loaded, type) and issubclass(loaded, Workload)):
+    if not (isinstance(loaded, type) and issubclass(loaded, BaseWorkload)):
         raise BadKey("workload", f"{entry.value} must be a subclass of expt.workloads.Workload.")
     return loaded
 
 
-def every() -> list[type[Workload]]:
+def every() -> list[type[BaseWorkload]]:
     """All that can be loaded."""
     found = []
     for name in names():
@@ -61,7 +61,14 @@ def every() -> list[type[Workload]]:
     return found
 
 
-def from_stored(keys: Mapping[str, Any]) -> Workload:
+def fetch(workloads: Iterable[BaseWorkload]) -> None:
+    """Get the data of each distinct workload, before anything is submitted."""
+    for workload in {repr(each): each for each in workloads}.values():
+        if isinstance(workload, Workload):
+            workload.fetch()
+
+
+def from_stored(keys: Mapping[str, Any]) -> BaseWorkload:
     """The workload of a stored trial. One that is not installed here can still be reported."""
     try:
         kind = find(keys["name"])
@@ -77,4 +84,4 @@ class _Missing(Workload):
         raise BadKey("workload", f"{self.name} is not installed. Install its package to run it.")
 
 
-__all__ = ["Workload", "built_in", "every", "find", "from_stored", "names", "registered"]
+__all__ = ["Workload", "built_in", "every", "fetch", "find", "from_stored", "names", "registered"]

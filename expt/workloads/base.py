@@ -1,4 +1,4 @@
-"""What a workload is: its keys, and how to build a step from them."""
+"""What a workload is: its keys, and the step or the program that they describe."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -59,9 +59,12 @@ class BuiltinStep(Step):
 
 
 @dataclass(frozen=True)
-class Workload:
-    """A subclass's fields are its `workload.*` keys. It overrides `build` if expt is to run its
-    steps, or `program`, `follow` and `combine` if it is a process of its own."""
+class BaseWorkload:
+    """What every workload has. A subclass's fields are its `workload.*` keys.
+
+    Of its two kinds, a `Workload` builds a step and a `ProgramWorkload` is a process of its own.
+    The methods here are the questions that may be asked of either.
+    """
 
     name: str = key("", "The workload.")
 
@@ -90,10 +93,6 @@ class Workload:
     def check_runnable(self, world_size: int) -> None:
         """Raise BadInput if it cannot run with this many ranks."""
 
-    def imports_users_code(self) -> bool:
-        """Whether its ranks may load any package, such as a library of custom operations."""
-        return self.BUILDS_OWN_GRAPHS
-
     def framework_name(self, env: Mapping[str, str]) -> str:
         """The framework to set its ranks up for, given the trial's `env`. `auto` is any."""
         return self.FRAMEWORK
@@ -101,9 +100,6 @@ class Workload:
     def unused_keys(self) -> tuple[str, ...]:
         """The keys of other sections that do nothing for this workload."""
         return ()
-
-    def fetch(self) -> None:
-        """Get the data, before anything is submitted."""
 
     def rendezvous_for(self, world_size: int) -> Rendezvous:
         """What makes its ranks one job."""
@@ -116,21 +112,9 @@ class Workload:
         """What the keys that were left open come to, for a rank of this size."""
         return {}
 
-    def memory_bytes(self, threads: int, cpus: int) -> int:
-        """The size of a rank's tensors in float32, or 0 if it is not known."""
-        return 0
-
-    def step_seconds(self) -> float | None:
-        """A rough length of one step on one core, or None if it cannot be known."""
-        return None if self.OWN_CODE else 0.05
-
     def whole_run(self) -> object:
         """What identifies a run's work if the run is timed as a whole, else None."""
         return None
-
-    def giving_up_below(self, throughput: float) -> "Workload":
-        """A copy whose ranks stop early if they are slower than this, or itself if they cannot."""
-        return self
 
     def is_cut_short(self) -> bool:
         """Whether it is work of the user's that expt ends early. Its writes are then discarded."""
@@ -152,14 +136,6 @@ class Workload:
 
     def combine(self, runs: Sequence[RankRun]) -> Figure:
         """The launch's figure, from each rank's run. Raises LaunchError."""
-        return add_up([run.reading for run in runs], self.needs_mpi(len(runs)))
-
-    def build(self, context: Context) -> Step:
-        """In a rank: the step to time."""
-        raise NotImplementedError
-
-    def follow(self, settings: RunSettings) -> ProgramLoop | WindowSettings:
-        """In a supervisor: the loop that reads the output, or what the hook is to time."""
         raise NotImplementedError
 
     # In a report.
@@ -196,8 +172,35 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class OwnWorkload(Workload):
-    """Work of the user's own, which may write files."""
+class Workload(BaseWorkload):
+    """A workload whose steps expt runs and times, in a rank of its own."""
+
+    def build(self, context: Context) -> Step:
+        """In a rank: the step to time."""
+        raise NotImplementedError
+
+    def imports_users_code(self) -> bool:
+        """Whether its ranks may load any package, such as a library of custom operations."""
+        return self.BUILDS_OWN_GRAPHS
+
+    def fetch(self) -> None:
+        """Get the data, before anything is submitted."""
+
+    def memory_bytes(self, threads: int, cpus: int) -> int:
+        """The size of a rank's tensors in float32, or 0 if it is not known."""
+        return 0
+
+    def step_seconds(self) -> float | None:
+        """A rough length of one step on one core, or None if it cannot be known."""
+        return None if self.OWN_CODE else 0.05
+
+    def combine(self, runs: Sequence[RankRun]) -> Figure:
+        return add_up([run.reading for run in runs], self.needs_mpi(len(runs)))
+
+
+@dataclass(frozen=True)
+class OwnWorkload(BaseWorkload):
+    """Work of the user's own, of either kind, which may write files."""
 
     writable: tuple[str, ...] = key(
         (), "Paths and URLs that a rehearsal really writes, beside `${launch.dir}` and caches."
@@ -224,3 +227,34 @@ class MpiWorkload(Workload):
 
     def rendezvous_for(self, world_size: int) -> Rendezvous:
         return "mpi" if world_size > 1 else "none"
+
+
+@dataclass(frozen=True)
+class ProgramWorkload(OwnWorkload):
+    """A program of the user's, which runs as a process of its own and is followed from outside."""
+
+    argv: tuple[str, ...] = key((), "The program and its arguments: all that follows `--`.")
+    rendezvous: Rendezvous = key("none", "What makes the ranks one job.")
+    stdin: str | None = key(None, "A file that each rank reads as its standard input.")
+    framework: FrameworkName = key(
+        "auto", "The framework whose thread variables are set; auto sets those of all three."
+    )
+
+    BUILDS_OWN_GRAPHS = True
+
+    def follow(self, settings: RunSettings) -> ProgramLoop | WindowSettings:
+        """In a supervisor: the loop that reads the output, or what the hook is to time."""
+        raise NotImplementedError
+
+    def giving_up_below(self, throughput: float) -> "ProgramWorkload":
+        """A copy whose ranks stop early if they are slower than this, or itself if they cannot."""
+        return self
+
+    def program(self) -> Program:
+        return Program(self.argv, self.stdin)
+
+    def rendezvous_for(self, world_size: int) -> Rendezvous:
+        return self.rendezvous
+
+    def framework_name(self, env: Mapping[str, str]) -> str:
+        return self.framework

@@ -18,7 +18,7 @@ from expt.keys import key
 from expt.notes import Note
 from expt.sandbox import journal
 from expt.step import Context, Step
-from expt.workloads.base import FrameworkName, OwnWorkload
+from expt.workloads.base import FrameworkName, OwnWorkload, Workload
 
 _PRECISION_UNUSED = (
     "the function neither reads context.dtype nor builds Keras layers, so every precision "
@@ -31,7 +31,7 @@ _XLA_UNUSED = (
 
 
 @dataclass(frozen=True)
-class Python(OwnWorkload):
+class Python(OwnWorkload, Workload):
     target: str = key("", "`file.py:function` or `module:function`, which returns the step.")
     args: dict[str, Any] = key({}, "Keyword arguments for the function.")
     unit: str | None = key(None, "The unit of throughput, unless the step names one.")

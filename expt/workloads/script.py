@@ -1,23 +1,22 @@
 """An unchanged Python program, whose loop expt finds, times for a moment, and ends."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from expt.errors import BadKey, FailureKind, LaunchError
 from expt.keys import key
 from expt.rehearsal.settings import WindowSettings
-from expt.workloads.base import FrameworkName, OwnWorkload, Rendezvous
-from expt.workloads.programs import Program, RunSettings
+from expt.workloads.base import ProgramWorkload
+from expt.workloads.programs import RunSettings
 from expt.workloads.readings import Figure, RankRun
 
 _FEWEST_STEPS = 5
 
 
 @dataclass(frozen=True)
-class Script(OwnWorkload):
-    argv: tuple[str, ...] = key((), "The program and its arguments: all that follows `--`.")
+class Script(ProgramWorkload):
     loop: str | None = key(
         None, "`fit`, `evaluate`, `predict`, a function's name or FILE:LINE; null is training."
     )
@@ -30,12 +29,8 @@ class Script(OwnWorkload):
     give_up_below: float | None = key(
         None, "A rank below this throughput is timed by three steps; `tune` sets it.", above=0
     )
-    rendezvous: Rendezvous = key("none", "What makes the ranks one job.")
-    stdin: str | None = key(None, "A file that each rank reads as its standard input.")
-    framework: FrameworkName = key("auto", "Whose variables carry the keys; auto is every one's.")
 
     UNIT = "samples/s"
-    BUILDS_OWN_GRAPHS = True
 
     def validate(self, precision: str) -> None:
         self.program().validate()
@@ -48,20 +43,11 @@ class Script(OwnWorkload):
                     "use workload=command with workload.metric and workload.stop_after.",
                 )
 
-    def rendezvous_for(self, world_size: int) -> Rendezvous:
-        return self.rendezvous
-
     def adds_up_ranks(self, world_size: int) -> bool:
         return self.rendezvous == "none"
 
     def giving_up_below(self, throughput: float) -> "Script":
         return replace(self, give_up_below=max(throughput, self.give_up_below or 0))
-
-    def framework_name(self, env: Mapping[str, str]) -> str:
-        return self.framework
-
-    def program(self) -> Program:
-        return Program(self.argv, self.stdin)
 
     def follow(self, settings: RunSettings) -> WindowSettings:
         return WindowSettings(

@@ -11,6 +11,7 @@ from expt.execution.messages import Channel, RankSpec
 from expt.execution.rank.pacer import Pacer
 from expt.execution.rank.script_loop import ScriptLoop
 from expt.hardware import proc
+from expt.workloads.base import ProgramWorkload
 from expt.workloads.loop import ProgramLoop
 from expt.workloads.programs import RunSettings
 from expt.workloads.readings import Reading
@@ -55,6 +56,7 @@ class ProgramMonitor:
             measure.warmup,
             spec.trace,
         )
+        assert isinstance(config.workload, ProgramWorkload)
         found = config.workload.follow(settings)
         self.loop = found if isinstance(found, ProgramLoop) else ScriptLoop(found, spec.directory)
         self.is_complete = False

@@ -25,7 +25,7 @@ from expt.execution.start.warm_script import RECIPE_VARIABLE
 from expt.lines import last_lines
 from expt.placement import environment
 from expt.sandbox import library
-from expt.workloads.base import Workload
+from expt.workloads.base import BaseWorkload, Workload
 
 _MOST_WARM_SERVERS = 12
 """Each holds about 0.5 GB. Trials that would need more start cold."""
@@ -109,9 +109,9 @@ class ForkServer(LoggedProcess):
                 self.popen.stdin.write(msgspec.json.encode((endpoint, rank)) + b"\n")
 
 
-def _runs_only_our_code(workload: Workload) -> bool:
+def _runs_only_our_code(workload: BaseWorkload) -> bool:
     is_built_in = type(workload).__module__.startswith("expt.workloads.")
-    return is_built_in and not workload.imports_users_code()
+    return is_built_in and isinstance(workload, Workload) and not workload.imports_users_code()
 
 
 class ForkServers:

@@ -1,28 +1,27 @@
 """Any program, run as it is and observed from outside."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from expt.errors import BadKey
 from expt.keys import key
 from expt.notes import Note
-from expt.workloads.base import FrameworkName, OwnWorkload, Rendezvous
+from expt.workloads.base import ProgramWorkload
 from expt.workloads.command import expressions, reduction
 from expt.workloads.command.averages import Average, RateReader
 from expt.workloads.command.keras_bars import KerasReader
 from expt.workloads.command.output_loop import OutputLoop
 from expt.workloads.command.tqdm_bars import TqdmReader
-from expt.workloads.programs import Program, RunSettings
+from expt.workloads.programs import RunSettings
 from expt.workloads.readings import Figure, RankRun
 
 KERAS, TQDM = "keras", "tqdm"
 
 
 @dataclass(frozen=True)
-class Command(OwnWorkload):
-    argv: tuple[str, ...] = key((), "The program and its arguments: all that follows `--`.")
+class Command(ProgramWorkload):
     metric: str | None = key(
         None,
         "A regular expression whose group is a number, `keras` or `tqdm`; null times the run.",
@@ -36,14 +35,10 @@ class Command(OwnWorkload):
     items_per_step: float = key(1.0, "What a step, or a run with no metric, is worth.", above=0)
     extra_metrics: dict[str, str] = key({}, "Further regular expressions, by metric name.")
     reduce: reduction.Reduce | None = key(None, "How ranks' numbers combine.")
-    rendezvous: Rendezvous = key("none", "What makes the ranks one job.")
     stop_after: float | None = key(
         None, "End it, as a success, this many seconds after its first kept match.", above=0
     )
-    stdin: str | None = key(None, "A file that each rank reads as its standard input.")
-    framework: FrameworkName = key("auto", "Whose variables carry the keys; auto is every one's.")
 
-    BUILDS_OWN_GRAPHS = True
     TIMES_STEPS = APPLIES_PRECISION = False
 
     def throughput_unit(self) -> str:
@@ -53,26 +48,17 @@ class Command(OwnWorkload):
             return "items/s"
         return "steps/s" if self.metric else "runs/s"
 
-    def framework_name(self, env: Mapping[str, str]) -> str:
-        return self.framework
-
     def unused_keys(self) -> tuple[str, ...]:
         return ("measure.seconds", "measure.min_steps", "measure.warmup", "measure.start")
 
     def counts_time(self) -> bool:
         return self.metric in (KERAS, TQDM) or self.time_unit is not None
 
-    def rendezvous_for(self, world_size: int) -> Rendezvous:
-        return self.rendezvous
-
     def adds_up_ranks(self, world_size: int) -> bool:
         return self.reduce == "sum"
 
     def whole_run(self) -> object:
         return None if self.metric else (self.items_per_step, self.reduce, self.rendezvous)
-
-    def program(self) -> Program:
-        return Program(self.argv, self.stdin)
 
     def pacing_ranks(self, world_size: int) -> int:
         return 1 if self.reduce in ("rank0", "one") else world_size

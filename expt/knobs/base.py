@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from expt.notes import Note
 from expt.workloads.base import BaseWorkload
 
 ANY = "any"
@@ -122,6 +123,14 @@ class Knob:
             if seen.variables.get(name, text) != text:
                 return NoEffect(f"{name} did not reach the process that works", {"active": 0})
         return None
+
+    def why_invalid(self, seen: Any) -> str | None:
+        """Return why a rank's figure would mislead so much that its launch must fail."""
+        return None
+
+    def notes(self, seen: Any) -> list[Note]:
+        """Return what a reader must know beside a rank's figure."""
+        return []
 
     # In `tune`.
 

@@ -1,10 +1,11 @@
 """The type to compute in, chosen as `precision=OPTION`. Steps find it in their `Context`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from expt.keys import key
 from expt.knobs.base import Knob
-from expt.workloads.base import POLICIES
+from expt.notes import Note
+from expt.workloads.base import DTYPES, POLICIES
 
 
 class Precision(Knob):
@@ -18,6 +19,22 @@ class Precision(Knob):
 
     def left_to_program(self) -> str:
         return f"precision={self.value}"
+
+    def why_invalid(self, seen: Any) -> str | None:
+        if not (self.is_set and self.is_script) or seen.compute_dtype == DTYPES[self.value]:
+            return None
+        found = f"computes in {seen.compute_dtype}" if seen.compute_dtype else "hides its type"
+        return (
+            f"precision={self.value} did not take effect: the loop {found}. From outside it can "
+            "be set only as Keras's global policy. Have the script take '${precision.name}' as an "
+            "argument, or leave precision alone"
+        )
+
+    def notes(self, seen: Any) -> list[Note]:
+        if self.is_set or seen.compute_dtype not in ("float16", "bfloat16"):
+            return []
+        text = f"The script computes in {seen.compute_dtype} by its own choice."
+        return [Note("own_precision", text)]
 
 
 KNOB = Precision

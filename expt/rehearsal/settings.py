@@ -21,8 +21,6 @@ class WindowSettings:
     """The loop to time: a kind, a function's name or FILE:LINE. None chooses the training loop."""
     patience: float | None
     """The longest wait for a loop, or for its next step, in seconds. None sets no limit."""
-    precision: str
-    """`mixed` and `bfloat16` set Keras's global policy. Any other value leaves it alone."""
     give_up_below: float | None = None
     """The throughput below which a loop's first steps serve as its window."""
     trace: str | None = None

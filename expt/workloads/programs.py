@@ -24,10 +24,9 @@ class Program:
 
 @dataclass(frozen=True)
 class RunSettings:
-    """What a program's loop is told: the rank, `precision.name` and some of `measure.*`."""
+    """What a program's loop is told: the rank and some of `measure.*`."""
 
     rank: int = 0
-    precision: str = "float32"
     seconds: float = 2.0
     min_steps: int = 1
     warmup: float = 0.0

@@ -58,7 +58,6 @@ class Script(ProgramWorkload):
             loop=self.loop,
             patience=self.patience,
             give_up_below=self.give_up_below,
-            precision=settings.precision,
             trace=settings.trace,
         )
 

@@ -11,22 +11,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from expt.execution.rank.script_loop import ScriptLoop
+from expt.placement.environment import hook_variables
 from expt.rehearsal.settings import WindowSettings
+from tests.support import config_of
 
 PROGRAMS = Path(__file__).parent.parent / "programs/scripts"
 SETTINGS = WindowSettings(
-    seconds=1, min_steps=5, warmup=0.2, max_warmup=30, loop=None, patience=200, precision="float32"
+    seconds=1, min_steps=5, warmup=0.2, max_warmup=30, loop=None, patience=200
 )
 
 
 class Rank:
     """A program in a process group of its own, and its loop."""
 
-    def __init__(self, argv, folder, number=0, variables=None, **settings):
+    def __init__(self, argv, folder, number=0, variables=None, precision="float32", **settings):
         self.loop = ScriptLoop(replace(SETTINGS, **settings), str(folder))
         self.log, self.output = folder / f"steps{number}.log", folder / f"output{number}.txt"
         environment = {**os.environ, "STEP_LOG": str(self.log), "PYTHON": sys.executable}
         environment |= variables or {}
+        if precision != "float32":
+            config = config_of("workload=script", f"precision={precision}", "--", "true")
+            environment |= hook_variables(config)
         environment |= self.loop.variables(environment)
         with self.output.open("w") as output:
             self.process = subprocess.Popen(

@@ -8,10 +8,11 @@ from expt import cpulist
 from expt.analysis import devices
 from expt.analysis.inference.statistics import percentile
 from expt.config.schema import Config
-from expt.errors import LaunchError
+from expt.errors import FailureKind, LaunchError
 from expt.execution.launch import attribution
 from expt.execution.launch.coordinator import LaunchLog, RankState
 from expt.hardware.topology import grouped
+from expt.notes import Note
 from expt.placement.plan import RankPlan
 from expt.placement.spec import LaunchSpec
 from expt.store import named_files
@@ -37,10 +38,23 @@ def conclude(
     states = [log.ranks[rank.rank] for rank in ranks]
     try:
         figure = config.workload.combine(list(map(_rank_run, states, ranks)))
+        notes = _knobs_notes(config, ranks)
     except LaunchError as error:
         return replace(record, failure=Failure(error.kind, str(error), error.rank))
     record = _with_figure(record, figure)
+    record = replace(record, notes=record.notes + notes)
     return replace(record, metrics=record.metrics | devices.metrics(record, config.workload))
+
+
+def _knobs_notes(config: Config, ranks: Sequence[RankRecord]) -> tuple[Note, ...]:
+    """Raises LaunchError if a knob finds that a rank measured something else than was asked."""
+    notes: list[Note] = []
+    for rank in ranks:
+        for knob in config.knobs():
+            if why := knob.why_invalid(rank.observation):
+                raise LaunchError(f"rank {rank.rank}: {why}", FailureKind.NO_MATCH, rank.rank)
+            notes += knob.notes(rank.observation)
+    return tuple(dict.fromkeys(notes))
 
 
 def resolved(config: Config, ranks: Sequence[RankRecord]) -> dict[str, int]:

@@ -50,7 +50,6 @@ class ProgramMonitor:
         measure = config.measure
         settings = RunSettings(
             spec.plan.rank,
-            config.precision.name,
             measure.seconds,
             measure.min_steps,
             measure.warmup,

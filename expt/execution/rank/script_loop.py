@@ -12,7 +12,6 @@ from expt.rehearsal.measurement import Measurement
 from expt.rehearsal.result import LoopResult
 from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.tracing import TracedSteps
-from expt.workloads.base import DTYPES
 from expt.workloads.loop import ProgramLoop
 from expt.workloads.readings import Reading, step_sample
 
@@ -83,7 +82,6 @@ class ScriptLoop(ProgramLoop):
     def finish(self) -> Reading:
         try:
             result = self.result()
-            self._require_precision(result)
         except LaunchError as error:
             return Reading(error=str(error).rstrip("."))
         finally:
@@ -103,18 +101,6 @@ class ScriptLoop(ProgramLoop):
     def traced_steps(self) -> TracedSteps:
         return tracing.traced_steps(self.measurement.leader)
 
-    def _require_precision(self, result: LoopResult) -> None:
-        wanted = DTYPES[self._settings.precision]
-        if wanted != "float32" and result.compute_dtype != wanted:
-            found = (
-                f"computes in {result.compute_dtype}" if result.compute_dtype else "hides its type"
-            )
-            raise LaunchError(
-                f"precision={self._settings.precision} did not take effect: the loop {found}. "
-                "From outside it can be set only as Keras's global policy. Have the script "
-                "take '${precision.name}' as an argument, or leave precision alone"
-            )
-
     def _describe(self, result: LoopResult) -> Iterator[Note]:
         yield Note("timed_loop", f"Timed {result.name} at {self._place(result.file, result.line)}.")
         if others := {f"{x.name} at {self._place(x.file, x.line)}" for x in result.others}:
@@ -125,11 +111,6 @@ class ScriptLoop(ProgramLoop):
                 "asides_left_out",
                 "Validation, checkpoints and one-off pauses are left out of the figure. Those that "
                 "fell in the window are the metrics named left_out_*.",
-            )
-        is_lower = result.compute_dtype in ("float16", "bfloat16")
-        if self._settings.precision == "float32" and is_lower:
-            yield Note(
-                "own_precision", f"The script computes in {result.compute_dtype} by its own choice."
             )
 
     def _place(self, file: str, line: int) -> str:

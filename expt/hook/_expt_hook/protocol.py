@@ -26,7 +26,6 @@ class Settings(NamedTuple):
 
     socket: str
     token: str
-    precision: str
     trace: str | None = None
     """The folder for the profiler's trace, if one will be asked for."""
 

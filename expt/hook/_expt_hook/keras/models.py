@@ -19,7 +19,6 @@ from ..core.recorder import Call, Recorder, Source, commonest_dtype
 from ..tensorflow.functions import watch_optimizer
 from . import data
 
-_POLICIES = {"mixed": "mixed_float16", "bfloat16": "mixed_bfloat16"}
 _PHASES = {"fit": "train", "evaluate": "test", "predict": "predict"}
 _SINGLE_BATCHES = {
     "train_on_batch": "fit",
@@ -29,12 +28,10 @@ _SINGLE_BATCHES = {
 
 
 def patch(keras: Any, recorder: Recorder) -> None:
-    backend, precision = keras.backend.backend(), recorder.settings.precision
+    backend = keras.backend.backend()
     if backend not in ("tensorflow", "torch", "jax"):
         return
     fetches_in_step = backend == "tensorflow" or data.patch(backend, recorder)
-    if precision in _POLICIES:
-        keras.mixed_precision.set_global_policy(_POLICIES[precision])
     methods = _Methods(recorder, backend, fetches_in_step)
     for name, phase in _PHASES.items():
         methods.watch_method(keras.Model, name)

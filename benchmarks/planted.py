@@ -17,6 +17,8 @@ _SCRIPTS = (
     *("cut_short", "eager", "on_batch", "legacy_keras", "predict_only", "compiled"),
 )
 _JOBS = {"multi_worker": "tf_config", "mpi_allreduce": "mpi"}
+_SHORTEST_WAIT_SECONDS = 0.04
+"""A longer gap between two steps is another launch's turn."""
 _ONCE = ("--json", "measure.repeats=1", "workload.writable=[.]")
 
 
@@ -54,8 +56,9 @@ def _turns(folder: Path) -> Iterator[Row]:
     for trial in expt(folder, *keys, *_ONCE, *sweep).report["trials"]:
         own = 0.0
         for log in folder.glob(f"outputs/*/**/{trial['launches'][0]['id']}/rank*.log"):
-            steps = [x.split()[1:] for x in log.read_text().splitlines() if x.startswith("STEP")]
-            own += 1 / fmean(float(end) - float(start) for start, end in steps)
+            ends = [float(x.split()[2]) for x in log.read_text().splitlines() if x[:4] == "STEP"]
+            gaps = [later - earlier for earlier, later in itertools.pairwise(ends)]
+            own += 1 / fmean(gap for gap in gaps if gap < _SHORTEST_WAIT_SECONDS)
         yield _row(f"2 ms steps in turns, `{trial['name']}`", trial["throughput"], own)
 
 

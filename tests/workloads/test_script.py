@@ -140,7 +140,8 @@ def test_a_program_that_ends_early_is_measured_as_far_as_it_went(shell):
     ],
 )
 def test_a_program_with_no_loop_or_a_crash_gives_no_figure(shell, code, said):
-    trial = stand_in(shell, code, "workload.patience=4", status=1)
+    patience = 0.5 if "sleep" in code else "null"
+    trial = stand_in(shell, code, f"workload.patience={patience}", status=1)
     assert (trial["throughput"], said in trial["error"]) == (None, True)
     assert not shell.processes()
 
@@ -155,7 +156,7 @@ def test_a_terminals_signal_does_not_make_the_script_save(shell, number):
         train()
     """
     shell.write("job.py", PRELUDE + textwrap.dedent(saves_on_signal))
-    job = ("workload=script", "measure.seconds=100", "--", PYTHON, "job.py")
+    job = ("workload=script", WRITES_HERE, "measure.seconds=100", "--", PYTHON, "job.py")
     process = shell.start(*job, env=WITHOUT_TENSORFLOW, prefix=["setsid"])
     until((shell.path / "started").exists)
     os.killpg(process.pid, number)

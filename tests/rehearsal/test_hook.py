@@ -142,6 +142,16 @@ def test_a_save_under_way_is_finished_and_no_other_begins(tmp_path):
     assert not (tmp_path / "second").exists()
 
 
+def test_a_loop_that_saves_at_every_step_still_answers_a_request_to_trace(tmp_path):
+    code = "while True: train(1); model.save('weights')"
+    with start(tmp_path, code, trace=str(tmp_path)) as rank:
+        pump_until([rank], lambda _: rank.pid)
+        process = rank.loop.measurement.leader.process
+        rank.loop.socket.ask_to_trace(process)
+        pump_until([rank], lambda _: process.traced, seconds=20)
+    assert "no profiler" in process.traced.error
+
+
 def test_a_step_that_hangs_may_be_killed_and_its_later_error_reaches_no_handler(tmp_path):
     code = textwrap.dedent("""
         def all_reduce():

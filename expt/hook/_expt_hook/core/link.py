@@ -59,7 +59,7 @@ class Link:
 
     def at_boundary(self, now: float) -> None:
         """At most every FLUSH_SECONDS: sends the queue, and parks or traces if asked to."""
-        if now >= self._due:
+        if now >= self._due or self._is_asked_to_trace:  # each save's flush puts off `_due`
             self.flush()
             self.park_if_asked(can_wait=True)
             if self._is_asked_to_trace:

@@ -13,7 +13,7 @@ from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks, xplane
 from expt.frameworks.base import Facts, Framework
 from expt.hardware.proc import Blocked, Thread
-from expt.rehearsal.tracing import start_jax_trace
+from expt.hook._expt_hook.jax.functions import start_trace as start_jax_trace
 from expt.step import Context
 from expt.trace import Trace
 

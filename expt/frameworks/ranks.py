@@ -12,7 +12,7 @@ from expt.config.schema import Config
 from expt.errors import BadKey, LaunchError
 from expt.frameworks import native_pools
 from expt.hook._expt_hook.imports import PatchingFinder
-from expt.rehearsal.tracing import CLOCK_MARK
+from expt.hook._expt_hook.protocol import CLOCK_MARK
 from expt.step import Context
 from expt.workloads.base import POLICIES
 

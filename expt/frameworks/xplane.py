@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from expt.errors import LaunchError
-from expt.rehearsal.tracing import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
+from expt.hook._expt_hook.protocol import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
 from expt.trace import Span, StageSpan, Trace
 
 FILES = "plugins/profile/*/*.xplane.pb"

@@ -1,9 +1,10 @@
 """The figure for a timed loop, and what the reader should know about it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from expt.hook._expt_hook.protocol import Libraries
 from expt.notes import Note
 from expt.rehearsal.process import Candidate
 from expt.rehearsal.steps import ScriptStep
@@ -54,34 +55,28 @@ class LoopResult:
     compute_dtype: str | None
     """Of most matrix products and convolutions in a step. None if none were seen."""
     xla: bool
-    onednn: bool | None
-    intra_op: int | None
-    """The pool's size. TensorFlow's only if the program set it, which beats the environment."""
-    inter_op: int | None
+    libraries: Libraries
     versions: dict[str, str]
     """Of the program's own Python and libraries."""
     start: float
     """The window's start, by `time.monotonic()`."""
     end: float
     notes: list[Note]
-    framework: str | None = None
     files: tuple[str, ...] = ()
     """The program's own source files, by their absolute paths."""
-    knobs: Mapping[str, object] | None = None
-    """What the knobs' expressions came to, by key."""
 
     def observed(self) -> dict[str, object]:
         """Values for fields of the rank's observation, which beat what was seen from outside."""
         seen: dict[str, object] = {
-            "framework": self.framework,
-            "onednn": self.onednn,
+            "framework": self.libraries.framework,
+            "onednn": self.libraries.onednn,
             "xla": self.xla or None,  # it may still be compiled through TF_XLA_FLAGS
-            "intra_op": self.intra_op,
-            "inter_op": self.inter_op,
+            "intra_op": self.libraries.intra_op,
+            "inter_op": self.libraries.inter_op,
             "compute_dtype": self.compute_dtype,
-            "knobs": self.knobs or {},
+            "knobs": self.libraries.knobs or {},
         }
-        if self.framework not in (None, "tensorflow"):
+        if self.libraries.framework not in (None, "tensorflow"):
             return seen  # TensorFlow may be there for tf.data, and its settings are not the loop's
         return {name: value for name, value in seen.items() if value is not None}
 
@@ -121,15 +116,11 @@ def build_result(
         asides=_sum_asides(window),
         compute_dtype=computing.dtype,
         xla=computing.xla,
-        onednn=process.libraries.onednn,
-        intra_op=process.libraries.intra_op,
-        inter_op=process.libraries.inter_op,
         versions={"python": process.python, **process.libraries.versions},
         start=window.start,
         end=window.steps[-1].end,
         notes=[*_window_notes(window, samples, ended_early=loop.window is None), *notes],
-        framework=process.libraries.framework,
-        knobs=process.libraries.knobs,
+        libraries=process.libraries,
     )
 
 

@@ -1,4 +1,4 @@
-"""What the user asks of a script's measurement."""
+"""What the user asks of a program's measurement."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +15,13 @@ class WindowSettings:
     """The fewest steps in a window."""
     warmup: float
     """The shortest warm-up, in seconds from the end of the loop's first step."""
-    max_warmup: float
+    trace: str | None = None
+    """The folder for a trace of the steps that follow the window. None takes no trace."""
+    max_warmup: float = 0.0
     """When the warm-up ends even if the pace has not settled."""
-    loop: str | None
+    loop: str | None = None
     """The loop to time: a kind, a function's name or FILE:LINE. None chooses the training loop."""
-    patience: float | None
+    patience: float | None = None
     """The longest wait for a loop, or for its next step, in seconds. None sets no limit."""
     give_up_below: float | None = None
     """The throughput below which a loop's first steps serve as its window."""
-    trace: str | None = None
-    """The folder for a trace of the steps that follow the window. None takes no trace."""

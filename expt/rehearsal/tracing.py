@@ -3,25 +3,9 @@
 from dataclasses import dataclass, field
 
 from expt.hook._expt_hook import protocol
-from expt.hook._expt_hook.core.sampling import Sample, Sampler
-from expt.hook._expt_hook.jax.functions import start_trace as start_jax_trace
-from expt.hook._expt_hook.protocol import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
-from expt.hook._expt_hook.torch.modules import TRACE_FILE as TORCH_TRACE
-from expt.hook._expt_hook.torch.modules import TorchTrace
+from expt.hook._expt_hook.core.sampling import Sample
 from expt.rehearsal.process import Candidate
 from expt.rehearsal.steps import ScriptStep
-
-__all__ = [
-    "CLOCK_MARK",
-    "COMMUNICATION_MARK",
-    "INPUT_MARK",
-    "TORCH_TRACE",
-    "Sample",
-    "Sampler",
-    "TorchTrace",
-    "TracedSteps",
-    "start_jax_trace",
-]
 
 _LONGEST_SECONDS = 10.0
 _FEWEST_STEPS = 2

@@ -12,7 +12,7 @@ from expt.rehearsal.settings import WindowSettings
 from expt.sandbox import library
 from expt.step import Context, Step
 from expt.workloads.loop import ProgramLoop
-from expt.workloads.programs import Program, RunSettings
+from expt.workloads.programs import Program
 from expt.workloads.readings import Figure, RankRun, add_up
 
 SLOW_CORE_FLOPS = 2e10
@@ -242,7 +242,7 @@ class ProgramWorkload(OwnWorkload):
 
     BUILDS_OWN_GRAPHS = True
 
-    def follow(self, settings: RunSettings) -> ProgramLoop | WindowSettings:
+    def follow(self, rank: int, window: WindowSettings) -> ProgramLoop | WindowSettings:
         """In a supervisor: the loop that reads the output, or what the hook is to time."""
         raise NotImplementedError
 

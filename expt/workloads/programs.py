@@ -23,18 +23,6 @@ class Program:
 
 
 @dataclass(frozen=True)
-class RunSettings:
-    """What a program's loop is told: the rank and some of `measure.*`."""
-
-    rank: int = 0
-    seconds: float = 2.0
-    min_steps: int = 1
-    warmup: float = 0.0
-    trace: str | None = None
-    """The folder for a trace of the steps after the window, if the launch is profiled."""
-
-
-@dataclass(frozen=True)
 class Leftovers:
     """The processes that were still running when a program ended."""
 

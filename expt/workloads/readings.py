@@ -63,6 +63,20 @@ def step_sample(step_ms: Sequence[float]) -> tuple[float, ...]:
     return tuple(step_ms[:: len(step_ms) // _MOST_STEPS_SENT + 1])
 
 
+def merged(readings: Sequence[Reading], throughput: float, is_one_job: bool = False) -> Reading:
+    """Return the ranks' readings as one, with mean metrics. One job's ranks take the same steps."""
+    names = dict.fromkeys(name for reading in readings for name in reading.metrics)
+    return replace(
+        readings[0],
+        throughput=throughput,
+        unit=readings[-1].unit,  # the first may be a master, which does no work
+        rounding=max(reading.rounding for reading in readings),
+        metrics={x: fmean(r.metrics[x] for r in readings if x in r.metrics) for x in names},
+        notes=tuple(dict.fromkeys(note for reading in readings for note in reading.notes)),
+        step_ms=tuple(ms for r in (readings[:1] if is_one_job else readings) for ms in r.step_ms),
+    )
+
+
 def add_up(readings: Sequence[Reading], is_lockstep: bool) -> Figure:
     """Return the figure of ranks whose steps expt ran. Raises LaunchError if they did no work."""
     longest = max(reading.seconds for reading in readings)
@@ -70,21 +84,12 @@ def add_up(readings: Sequence[Reading], is_lockstep: bool) -> Figure:
     rates = [(r.throughput or 0) * (r.seconds / longest if is_lockstep else 1) for r in readings]
     if not sum(rates) > 0:
         raise LaunchError("the steps did no work: `items` is 0")
-    names = dict.fromkeys(name for reading in readings for name in reading.metrics)
-    metrics = {x: fmean(r.metrics[x] for r in readings if x in r.metrics) for x in names}
+    job = merged(readings, sum(rates), is_lockstep)
     for name, per_item in (
         ("gflops", [reading.flops_per_item for reading in readings]),
         ("modelled_gb_per_s", [reading.bytes_per_item for reading in readings]),
     ):
         if any(per_item):
-            metrics[name] = sum(rate * n for rate, n in zip(rates, per_item, strict=True)) / 1e9
-    job = Reading(
-        throughput=sum(rates),
-        unit=readings[-1].unit,
-        metrics=metrics,
-        notes=tuple(dict.fromkeys(note for reading in readings for note in reading.notes)),
-        step_ms=tuple(ms for r in (readings[:1] if is_lockstep else readings) for ms in r.step_ms),
-        tables=readings[0].tables,
-    )
+            job.metrics[name] = sum(rate * n for rate, n in zip(rates, per_item, strict=True)) / 1e9
     ranks = (replace(r, throughput=rate) for r, rate in zip(readings, rates, strict=True))
     return Figure(job, tuple(ranks))

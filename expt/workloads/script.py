@@ -3,14 +3,12 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 from expt.errors import BadKey, FailureKind, LaunchError
 from expt.keys import key
 from expt.rehearsal.settings import WindowSettings
 from expt.workloads.base import ProgramWorkload
-from expt.workloads.programs import RunSettings
-from expt.workloads.readings import Figure, RankRun
+from expt.workloads.readings import Figure, RankRun, merged
 
 _FEWEST_STEPS = 5
 
@@ -49,16 +47,14 @@ class Script(ProgramWorkload):
     def giving_up_below(self, throughput: float) -> "Script":
         return replace(self, give_up_below=max(throughput, self.give_up_below or 0))
 
-    def follow(self, settings: RunSettings) -> WindowSettings:
-        return WindowSettings(
-            seconds=settings.seconds,
-            min_steps=max(settings.min_steps, _FEWEST_STEPS),
-            warmup=settings.warmup,
+    def follow(self, rank: int, window: WindowSettings) -> WindowSettings:
+        return replace(
+            window,
+            min_steps=max(window.min_steps, _FEWEST_STEPS),
             max_warmup=self.max_warmup,
             loop=self.loop,
             patience=self.patience,
             give_up_below=self.give_up_below,
-            trace=settings.trace,
         )
 
     def combine(self, runs: Sequence[RankRun]) -> Figure:
@@ -72,15 +68,7 @@ class Script(ProgramWorkload):
         is_one_job = self.rendezvous != "none"
         # Each rank of a job has samples of its own, but they all take the same steps.
         shares_steps = is_one_job and readings[0].unit != self.UNIT
-        timed = readings[:1] if is_one_job else readings
-        names = dict.fromkeys(name for reading in readings for name in reading.metrics)
-        job = replace(
-            readings[0],
-            throughput=min(rates) if shares_steps else sum(rates),
-            metrics={name: fmean(r.metrics.get(name, 0.0) for r in readings) for name in names},
-            notes=tuple(dict.fromkeys(note for reading in readings for note in reading.notes)),
-            step_ms=tuple(ms for reading in timed for ms in reading.step_ms),
-        )
+        job = merged(readings, min(rates) if shares_steps else sum(rates), is_one_job)
         return Figure(job, tuple(readings))
 
     def measuring_method(self) -> str:

@@ -5,7 +5,7 @@ import pytest
 from expt.errors import LaunchError
 from expt.frameworks.torch import kineto
 from expt.frameworks.torch.kineto import Event
-from expt.rehearsal.tracing import CLOCK_MARK
+from expt.hook._expt_hook.protocol import CLOCK_MARK
 
 MARK = Event(f"{CLOCK_MARK} 100.0", "user_annotation", 1, 5e6, 1)
 

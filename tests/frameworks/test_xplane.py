@@ -4,7 +4,7 @@ import pytest
 
 from expt.errors import LaunchError
 from expt.frameworks import xplane
-from expt.rehearsal.tracing import CLOCK_MARK
+from expt.hook._expt_hook.protocol import CLOCK_MARK
 
 pytestmark = pytest.mark.slow
 

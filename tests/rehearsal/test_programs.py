@@ -53,7 +53,7 @@ def test_fit_on_arrays_counts_partial_batches(tmp_path):
     assert (result.kind, result.compute_dtype, result.xla) == ("fit", "float32", False)
     assert called(result).startswith("model.fit(")
     assert set(result.versions) == {"python", "tensorflow", "keras", "numpy"}
-    assert result.onednn is not None and result.intra_op is None
+    assert result.libraries.onednn is not None and result.libraries.intra_op is None
 
 
 def test_hydra_with_a_custom_train_step_and_several_steps_a_call(tmp_path):

@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from expt.rehearsal.tracing import Sample, TracedSteps
+from expt.hook._expt_hook.core.sampling import Sample
+from expt.rehearsal.tracing import TracedSteps
 from expt.store.profiles import PARTS, Operation, RankProfile
 from expt.trace import Span, StageSpan, Trace
 

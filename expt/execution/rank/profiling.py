@@ -7,7 +7,8 @@ from pathlib import Path
 
 from expt.errors import LaunchError
 from expt.frameworks.base import Framework
-from expt.rehearsal.tracing import Sampler, TracedSteps
+from expt.hook._expt_hook.core.sampling import Sampler
+from expt.rehearsal.tracing import TracedSteps
 from expt.store import profiles
 from expt.store.profiles import RankProfile
 

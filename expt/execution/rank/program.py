@@ -11,9 +11,9 @@ from expt.execution.messages import Channel, RankSpec
 from expt.execution.rank.pacer import Pacer
 from expt.execution.rank.script_loop import ScriptLoop
 from expt.hardware import proc
+from expt.rehearsal.settings import WindowSettings
 from expt.workloads.base import ProgramWorkload
 from expt.workloads.loop import ProgramLoop
-from expt.workloads.programs import RunSettings
 from expt.workloads.readings import Reading
 
 _FIRST_SAMPLE_SECONDS, _LONGEST_GAP_SECONDS = 0.02, 0.5
@@ -48,15 +48,9 @@ class ProgramMonitor:
 
     def __init__(self, channel: Channel, spec: RankSpec, config: Config) -> None:
         measure = config.measure
-        settings = RunSettings(
-            spec.plan.rank,
-            measure.seconds,
-            measure.min_steps,
-            measure.warmup,
-            spec.trace,
-        )
+        window = WindowSettings(measure.seconds, measure.min_steps, measure.warmup, spec.trace)
         assert isinstance(config.workload, ProgramWorkload)
-        found = config.workload.follow(settings)
+        found = config.workload.follow(spec.plan.rank, window)
         self.loop = found if isinstance(found, ProgramLoop) else ScriptLoop(found, spec.directory)
         self.is_complete = False
         """Whether the program is to be killed now, with nothing lost."""

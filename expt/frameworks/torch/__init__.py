@@ -12,7 +12,7 @@ from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks
 from expt.frameworks.base import Facts, Framework
 from expt.frameworks.torch import kineto
-from expt.rehearsal.tracing import TORCH_TRACE, TorchTrace
+from expt.hook._expt_hook.torch.modules import TRACE_FILE, TorchTrace
 from expt.step import Context
 from expt.trace import Trace
 
@@ -22,7 +22,7 @@ _READ = re.compile(r"(PY)?TORCH(INDUCTOR|DYNAMO)?_(?!HOME$|CUDA_ARCH_LIST$|\w+_D
 class Torch(Framework):
     name = "torch"
     library = re.compile(r"/libtorch_cpu\.so")
-    trace_files = TORCH_TRACE
+    trace_files = TRACE_FILE
     rank_defaults = MappingProxyType({"KERAS_BACKEND": "torch", "MPLBACKEND": "agg"})
     read_after_import = (
         "MKL_NUM_THREADS",
@@ -117,7 +117,7 @@ class Torch(Framework):
         self._trace.stop()
 
     def read_trace(self, folder: Path) -> Trace:
-        return kineto.read(folder / TORCH_TRACE)
+        return kineto.read(folder / TRACE_FILE)
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error)

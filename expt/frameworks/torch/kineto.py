@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from expt.errors import LaunchError
-from expt.rehearsal.tracing import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
+from expt.hook._expt_hook.protocol import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
 from expt.trace import Span, StageSpan, Trace
 
 _ON_HOST = ("cpu_op", "user_annotation")

@@ -8,13 +8,13 @@ from typing import Literal
 from expt.errors import BadKey
 from expt.keys import key
 from expt.notes import Note
+from expt.rehearsal.settings import WindowSettings
 from expt.workloads.base import ProgramWorkload
 from expt.workloads.command import expressions, reduction
 from expt.workloads.command.averages import Average, RateReader
 from expt.workloads.command.keras_bars import KerasReader
 from expt.workloads.command.output_loop import OutputLoop
 from expt.workloads.command.tqdm_bars import TqdmReader
-from expt.workloads.programs import RunSettings
 from expt.workloads.readings import Figure, RankRun
 
 KERAS, TQDM = "keras", "tqdm"
@@ -102,13 +102,13 @@ class Command(ProgramWorkload):
             "workload.stop_after=SECONDS."
         )
 
-    def follow(self, settings: RunSettings) -> OutputLoop:
+    def follow(self, rank: int, window: WindowSettings) -> OutputLoop:
         # In this order a metric that is itself named `loss_last` wins over that of `loss`.
         extras = [
             expressions.ExtraReader(name, expression, self.skip)
             for name, expression in sorted(self.extra_metrics.items(), key=self._is_named_last)
         ]
-        sets_pace = self.reduce != "rank0" or settings.rank == 0
+        sets_pace = self.reduce != "rank0" or rank == 0
         reader = self._rate_reader()
         return OutputLoop(reader, self.items_per_step, extras, self.stop_after, sets_pace)
 

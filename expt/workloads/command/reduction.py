@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 from typing import Literal
 
 from expt import cpulist
 from expt.errors import FailureKind, LaunchError
 from expt.workloads.programs import Leftovers
-from expt.workloads.readings import Figure, RankRun, Reading
+from expt.workloads.readings import Figure, RankRun, Reading, merged
 
 Reduce = Literal["sum", "rank0", "one", "slowest"]
 
@@ -58,19 +57,11 @@ def _cut_short(rank: int, left: Leftovers) -> LaunchError:
 def _reduced(readings: list[Reading], runs: Sequence[RankRun], reduce: Reduce | None) -> Figure:
     counted = _counted(readings, reduce)
     rates = [reading.throughput or 0.0 for reading in counted]
+    job = merged(counted, sum(rates) if reduce == "sum" else min(rates))
     # With `one`, another rank may be the one that prints the loss.
-    extras = [reading.metrics for reading in (readings if reduce == "one" else counted)]
-    metrics = {
-        name: fmean(extra[name] for extra in extras if name in extra)
-        for name in dict.fromkeys(name for extra in extras for name in extra)
-    }
-    job = Reading(
-        throughput=sum(rates) if reduce == "sum" else min(rates),
-        rounding=max(reading.rounding for reading in counted),
-        metrics={"wall_seconds": max(map(_seconds, runs))} | metrics,
-        notes=tuple(dict.fromkeys(note for reading in counted for note in reading.notes)),
-    )
-    return Figure(job, tuple(readings))
+    extras = (merged(readings, 0) if reduce == "one" else job).metrics
+    metrics = {"wall_seconds": max(map(_seconds, runs))} | extras
+    return Figure(replace(job, metrics=metrics), tuple(readings))
 
 
 def _counted(readings: list[Reading], reduce: Reduce | None) -> list[Reading]:

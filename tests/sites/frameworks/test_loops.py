@@ -24,8 +24,8 @@ def test_torch_counts_the_loaders_samples_and_leaves_out_validation_and_saves(tm
     argv = ["torch_train.py", "--rows=128", "--accumulate=2", "--validate", "--autocast"]
     rank, result = run(tmp_path, argv, {"MKL_NUM_THREADS": "3", "MKL_DYNAMIC": "FALSE"})
     check(rank, result, 32, 0.06)
-    assert (result.framework, called(result)) == ("torch", "optimizer.step()")
-    assert (result.compute_dtype, result.intra_op) == ("bfloat16", 3)
+    assert (result.libraries.framework, called(result)) == ("torch", "optimizer.step()")
+    assert (result.compute_dtype, result.libraries.intra_op) == ("bfloat16", 3)
     assert result.asides["validation"].count == result.asides["checkpoint"].count >= 1
     assert set(result.versions) == {"python", "torch", "numpy"}
 
@@ -60,7 +60,11 @@ def test_a_compiled_model_is_timed_and_compiles_to_the_same_graphs(tmp_path):
 def test_jax_is_timed_at_the_pace_of_the_device_which_python_overlaps(tmp_path, options):
     rank, result = run(tmp_path, ["jax_train.py", *options], {"PJRT_NPROC": "3"})
     check(rank, result, 24, 0.03)
-    assert (result.framework, result.name, result.intra_op) == ("jax", "update", 3)
+    assert (result.libraries.framework, result.name, result.libraries.intra_op) == (
+        "jax",
+        "update",
+        3,
+    )
     assert sorted(result.step_ms)[len(result.step_ms) // 2] > 25  # and not Python's 20 ms
 
 
@@ -86,4 +90,8 @@ def test_a_jax_functions_batch_is_told_from_its_weights_or_is_unknown():
 def test_keras_counts_partial_batches_and_takes_a_policy_from_outside(tmp_path, backend):
     rank, result = run(tmp_path, ["keras_fit.py"], {"KERAS_BACKEND": backend}, precision="bfloat16")
     check(rank, result, 50, 0.02)
-    assert (result.framework, result.kind, result.compute_dtype) == (backend, "fit", "bfloat16")
+    assert (result.libraries.framework, result.kind, result.compute_dtype) == (
+        backend,
+        "fit",
+        "bfloat16",
+    )

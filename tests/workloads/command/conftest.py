@@ -4,8 +4,8 @@ import pytest
 
 from expt.errors import LaunchError
 from expt.execution.rank.logs import Log
+from expt.rehearsal.settings import WindowSettings
 from expt.workloads.command import Command
-from expt.workloads.programs import RunSettings
 
 
 @pytest.fixture(scope="session")
@@ -13,7 +13,7 @@ def reading():
     """What a command's reader makes of this output, which arrives in pieces as from a pipe."""
 
     def read(data, metric=r"rate: (\S+)", **keys):
-        reader = Command(metric=metric, **keys).follow(RunSettings())
+        reader = Command(metric=metric, **keys).follow(0, WindowSettings(2, 1, 0))
         log, data = (
             Log(os.devnull, [], [reader.read_line]),
             data if type(data) is bytes else data.encode(),

@@ -351,3 +351,9 @@ def snapshot(folder, leaving_out=("outputs", ".leases")):
             content = (status.st_mtime_ns, path.read_bytes()) if is_file else None
             found[path] = status.st_mode, os.readlink(path) if path.is_symlink() else content
     return found
+
+
+def architecture_examples():
+    """The source of each file that docs/architecture.md adds, by its path."""
+    page = (ROOT / "docs/architecture.md").read_text()
+    return dict(re.findall(r"^```python\n# (\S+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL))

@@ -5,16 +5,14 @@ import re
 import shlex
 import shutil
 
-from tests.support import BRIEF, ROOT
+from tests.support import BRIEF, ROOT, architecture_examples
 
 
 def test_a_workload_a_scheduler_and_a_collector_are_one_new_file_each(shell):
     page, copy = (ROOT / "docs/architecture.md").read_text(), shell.path / "copy"
     shutil.copytree(ROOT / "expt", copy / "expt")
     shutil.copytree(ROOT / "conf", copy / "expt/conf")
-    examples = re.findall(r"^```python\n# (\S+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    assert len(examples) == 3
-    for name, source in examples:
+    for name, source in architecture_examples().items():
         (copy / name).write_text(source)
     arguments = shlex.split(re.search(r"^python -m expt (.*)", page, re.MULTILINE)[1])
 

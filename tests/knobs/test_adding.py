@@ -4,26 +4,9 @@ import shutil
 
 import pytest
 
-from tests.support import BRIEF, PROGRAMS, PYTHON, ROOT, by_name
+from tests.support import BRIEF, PROGRAMS, PYTHON, ROOT, architecture_examples, by_name
 
-ARENAS = """\
-from expt.keys import key
-from expt.knobs.base import ANY, Knob
-
-
-class MallocArenas(Knob):
-    value: int | None = key(None, "The most arenas of glibc's malloc.", low=1)
-
-    KEY = "runtime.malloc_arenas"
-    VARIABLES = {ANY: "MALLOC_ARENA_MAX"}
-    USELESS_WITH = {"runtime.allocator": ["tcmalloc", "jemalloc"]}
-
-    def values_to_try(self) -> list[int | None]:
-        return [None, 1, 4]
-
-
-KNOB = MallocArenas
-"""
+ARENAS = architecture_examples()["expt/knobs/malloc_arenas.py"]
 IN_SCRIPT = """\
 from expt.keys import key
 from expt.knobs.base import Knob

@@ -10,31 +10,14 @@ import pytest
 from expt.errors import LaunchError
 from expt.hook._expt_hook.core.instrumentors import libraries
 from tests.rehearsal.driver import PROGRAMS, Rank, measure
-from tests.support import BRIEF, PYTHON, ROOT
+from tests.support import BRIEF, PYTHON, ROOT, architecture_examples
 
 INSTRUMENTORS = {
     name: importlib.import_module(f"expt.hook._expt_hook.{name}").INSTRUMENTOR
     for name in libraries()
 }
 TRAIN = "import keras\nwhile True: keras.Model().train_on_batch(keras.Batch())"
-EXAMPLE = """\
-# expt/hook/_expt_hook/sklearn.py
-from .core.batches import first_size
-from .core.instrumentors import Instrumentor
-
-
-def patch(linear_model, recorder):
-    def begin(args, kwargs):
-        source = recorder.source("fit", "partial_fit", 0, "sklearn")
-        return recorder.begin(source, first_size((args[1:], kwargs)))
-
-    recorder.watch_calls(linear_model.SGDClassifier, "partial_fit", begin)
-
-
-INSTRUMENTOR = Instrumentor(
-    "scikit-learn", oldest="1.9", newest="1.9", patches={"sklearn.linear_model": patch}
-)
-"""
+EXAMPLE = architecture_examples()["expt/hook/_expt_hook/sklearn.py"]
 
 
 def known(library):

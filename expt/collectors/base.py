@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 from expt.config.schema import Config
 from expt.frameworks.base import Facts
@@ -20,9 +20,8 @@ class Subject:
 
     pid: int
     includes_pid: bool = True
-    """False to observe only the descendants, as a supervisor does."""
+    """False to observe only the descendants of the calling process, as a supervisor does."""
     config: Config = field(default_factory=Config)
-    has_gpus: bool = False
     is_first_on_node: bool = True
     has_node_to_itself: bool = True
     """Whether the launch is the only work on the machine."""
@@ -40,14 +39,15 @@ class Subject:
         return [self.pid, *below] if self.includes_pid else below
 
 
-class Collector(Protocol):
-    """Any of the processes may end at any moment. What could not be measured is left out."""
+class Collector:
+    """Measures processes, any of which may end at any moment. It omits what it cannot measure."""
 
     slows_program: ClassVar[bool] = False
     """Whether its samples are too costly for a timed window. If so, the instance that sampled the
-    warm-up is started again, so that it has something to say of a program that ends early."""
+    warm-up is started again, so that it still has facts for a program that ends early."""
 
-    def __init__(self, subject: Subject) -> None: ...
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
 
     def start(self) -> None:
         """Open the window."""
@@ -62,11 +62,9 @@ class Collector(Protocol):
         Both are called many times a second, so must take well under a millisecond. A sample may
         come between them, but `stop` does not.
         """
-        return
 
     def resume(self) -> None:
         """Go on with the window."""
-        return
 
     def stop(self, seconds: float) -> None:
         """Close the window, which was `seconds` long without its pauses. Be quick: the others are
@@ -77,3 +75,4 @@ class Collector(Protocol):
 
         A name that is no field of `Observation` must have a number, and goes to its `readings`.
         """
+        raise NotImplementedError

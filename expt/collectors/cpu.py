@@ -94,12 +94,12 @@ class CpuCollector(Collector):
         }
 
     def _framework_facts(self) -> Facts:
-        """A pool shows when it is idle, which one that has just worked takes a moment to be."""
+        """Return the pools' sizes. Only an idle pool can be counted, so retry for a moment."""
         subject, framework = self._subject, frameworks.for_trial(self._subject.config)
         threads = [t for tid, t in self._threads.items() if tid not in subject.older_threads]
         for _ in range(_LOOKS_FOR_IDLE_POOLS):
             is_alive = self._read_threads()
-            facts = framework.read_threads(threads, self._waits, subject.has_gpus)
+            facts = framework.read_threads(threads, self._waits, bool(subject.gpus))
             if facts["intra_op"] or not facts["inter_op"] or not is_alive:
                 break
             time.sleep(0.01)
@@ -126,14 +126,14 @@ class CpuCollector(Collector):
         )
 
     def _read_usage(self) -> proc.Usage:
-        """The kernel adds a child's usage to its parent's only when it ends, so all are read."""
+        """Sum over the tree: the kernel adds a child's usage to its parent's only at its end."""
         pid, includes_pid = self._subject.pid, self._subject.includes_pid
         if pid == os.getpid():  # getrusage is finer than /proc's ticks
             whose = [resource.RUSAGE_CHILDREN, *([resource.RUSAGE_SELF] if includes_pid else [])]
             usages = map(resource.getrusage, whose)
             rows = [proc.Usage(u.ru_utime, u.ru_stime, u.ru_minflt, u.ru_majflt) for u in usages]
         else:
-            rows = [proc.usage(pid, own=includes_pid)]
+            rows = [proc.usage(pid)]
         rows += map(proc.usage, proc.descendants(pid))
         return proc.Usage(*map(sum, zip(*rows, strict=True)))
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from expt import cpulist
-from expt.collectors.base import SHORTEST_STRETCH, Collector, Subject
+from expt.collectors.base import SHORTEST_STRETCH, Collector
 from expt.frameworks.base import Facts
 from expt.hardware import load
 
@@ -11,17 +11,11 @@ _NO_TIME = load.CpuTimes(0.0, 0.0, 0.0)
 
 
 class MachineCollector(Collector):
-    def __init__(self, subject: Subject) -> None:
-        self._spare_cpus = set(subject.spare_cpus)
-
     def start(self) -> None:
         self._quota = load.quota()
         self._spent: dict[int, load.CpuTimes] = {}
         self._throttled_seconds = 0.0
         self.resume()
-
-    def sample(self) -> None:
-        pass
 
     def resume(self) -> None:
         self._times_before, self._throttled_before = load.cpu_times(), self._read_throttled()
@@ -45,7 +39,8 @@ class MachineCollector(Collector):
         if self._spent and self._seconds >= SHORTEST_STRETCH:
             facts["busy_cores"] = self._cores(cpus, "busy")
             facts["stolen_cores"] = self._cores(cpus, "stolen")
-            facts["idle_cores_elsewhere"] = self._cores(self._spare_cpus - cpus, "idle")
+            elsewhere = set(self._subject.spare_cpus) - cpus
+            facts["idle_cores_elsewhere"] = self._cores(elsewhere, "idle")
         if self._quota:
             facts["quota_cores"] = self._quota.cores
             facts["throttled_seconds"] = self._throttled_seconds

@@ -30,9 +30,6 @@ class MemoryCollector(Collector):
             self._read()
             self._next_age = 1.5 * age
 
-    def stop(self, seconds: float) -> None:
-        pass
-
     def facts(self, earlier: Facts) -> Facts:
         self._read()
         # A wrapper may have settings that it does not pass on to the process that works.

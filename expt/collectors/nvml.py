@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from expt.collectors.base import Collector, Subject
 from expt.frameworks.base import Facts
-from expt.hardware import nvml, proc
+from expt.hardware import Unavailable, nvml, proc
 from expt.hardware.polling import Poller
 
 _SECONDS_BETWEEN_READS = 0.2
@@ -104,16 +104,13 @@ class NvmlCollector(Collector):
         self._was_paused = False
         try:
             self._logs = [_Log(nvml.Device(gpu), subject) for gpu in subject.gpus]
-        except nvml.Unavailable as reason:
+        except Unavailable as reason:
             self._missing = str(reason)
 
     def start(self) -> None:
         self.resume()
         if self._logs:
             self._poller = Poller(self._poll, _SECONDS_BETWEEN_READS)
-
-    def sample(self) -> None:
-        pass
 
     def pause(self) -> None:
         self._turn_start, self._was_paused = None, True

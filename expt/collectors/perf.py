@@ -2,7 +2,7 @@
 
 from expt.collectors.base import Collector, Subject
 from expt.frameworks.base import Facts
-from expt.hardware import counters
+from expt.hardware import Unavailable, counters
 
 _DIRECTIONS = ("read", "write")
 
@@ -20,11 +20,8 @@ class PerfCollector(Collector):
             return
         try:
             self._counters = self._open()
-        except counters.Unavailable as reason:
+        except Unavailable as reason:
             self._facts["bandwidth_missing"] = str(reason)
-
-    def sample(self) -> None:
-        pass
 
     def pause(self) -> None:
         for counter in self._counters.values():
@@ -38,7 +35,7 @@ class PerfCollector(Collector):
         try:
             for direction, counter in self._counters.items():
                 self._facts[f"{direction}_gb_per_s"] = counter.finish() / seconds / 1e9
-        except counters.Unavailable as reason:
+        except Unavailable as reason:
             self._facts["bandwidth_missing"] = str(reason)
 
     def facts(self, earlier: Facts) -> Facts:
@@ -46,7 +43,7 @@ class PerfCollector(Collector):
 
     def _open(self) -> dict[str, counters.Counter]:
         if not self._subject.has_node_to_itself:
-            raise counters.Unavailable("other work may share the machine's memory controllers")
+            raise Unavailable("other work may share the machine's memory controllers")
         settings = self._subject.config.bandwidth
         named = {name: event for name in _DIRECTIONS if (event := getattr(settings, name))}
         events = {name: counters.resolve(event) for name, event in named.items()}

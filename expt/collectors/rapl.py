@@ -5,7 +5,7 @@ from collections import Counter
 
 from expt.collectors.base import SHORTEST_STRETCH, Collector, Subject
 from expt.frameworks.base import Facts
-from expt.hardware import rapl
+from expt.hardware import Unavailable, rapl
 from expt.hardware.polling import Poller
 
 _SECONDS_BETWEEN_READS = 20.0
@@ -26,16 +26,13 @@ class RaplCollector(Collector):
         self._lock = threading.Lock()
         try:
             self._zones = _readable_zones(subject) if subject.is_first_on_node else []
-        except rapl.Unavailable as reason:
+        except Unavailable as reason:
             self._missing = str(reason)
 
     def start(self) -> None:
         self.resume()
         if self._zones:
             self._poller = Poller(self._poll, _SECONDS_BETWEEN_READS)
-
-    def sample(self) -> None:
-        pass
 
     def pause(self) -> None:
         with self._lock:
@@ -71,7 +68,7 @@ class RaplCollector(Collector):
         """Add what was used since the last reading, if there is one."""
         try:
             now = {zone: zone.microjoules() for zone in self._zones}
-        except rapl.Unavailable as reason:
+        except Unavailable as reason:
             self._missing, self._zones, self._last = str(reason), [], {}
             return
         for zone, before in self._last.items():
@@ -82,7 +79,7 @@ class RaplCollector(Collector):
 def _readable_zones(subject: Subject) -> list[rapl.Zone]:
     found = rapl.zones()
     if not subject.has_node_to_itself:
-        raise rapl.Unavailable("other work may share the machine's CPUs")
+        raise Unavailable("other work may share the machine's CPUs")
     return found
 
 

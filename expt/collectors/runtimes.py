@@ -16,7 +16,7 @@ _LONGEST_GAP_SECONDS = 2.0
 
 
 class RuntimeCollector(Collector):
-    slows_program = True  # it cannot map memory while its maps are being read
+    slows_program = True  # the program cannot map memory while its maps are being read
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
@@ -36,13 +36,13 @@ class RuntimeCollector(Collector):
         self._read()
         if self._loaded is None:
             return {}
-        framework = frameworks.for_trial(self._subject.config).name
-        if self._subject.config.workload.program():
-            return {"runtimes": tuple(sorted(self._loaded)), "framework": self._in_use(earlier)}
+        config = self._subject.config
+        is_program = config.workload.program()
+        framework = self._in_use(earlier) if is_program else frameworks.for_trial(config).name
         return {"runtimes": tuple(sorted(self._loaded)), "framework": framework}
 
     def _in_use(self, earlier: Facts) -> str | None:
-        """Libraries import each other, so of several the one that has started its pool is it."""
+        """Return the framework in use. Of several loaded, it is the one that started its pool."""
         names = {thread.name for thread in earlier["threads"]}
         loaded = [one for one in frameworks.every() if one.name in (self._loaded or ())]
         if len(loaded) > 1:

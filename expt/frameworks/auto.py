@@ -1,13 +1,13 @@
 """Whichever framework a user's program turns out to use."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from expt.config.schema import Config
 from expt.errors import LaunchError
 from expt.frameworks.base import Facts, Framework
-from expt.hardware.proc import Blocked, Thread
+from expt.hardware.proc import Thread, Waits
 from expt.trace import Trace
 from expt.workloads.base import Workload
 
@@ -39,10 +39,7 @@ class AnyFramework:
             {name: value for name, value in variables.items() if name not in foreign}
         )
 
-    def read_threads(
-        self, threads: Iterable[Thread], waits: Mapping[int, Collection[Blocked]], has_gpus: bool
-    ) -> Facts:
-        threads = list(threads)
+    def read_threads(self, threads: Sequence[Thread], waits: Waits, has_gpus: bool) -> Facts:
         names = {thread.totals.name for thread in threads}
         shown = (one for one in (self._default, *self._others) if one.pool_name in names)
         return next(shown, self._default).read_threads(threads, waits, has_gpus)

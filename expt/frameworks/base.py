@@ -1,12 +1,14 @@
 """What expt needs to know of a framework such as TensorFlow."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from types import MappingProxyType
+from typing import Any
 
 from expt.config.schema import Config
-from expt.hardware.proc import Blocked, Thread
+from expt.errors import LaunchError
+from expt.hardware.proc import Thread, Waits
 from expt.step import Context
 from expt.trace import Trace
 
@@ -14,23 +16,31 @@ Facts = dict[str, Any]
 """Values for fields of a rank's `Observation`."""
 
 
-class Framework(Protocol):
+class Framework:
     """Planning uses this object too, so only the methods that run in a rank import the library."""
 
     name: str
     """Its module here, and its value of `workload.framework`."""
+    title: str
+    """Its name in messages."""
     library: re.Pattern[str]
     """Found in the memory maps of a process that has loaded it."""
     pool_name: str | None = None
-    """A name that some of its threads have once it has run an operation."""
+    """A name that some of its threads have once it has run an operation. None if loading it
+    is sign enough of its use, and empty if its threads have no names of their own."""
     trace_files: str
     """A pattern for what its profiler writes to a folder."""
     fills_cpus: bool = True
     """Whether its intra-op pool has a thread for each CPU, unless it is told otherwise."""
-    rank_defaults: Mapping[str, str]
+    rank_defaults: Mapping[str, str] = MappingProxyType({})
     """Variables for the ranks whose steps expt runs itself, unless the trial sets them."""
-    read_after_import: Collection[str]
+    read_after_import: Collection[str] = ("OMP_NUM_THREADS",)
     """The variables that take effect in a process that has imported it already. Others may not."""
+    controlled_variables: re.Pattern[str] | None = None
+    """Matches the whole names of inherited variables that are settings, which a sweep stores,
+    although they belong to no knob."""
+    speed_variables: re.Pattern[str] | None = None
+    """Matches the start of inherited variables that may change the speed. Users hear of them."""
 
     def variables(self, config: Config) -> dict[str, str]:
         """The variables through which the trial's knobs reach the framework. Raises BadInput."""
@@ -38,12 +48,10 @@ class Framework(Protocol):
         return {name: text for knob in chosen for name, text in knob.variables().items()}
 
     def controls(self, variable: str) -> bool:
-        """Whether an inherited variable that is no knob's is a setting, which a sweep stores."""
-        return False
+        return bool(self.controlled_variables and self.controlled_variables.fullmatch(variable))
 
     def reads(self, variable: str) -> bool:
-        """Whether an inherited variable may change the speed, so that users are told of it."""
-        return False
+        return bool(self.speed_variables and self.speed_variables.match(variable))
 
     def import_variables(self, variables: Mapping[str, str]) -> dict[str, str] | None:
         """Those of a trial's variables that must be set before the import, and so in the fork
@@ -51,16 +59,13 @@ class Framework(Protocol):
         return {name: v for name, v in variables.items() if name not in self.read_after_import}
 
     def can_fork(self, config: Config, cpus: int) -> bool:
-        """Whether a rank with so many CPUs is the same forked from such a process as it is cold."""
+        """Whether a rank with so many CPUs behaves the same forked from the server as cold."""
         return True
 
     def read_output(self, line: str, facts: Facts) -> None:
         """Add to `facts` what a line of a rank's output announces."""
-        return
 
-    def read_threads(
-        self, threads: Iterable[Thread], waits: Mapping[int, Collection[Blocked]], has_gpus: bool
-    ) -> Facts:
+    def read_threads(self, threads: Sequence[Thread], waits: Waits, has_gpus: bool) -> Facts:
         """What a rank's threads show: `intra_op`, `inter_op` and `xla`, each None if unsure."""
         return {"intra_op": None, "inter_op": None, "xla": None}
 
@@ -68,8 +73,7 @@ class Framework(Protocol):
         """In the fork server: import, but start no thread pool, which a fork would lose."""
 
     def complete_preload(self) -> None:
-        """After `preload`, if no user's code will extend the framework: do more ahead of time."""
-        return
+        """In the fork server: do the further set-up that is safe only if no user's code follows."""
 
     def usable_gpus(self, config: Config) -> int:
         """In a rank, before `configure`: how many GPUs this build of it can use."""
@@ -88,15 +92,19 @@ class Framework(Protocol):
 
     def describe(self, context: Context) -> Facts:
         """In a rank, after its window: the settings that were really in force."""
+        return {}
 
     def start_trace(self, folder: Path) -> None:
         """In a rank: start the framework's own profiler. Raises LaunchError if it cannot."""
+        raise LaunchError(f"expt cannot profile {self.title}")
 
     def stop_trace(self) -> None:
-        """In a rank: stop the profiler, and write its trace to that folder."""
+        """In a rank: stop the profiler, and write its trace to `start_trace`'s folder."""
 
     def read_trace(self, folder: Path) -> Trace:
         """The trace that a rank, or the hook in a script, wrote. Raises LaunchError if none."""
+        raise LaunchError(f"expt cannot profile {self.title}")
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         """Whether a step's exception says that a device ran out of memory."""
+        return bool(re.search(r"(?i)failed to allocate|bad.alloc|out of memory", str(error)))

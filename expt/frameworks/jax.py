@@ -1,43 +1,34 @@
 """JAX, and Keras on it."""
 
-import random
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 from expt.config.schema import Config
-from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks, xplane
 from expt.frameworks.base import Facts, Framework
-from expt.hardware.proc import Blocked, Thread
+from expt.hardware.proc import Thread, Waits
 from expt.hook._expt_hook.jax.functions import start_trace as start_jax_trace
 from expt.step import Context
 from expt.trace import Trace
 
-_READ = re.compile(r"JAX_|NPROC$")
-
 
 class Jax(Framework):
-    name = "jax"
+    name, title = "jax", "JAX"
     library = re.compile(r"/jaxlib/")
     pool_name = "tf_XLAEigen"
     trace_files = xplane.FILES
-    rank_defaults = MappingProxyType({"KERAS_BACKEND": "jax", "MPLBACKEND": "agg"})
+    rank_defaults = ranks.keras_variables(name)
     read_after_import = ("PJRT_NPROC", "OMP_NUM_THREADS", "NVIDIA_TF32_OVERRIDE")
+    speed_variables = re.compile(r"JAX_|NPROC$")
 
     def variables(self, config: Config) -> dict[str, str]:
         ranks.require_keras_backend(config, self.name)
         return super().variables(config)
 
-    def reads(self, variable: str) -> bool:
-        return bool(_READ.match(variable))
-
-    def read_threads(
-        self, threads: Iterable[Thread], waits: Mapping[int, Collection[Blocked]], has_gpus: bool
-    ) -> Facts:
+    def read_threads(self, threads: Sequence[Thread], waits: Waits, has_gpus: bool) -> Facts:
         pools = Counter(x.totals.pid for x in threads if x.totals.name == self.pool_name)
         return {"intra_op": max(pools.values(), default=None), "inter_op": None, "xla": None}
 
@@ -49,25 +40,17 @@ class Jax(Framework):
 
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         jax = ranks.load(self.name, config)
-        import numpy as np
-
         native_pools.resize()
-        ranks.set_up_keras_on_import(context)
-        random.seed(ranks.seed_of(context))
-        np.random.seed(ranks.seed_of(context))
+        ranks.set_up_without_keras(context)
         if not context.gpus:
             return
         visible = [device for device in jax.local_devices() if device.platform == "gpu"]
-        if len(visible) < context.gpus:
-            raise LaunchError(
-                f"was given {context.gpus} GPUs, but JAX sees {len(visible)}. Install JAX's GPU "
-                "plugin and its driver, or use placement.gpus_per_rank=0"
-            )
+        ranks.require_gpus(context, len(visible), self.title, "JAX's GPU plugin")
         if own_gpus:
             jax.config.update("jax_default_device", visible[own_gpus[0]])
 
     def waiting(self, run: Callable[[], Any]) -> Callable[[], Any]:
-        """A call returns before its work is done, even on a CPU.
+        """Wait for the step's arrays: a JAX call returns before its work is done, even on a CPU.
 
         Waiting for every array takes long where there are many, so that is left for a step that
         returns no new one.

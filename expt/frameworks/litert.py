@@ -3,17 +3,18 @@
 import importlib
 import importlib.util
 import re
-from collections.abc import Sequence
 
 from expt.config.schema import Config
 from expt.errors import BadKey
-from expt.frameworks.onnxruntime import InferenceRuntime
-from expt.step import Context
+from expt.frameworks.base import Framework
 
 
-class LiteRt(InferenceRuntime):
+class LiteRt(Framework):
+    """It takes its settings as arguments, which the workload passes and observes."""
+
     name, title = "litert", "LiteRT"
     library = re.compile(r"/ai_edge_litert/")
+    pool_name = ""
     trace_files = "litert_profile_*.json"
     fills_cpus = False
 
@@ -26,9 +27,6 @@ class LiteRt(InferenceRuntime):
         """Without LiteRT's own package, ranks use the interpreter that TensorFlow has."""
         is_installed = importlib.util.find_spec("ai_edge_litert")
         importlib.import_module("numpy" if is_installed else "tensorflow")
-
-    def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
-        pass
 
 
 FRAMEWORK = LiteRt()

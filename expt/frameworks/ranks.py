@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import random
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,11 @@ from expt.hook._expt_hook.imports import PatchingFinder
 from expt.hook._expt_hook.protocol import CLOCK_MARK
 from expt.step import Context
 from expt.workloads.base import POLICIES
+
+
+def keras_variables(backend: str) -> dict[str, str]:
+    """Keras imports matplotlib, so replace a notebook's backend, which may not be installed."""
+    return {"KERAS_BACKEND": backend, "MPLBACKEND": "agg"}
 
 
 def preload(*modules: str) -> None:
@@ -45,10 +51,23 @@ def set_up_keras(keras: Any, context: Context) -> None:
     keras.mixed_precision.set_global_policy(POLICIES[context.precision])
 
 
-def set_up_keras_on_import(context: Context) -> None:
-    """Keras takes seconds to import, and a function may have no use for it."""
+def set_up_without_keras(context: Context) -> None:
+    """Seed Python and NumPy, and set Keras up only if it is imported, which takes seconds."""
+    import numpy as np
+
+    random.seed(seed_of(context))
+    np.random.seed(seed_of(context))
     patch = functools.partial(set_up_keras, context=context)
     sys.meta_path.insert(0, PatchingFinder({"keras": patch}, lambda: None))
+
+
+def require_gpus(context: Context, visible: int, title: str, software: str) -> None:
+    """Raise LaunchError if the framework sees fewer GPUs than the rank was given."""
+    if visible < context.gpus:
+        raise LaunchError(
+            f"was given {context.gpus} GPUs, but {title} sees {visible}. Install {software} "
+            "and its driver, or use placement.gpus_per_rank=0"
+        )
 
 
 def require_keras_backend(config: Config, framework: str) -> None:

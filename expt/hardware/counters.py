@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from expt import cpulist
-from expt.hardware import syscalls
+from expt.hardware import Unavailable, syscalls
 from expt.hardware.sysfs import text_of
 
 DEVICES = Path("/sys/bus/event_source/devices")
@@ -37,10 +37,6 @@ _READ_TIMES = 0b11  # PERF_FORMAT_TOTAL_TIME_ENABLED and _RUNNING
 _CLOSE_ON_EXEC = 8
 _ENABLE = 0x20002400 if platform.machine().startswith("ppc") else 0x2400  # PERF_EVENT_IOC_ENABLE
 _DISABLE = _ENABLE + 1
-
-
-class Unavailable(Exception):
-    """The counters cannot be read here. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +133,7 @@ class Counter:
             self._files += [(_open(event, cpu), size * channels) for cpu in event.cpus]
 
     def set_counting(self, is_counting: bool) -> None:
-        """Stop or go on. A stopped event leaves its hardware counter to others."""
+        """Enable or disable the events. A disabled event leaves its hardware counter to others."""
         for file, _ in self._files:
             fcntl.ioctl(file, _ENABLE if is_counting else _DISABLE)
 

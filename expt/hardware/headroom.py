@@ -1,9 +1,10 @@
-"""What is left of the things that launches would run out of if many were alive at once."""
+"""The memory and threads that are still free, which limit how many launches can be alive."""
 
 import re
 import resource
 from pathlib import Path
 
+from expt.hardware.load import cgroups
 from expt.hardware.sysfs import text_of
 
 _NO_LIMIT = 1 << 60
@@ -24,7 +25,7 @@ def memory_bytes(root: Path = Path("/")) -> int:
     """Return the memory that the machine and every cgroup above this process would still give."""
     available = re.search(r"MemAvailable: +(\d+) kB", text_of(root / "proc/meminfo"))
     found = [1024 * int(available[1]) if available else _NO_LIMIT]
-    for folder in _cgroups("memory", root):
+    for folder in cgroups("memory", root):
         stat = text_of(folder / "memory.stat")
         # Version 1 lists the group's own pages first, and then those with its descendants'.
         cached = sum(map(int, _CACHE.findall(stat)[-2:]))
@@ -40,21 +41,10 @@ def threads(root: Path = Path("/")) -> int:
     limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
     running = re.search(r"/(\d+)", text_of(root / "proc/loadavg"))
     found = [limit - int(running[1]) if running and limit > 0 else _NO_LIMIT]
-    for folder in _cgroups("pids", root):
+    for folder in cgroups("pids", root):
         if most := _number(folder, "pids.max"):
             found.append(most - (_number(folder, "pids.current") or 0))
     return min(found)
-
-
-def _cgroups(controller: str, root: Path) -> list[Path]:
-    """Return the folders of this process's cgroup and those above it, in version 1 or 2."""
-    folders = []
-    for line in text_of(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
-            folders += [mount / str(part)[1:] for part in (Path(group), *Path(group).parents)]
-    return folders
 
 
 def _number(folder: Path, *names: str) -> int | None:

@@ -1,7 +1,7 @@
 """Who else takes the CPUs: other processes, the hypervisor and cgroup quotas."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,8 +21,7 @@ class CpuTimes(NamedTuple):
 @dataclass(frozen=True)
 class Quota:
     cores: float
-    throttled_seconds: float
-    folder: Path = field(default=Path(), compare=False)
+    folder: Path
     """The cgroup that has it."""
 
 
@@ -37,15 +36,20 @@ def cpu_times() -> dict[int, CpuTimes]:
     return times
 
 
-def quota(root: Path = Path("/")) -> Quota | None:
-    """The tightest CPU quota on this process's cgroup or any above it, in version 1 or 2."""
-    found = []
+def cgroups(controller: str, root: Path) -> list[Path]:
+    """Return the folders of this process's cgroup and those above it, in version 1 or 2."""
+    folders = []
     for line in text_of(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
-        found += [_quota_at(mount / str(part)[1:]) for part in (Path(group), *Path(group).parents)]
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            folders += [mount / str(part)[1:] for part in (Path(group), *Path(group).parents)]
+    return folders
+
+
+def quota(root: Path = Path("/")) -> Quota | None:
+    """The tightest CPU quota on this process's cgroup or any above it, in version 1 or 2."""
+    found = map(_quota_at, cgroups("cpu", root))
     return min(filter(None, found), key=lambda limit: limit.cores, default=None)
 
 
@@ -55,7 +59,7 @@ def _quota_at(folder: Path) -> Quota | None:
     ]
     if not words[0].isdigit():
         return None
-    return Quota(int(words[0]) / int(words[1]), throttled_seconds(folder), folder)
+    return Quota(int(words[0]) / int(words[1]), folder)
 
 
 def throttled_seconds(cgroup: Path) -> float:

@@ -5,15 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from expt.hardware import gpus
+from expt.hardware import Unavailable, gpus
 from expt.hardware.topology import Gpu
 
 # Of nvmlClocksEventReasons. The other bits say that the GPU is idle, or that its clocks were set.
 _THROTTLES = {"power": 0x04, "heat": 0x20 | 0x40, "hardware": 0x08 | 0x80}
-
-
-class Unavailable(Exception):
-    """A GPU cannot be read here. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ class Device:
         self.max_clock_mhz: int | None = self._ask("MaxClockInfo", int, self._nvml.NVML_CLOCK_SM)
 
     def read(self) -> Sample:
-        """Some of these calls take milliseconds. The counter is read last, to be timed after."""
+        """Take a sample. Some calls take milliseconds, so energy comes last, nearest its time."""
         return Sample(
             utilization=self._ask("UtilizationRates", lambda rates: float(rates.gpu)),
             watts=self._ask("PowerUsage", lambda milliwatts: milliwatts / 1e3),
@@ -105,7 +101,7 @@ def _library() -> tuple[Any, tuple[Gpu, ...]]:
 
 
 def _uuid(gpu: Gpu) -> str | None:
-    """NVML's numbers need not be CUDA's, and CUDA takes the start of a UUID for the whole."""
+    """Return the whole UUID: NVML's numbers need not be CUDA's, and it takes no prefix."""
     if gpu.id.isdigit():
         return gpu.uuids[0] if gpu.uuids else None
     return next((uuid for uuid in gpu.uuids if uuid.lower().startswith(gpu.id.lower())), gpu.id)

@@ -13,7 +13,7 @@ class Poller:
         self._thread.start()
 
     def stop(self) -> None:
-        """Returns at once."""
+        """Ask for the last call, without waiting for it."""
         self._is_over.set()
 
     def wait(self, seconds: float) -> bool:

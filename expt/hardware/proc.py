@@ -6,7 +6,7 @@ import re
 import signal
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -37,11 +37,11 @@ class ThreadRecord:
 @dataclass(frozen=True)
 class Thread:
     totals: ThreadRecord
-    """Since it started."""
+    """What it has used since it started."""
     started: float
     resident_bytes: int
     peak_bytes: int
-    """These two are its whole process's."""
+    """Like `resident_bytes`, of its whole process."""
     blocked_at: "Blocked | None" = None
 
 
@@ -54,6 +54,10 @@ class Blocked:
     in the same function, called the same way, have the same."""
     address: int
     """The call's first argument: for a futex, what it waits on."""
+
+
+Waits = Mapping[int, Collection[Blocked]]
+"""By thread id, the places at which the thread was seen blocked."""
 
 
 class Usage(NamedTuple):
@@ -147,17 +151,16 @@ def may_be_alive(pid: int, started: str) -> bool:
 
 
 def is_running(pid: int) -> bool:
-    """False for a zombie."""
+    """Whether the process exists and is no zombie."""
     return _stat(pid)[:1] not in ([], ["Z"], ["X"])
 
 
-def usage(pid: int, *, own: bool = True) -> Usage:
-    """What the children that a process has waited for have used, and its `own` use too."""
+def usage(pid: int) -> Usage:
+    """What a process has used, with the children that it has waited for."""
     if not (stat := _stat(pid)):
         return Usage()
-    itself, below = [stat[n] for n in (7, 9, 11, 12)], [stat[n] for n in (8, 10, 13, 14)]
     minor, major, user, system = (
-        int(theirs) + (int(mine) if own else 0) for mine, theirs in zip(itself, below, strict=True)
+        int(stat[own]) + int(stat[below]) for own, below in ((7, 8), (9, 10), (11, 13), (12, 14))
     )
     return Usage(user * TICK, system * TICK, minor, major)
 
@@ -179,11 +182,8 @@ def children(pid: int) -> list[int]:
     if _LISTS_CHILDREN:
         lists = (text_of(Path(f"/proc/{pid}/task/{tid}/children")) for tid in thread_ids(pid))
         return [int(child) for text in lists for child in text.split()]
-    return [
-        int(stat.parent.name)
-        for stat in Path("/proc").glob("[0-9]*/stat")
-        if text_of(stat).rpartition(")")[2].split()[1:2] == [str(pid)]
-    ]
+    pids = map(int, filter(str.isdigit, os.listdir("/proc")))
+    return [other for other in pids if _stat(other)[1:2] == [str(pid)]]
 
 
 def descendants(pid: int) -> list[int]:

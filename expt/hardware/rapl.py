@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from expt.hardware import Unavailable
 from expt.hardware.sysfs import text_of
 
 ZONES = Path("/sys/class/powercap")
-
-
-class Unavailable(Exception):
-    """The counters cannot be read here. The message says why."""
 
 
 @dataclass(frozen=True)

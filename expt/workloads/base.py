@@ -121,7 +121,7 @@ class BaseWorkload:
         return False
 
     def writable_paths(self) -> tuple[str, ...]:
-        """What it really writes all the same."""
+        """The paths whose writes are kept even if it is cut short."""
         return ()
 
     # In a launch.

@@ -83,7 +83,7 @@ def test_other_launches_turns_do_not_make_the_machine_busy_or_throttled(monkeypa
     times = iter([(0, 0, 0), (0.25, 0.25, 0), (5.25, 0.25, 1), (5.5, 0.4, 1.1)])
     throttled = iter([3, 3.5, 9, 9.25])
     monkeypatch.setattr(load, "cpu_times", lambda: {4: load.CpuTimes(*next(times))})
-    monkeypatch.setattr(load, "quota", lambda: load.Quota(2, 3))
+    monkeypatch.setattr(load, "quota", lambda: load.Quota(2, folder=None))
     monkeypatch.setattr(load, "throttled_seconds", lambda folder: next(throttled))
     collector = MachineCollector(Subject(os.getpid()))
     collector.start()

@@ -60,7 +60,8 @@ def test_the_tightest_quota_above_the_process_counts(tmp_path):
         "sys/fs/cgroup/job/step/cpu.max": "max 100000",
     }
     write(tmp_path, files)
-    assert load.quota(tmp_path) == load.Quota(1.5, 2.5)
+    quota = load.quota(tmp_path)
+    assert (quota.cores, load.throttled_seconds(quota.folder)) == (1.5, 2.5)
 
 
 def intel_events(root, model, events, direction):

@@ -22,7 +22,7 @@ def container(monkeypatch):
     """This process has 128 cores, and 4 CPUs' worth of time on them."""
     monkeypatch.setattr(machine.sysfs, "read", lambda: BIG)
     monkeypatch.setattr(machine.os, "sched_getaffinity", lambda pid: set(BIG.cpus))
-    monkeypatch.setattr(load, "quota", lambda: load.Quota(4.0, 0.0))
+    monkeypatch.setattr(load, "quota", lambda: load.Quota(4.0, folder=None))
 
 
 @pytest.mark.parametrize(

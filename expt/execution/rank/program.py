@@ -31,7 +31,6 @@ def subject_of(spec: RankSpec, config: Config) -> Subject:
         pid=os.getpid(),
         includes_pid=spec.program is None,
         config=config,
-        has_gpus=bool(spec.plan.gpus),
         gpus=spec.plan.gpus,
         is_first_on_node=spec.plan.local_rank == 0,
         has_node_to_itself=spec.has_node_to_itself,

@@ -8,9 +8,9 @@ the same function as the inter-op threads, on its own element of one array.
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 
-from expt.hardware.proc import Blocked, Thread
+from expt.hardware.proc import Thread, Waits
 
 INTER_OP = "tf_Compute"
 _NAMED = ("tf_", "cuda")
@@ -18,13 +18,8 @@ _MOST_BYTES_A_WAITER = 512
 _SECONDS_TO_START_A_POOL = 0.5
 
 
-def sizes(
-    threads: Iterable[Thread], waits: Mapping[int, Collection[Blocked]]
-) -> tuple[int | None, int | None]:
-    """Intra-op and inter-op, or None for a count that cannot be trusted.
-
-    `waits` has the places at which each thread was seen blocked.
-    """
+def sizes(threads: Iterable[Thread], waits: Waits) -> tuple[int | None, int | None]:
+    """Return the intra-op and inter-op sizes, each None if its count cannot be trusted."""
     ordered = sorted(threads, key=lambda t: (t.totals.pid, t.started, t.totals.tid))
     first = next((n for n, t in enumerate(ordered) if t.totals.name == INTER_OP), None)
     if first is None:
@@ -37,9 +32,7 @@ def sizes(
     return _count_pool(candidates, inter_op, waits), len(inter_op)
 
 
-def _count_pool(
-    newest_first: list[Thread], inter_op: list[Thread], waits: Mapping[int, Collection[Blocked]]
-) -> int | None:
+def _count_pool(newest_first: list[Thread], inter_op: list[Thread], waits: Waits) -> int | None:
     idle_places = {wait.place for t in inter_op for wait in waits.get(t.totals.tid, ())}
     addresses = {
         position: {w.address for w in waits.get(thread.totals.tid, ()) if w.place in idle_places}

@@ -8,7 +8,7 @@ _REGISTER_XLA_KERNELS = "_ZN10tensorflow13XlaOpRegistry26RegisterCompilationKern
 
 
 def complete() -> None:
-    """Do that now, without starting a thread. No library of custom operations may follow.
+    """Complete the tables without starting a thread. No custom operations may be loaded later.
 
     Neither call is public. In a version that lacks them, each rank does this work itself.
     """

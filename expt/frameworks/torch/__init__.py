@@ -1,14 +1,11 @@
 """PyTorch, and Keras on it."""
 
 import os
-import random
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
 
 from expt.config.schema import Config
-from expt.errors import LaunchError
 from expt.frameworks import native_pools, ranks
 from expt.frameworks.base import Facts, Framework
 from expt.frameworks.torch import kineto
@@ -16,19 +13,21 @@ from expt.hook._expt_hook.torch.modules import TRACE_FILE, TorchTrace
 from expt.step import Context
 from expt.trace import Trace
 
-_READ = re.compile(r"(PY)?TORCH(INDUCTOR|DYNAMO)?_(?!HOME$|CUDA_ARCH_LIST$|\w+_DIR$)|ATEN_")
-
 
 class Torch(Framework):
-    name = "torch"
+    name, title = "torch", "PyTorch"
     library = re.compile(r"/libtorch_cpu\.so")
     trace_files = TRACE_FILE
-    rank_defaults = MappingProxyType({"KERAS_BACKEND": "torch", "MPLBACKEND": "agg"})
+    rank_defaults = ranks.keras_variables(name)
     read_after_import = (
         "MKL_NUM_THREADS",
         "MKL_DYNAMIC",
         "OMP_NUM_THREADS",
         "NVIDIA_TF32_OVERRIDE",
+    )
+    controlled_variables = re.compile("MKL_DYNAMIC")
+    speed_variables = re.compile(
+        r"(PY)?TORCH(INDUCTOR|DYNAMO)?_(?!HOME$|CUDA_ARCH_LIST$|\w+_DIR$)|ATEN_"
     )
 
     _gpus: list[int]
@@ -37,12 +36,6 @@ class Torch(Framework):
     def variables(self, config: Config) -> dict[str, str]:
         ranks.require_keras_backend(config, self.name)
         return super().variables(config)
-
-    def controls(self, variable: str) -> bool:
-        return variable == "MKL_DYNAMIC"
-
-    def reads(self, variable: str) -> bool:
-        return bool(_READ.match(variable))
 
     def import_variables(self, variables: Mapping[str, str]) -> dict[str, str] | None:
         if native_pools.binds_threads(variables):
@@ -68,21 +61,16 @@ class Torch(Framework):
 
     def configure(self, config: Config, context: Context, own_gpus: Sequence[int] | None) -> None:
         torch = ranks.load(self.name, config)
-        import numpy as np
-
         native_pools.resize("blas")
         if threads := _asked_threads(os.environ):
             torch.set_num_threads(threads)
         elif context.bound and self.can_fork(config, context.cpus):
             torch.set_num_threads(context.cpus)
-        ranks.set_up_keras_on_import(context)
-        for seed in (random.seed, np.random.seed, torch.manual_seed):
-            seed(ranks.seed_of(context))
-        if context.gpus and (visible := torch.cuda.device_count()) < context.gpus:
-            raise LaunchError(
-                f"was given {context.gpus} GPUs, but PyTorch sees {visible}. Install a GPU "
-                "build of PyTorch and its driver, or use placement.gpus_per_rank=0"
-            )
+        ranks.set_up_without_keras(context)
+        torch.manual_seed(ranks.seed_of(context))
+        if context.gpus:
+            visible = torch.cuda.device_count()
+            ranks.require_gpus(context, visible, self.title, "a GPU build of PyTorch")
         self._gpus = list(own_gpus or range(context.gpus))
         if own_gpus:
             torch.cuda.set_device(own_gpus[0])

@@ -104,10 +104,8 @@ class Command(ProgramWorkload):
 
     def follow(self, rank: int, window: WindowSettings) -> OutputLoop:
         # In this order a metric that is itself named `loss_last` wins over that of `loss`.
-        extras = [
-            expressions.ExtraReader(name, expression, self.skip)
-            for name, expression in sorted(self.extra_metrics.items(), key=self._is_named_last)
-        ]
+        names = sorted(self.extra_metrics, key=lambda name: name.endswith("_last"))
+        extras = [expressions.ExtraReader(x, self.extra_metrics[x], self.skip) for x in names]
         sets_pace = self.reduce != "rank0" or rank == 0
         reader = self._rate_reader()
         return OutputLoop(reader, self.items_per_step, extras, self.stop_after, sets_pace)
@@ -150,10 +148,6 @@ class Command(ProgramWorkload):
         if self.metric == KERAS:
             return KerasReader(self.skip, self.average)
         return expressions.ExpressionReader(self.metric, self.skip, self.time_unit, self.average)
-
-    @staticmethod
-    def _is_named_last(extra: tuple[str, str]) -> bool:
-        return extra[0].endswith("_last")
 
 
 WORKLOAD = Command

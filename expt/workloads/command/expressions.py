@@ -35,6 +35,7 @@ _MISSED_LINES = Note.warning(
     "s/it, so the slow or the fast part of a run is left out. "
     "For a tqdm bar, use workload.metric=tqdm.",
 )
+_LEADING_ZEROS = Note("leading_zeros", "Rates of 0 before the first step were left out.")
 RANKED_AS_RATE = Note.doubt(
     "time_ranked_as_rate",
     "workload.metric seems to capture a time, but is ranked as a rate: higher is better. "
@@ -79,8 +80,8 @@ class Search:
         self.expression = expression
         self._key, self._pattern, self._credit = key, regex.compile(expression), _CREDIT_SECONDS
 
-    def spans(self, line: str) -> list[tuple[int, int, int, int]]:
-        """The start and end of each match's group, then of the whole match."""
+    def _spans(self, line: str) -> list[tuple[int, int]]:
+        """The start and end of each match's group."""
         allowed, start = self._credit + len(line) * _SECONDS_A_CHARACTER, time.thread_time()
         try:
             matches = list(self._pattern.finditer(line, timeout=max(allowed, 1e-3)))
@@ -92,12 +93,12 @@ class Search:
                 f"{self._key} takes too long on a line of {len(line):,} characters. Begin it with "
                 r"a label, or narrow it: ([\d.]+) in place of (\S+) or (.*)"
             )
-        return [(*match.span(1), *match.span()) for match in matches if match[1] is not None]
+        return [match.span(1) for match in matches if match[1] is not None]
 
     def numbers(self, line: str) -> Iterator[tuple[Printed, str]]:
         """Each match's number, and the text that follows it."""
         line = _FILLER.sub(r"\1\1\1", line) if len(line) > 200 else line
-        for start, end, *_ in self.spans(line):
+        for start, end in self._spans(line):
             yield numbers.read_capture(line, start, end, self.expression), line[end : end + 16]
 
 
@@ -146,9 +147,7 @@ class ExpressionReader:
         if self._seconds:
             self._running.add_time(number.value * self._seconds, number.error * self._seconds)
         elif number.value == 0 and self._drops_zeros and not self._running:
-            self._notes[
-                Note("leading_zeros", "Rates of 0 before the first step were left out.")
-            ] = None
+            self._notes[_LEADING_ZEROS] = None
         else:
             self._running.add_rate(number.value, number.error)
             if _TIME_AFTER.match(following):

@@ -118,7 +118,7 @@ class KerasReader:
         if _EPOCH.search(line):
             self._close_epoch()
             self._awaits_epoch_bar = self._names_epochs = True
-        elif "/" in line and (draw := _DRAW.search(line)) and _is_kerass(draw):
+        elif "/" in line and (draw := _DRAW.search(line)) and _is_keras_bar(draw):
             self._read_draw(draw, line)
         elif self._bar and self._bar.full_draws == 1 and line.strip():
             # A callback's message ends the line of a bar that is still to be drawn a last time.
@@ -203,7 +203,7 @@ class KerasReader:
         return series
 
 
-def _is_kerass(draw: re.Match[str]) -> bool:
+def _is_keras_bar(draw: re.Match[str]) -> bool:
     has_time = draw["time"] or _LATE_TIME.search(draw.string)
     return bool(int(draw["done"]) and (draw["bar"] or has_time))
 

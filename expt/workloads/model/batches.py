@@ -138,10 +138,8 @@ def _read(workload: ModelKeys, specs: Mapping[str, Input]) -> Batches:
     arrays = _arrays(workload.inputs or "", specs)
 
     def values(name: str, number: int) -> Any:
-        rows, array = (
-            np.arange(number * workload.batch, (number + 1) * workload.batch),
-            arrays[name],
-        )
+        rows = np.arange(number * workload.batch, (number + 1) * workload.batch)
+        array = arrays[name]
         try:
             return specs[name].cast(array if specs[name].is_setting else array[rows % len(array)])
         except (TypeError, ValueError):

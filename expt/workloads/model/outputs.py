@@ -64,17 +64,17 @@ def compare(
             f"workload.max_drift={workload.max_drift:g}; use float32"
             + ("" if workload.inputs else ", or judge by real samples in workload.inputs")
         )
-    is_drowned = any(map(_is_drowned, zip(*found, strict=True), zip(*expected, strict=True)))
+    is_large = any(map(_hides_differences, zip(*found, strict=True), zip(*expected, strict=True)))
     warning = Note.warning(
         "large_drift",
         f"{dtype} moves an output by more than it differs from sample to sample. "
         "Check the model's accuracy on real samples before you use it.",
     )
-    return Summary({"output_drift": drift}, notes=(warning,) if is_drowned else ())
+    return Summary({"output_drift": drift}, notes=(warning,) if is_large else ())
 
 
 def _largest_drift(found: list[list[Any]], expected: list[list[Any]]) -> float:
-    """Both hold each batch's outputs."""
+    """Return the drift of the output that moves most. Both lists hold each batch's outputs."""
     pairs = zip(zip(*found, strict=True), zip(*expected, strict=True), strict=True)
     return max((_drift(*pair) for pair in pairs), default=0.0)
 
@@ -91,7 +91,7 @@ def _drift(found: Sequence[Any], expected: Sequence[Any]) -> float:
     return float(error / size if size else error > 0)
 
 
-def _is_drowned(found: Sequence[Any], expected: Sequence[Any]) -> bool:
+def _hides_differences(found: Sequence[Any], expected: Sequence[Any]) -> bool:
     """Return whether the error hides what tells samples apart, as it may beside a large offset."""
     shapes = {one.shape for one in (*found, *expected)}
     if len(shapes) > 1 or not expected[0].ndim or not _is_float(expected[0]):

@@ -1,9 +1,8 @@
-"""The errors that reach users as a message, not as a traceback."""
+"""The errors that reach users as a message, not as a traceback, and their hints on typos."""
 
+import difflib
 import enum
 from collections.abc import Iterable
-
-from expt import spelling
 
 
 class BadInput(Exception):
@@ -60,9 +59,16 @@ class LaunchError(Exception):
         self.kind, self.rank = kind, rank
 
 
+def nearest(word: object, options: Iterable[object]) -> str | None:
+    """Return the option most like `word`, ignoring case, or None if none is near."""
+    by_lower_case = {str(option).lower(): str(option) for option in options}
+    matches = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=0.5)
+    return by_lower_case[matches[0]] if matches else None
+
+
 def suggest(word: object, options: Iterable[object]) -> str:
     """A sentence that names the nearest valid choice, or all of them if none is near."""
     names = list(dict.fromkeys(map(str, options)))
-    if near := spelling.nearest(word, names):
+    if near := nearest(word, names):
         return f"Did you mean {near}?"
     return f"Choose from: {', '.join(names)}."

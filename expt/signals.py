@@ -9,13 +9,8 @@ from typing import Any
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def on_ending(handler: Callable[..., Any]) -> None:
-    """Call `handler` on SIGINT, SIGTERM and SIGHUP. Under nohup, SIGHUP stays ignored."""
-    catch(ENDING, handler)
-
-
 def catch(numbers: Iterable[int], handler: Callable[..., Any] | signal.Handlers) -> None:
-    """Give these signals a handler, and unblock them. An ignored SIGHUP stays ignored."""
+    """Give these signals a handler, and unblock them. Under nohup, SIGHUP stays ignored."""
     for number in numbers:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, handler)

@@ -13,6 +13,7 @@ from expt.driver import state
 from expt.execution.plans import SweepPlan
 from expt.report import document, plans, spreadsheet
 from expt.schedulers.base import JobScript
+from expt.store import explanations
 from expt.store.explanations import Explanation
 from expt.store.folder import SweepStore
 
@@ -49,7 +50,7 @@ class Sweep:
 
     def __init__(self, store: SweepStore, result: SweepResult | None = None) -> None:
         self._store, self._result = store, result
-        self._explanations: list[Explanation] = state.explanations_of(store) if result else []
+        self._explanations: list[Explanation] = explanations.load(store) if result else []
 
     def __repr__(self) -> str:
         return f"expt.load({str(self.path)!r})"
@@ -107,7 +108,7 @@ class Sweep:
         """Read it now, if that has not happened yet. Raises BadInput if it cannot be read."""
         if not self._result:
             self._result = state.result_of(self._store)
-            self._explanations = state.explanations_of(self._store)
+            self._explanations = explanations.load(self._store)
         return self
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from expt import commandline
 from expt.cli.main import VERBS
 from expt.errors import BadInput
 
@@ -18,13 +19,11 @@ _SPELLINGS = {
 
 
 def split_command(argv: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
-    """The arguments before the first `--`, and the command after it."""
-    if "--" not in argv:
-        return argv, ()
-    cut = argv.index("--")
-    if not argv[cut + 1 :]:
+    """Return the arguments before the first `--`, and the command after it."""
+    own, command = commandline.split(argv)
+    if command == ("--",):
         raise BadInput("There is no command after `--`. Give one, or leave `--` out.")
-    return argv[:cut], argv[cut + 1 :]
+    return own, command[1:]
 
 
 class Parser(argparse.ArgumentParser):

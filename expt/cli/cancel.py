@@ -14,17 +14,15 @@ from expt.store.folder import SweepStore
 def main(argv: Sequence[str]) -> int:
     options = Parser("cancel").with_sweep().read(argv)
     store = SweepStore.find(options.sweep, options.outputs)
-    cancelled = cancelling.cancel(store)
-    for path in cancelled.originals:
+    jobs, originals = cancelling.cancel(store)
+    for path in originals:
         print_status(
             f"This folder is a copy of {path}, whose jobs are left alone. "
             f"To stop them: expt cancel {shlex.quote(str(path))}",
             "yellow",
         )
-    if cancelled.jobs:
-        print_line(f"Cancelled {count(cancelled.jobs, 'job')}.")
+    if jobs:
+        print_line(f"Cancelled {count(jobs, 'job')}.")
     else:
-        print_line(
-            f"Nothing of {'this copy' if cancelled.originals else store.path.name} is running."
-        )
+        print_line(f"Nothing of {'this copy' if originals else store.path.name} is running.")
     return OK

@@ -9,8 +9,7 @@ from expt.analysis.decision.comparison import Comparison
 from expt.analysis.summary.notes import ROUNDING_ADVICE
 from expt.cli.arguments import Parser
 from expt.cli.main import FAILED, OK
-from expt.driver import state
-from expt.driver.publishing import warn_of_damage
+from expt.driver import publishing
 from expt.errors import BadInput
 from expt.report import document, terminal
 from expt.report.blocks import Table
@@ -37,9 +36,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true")
     options = parser.read(argv)
     stores = [SweepStore.find(name, options.outputs) for name in (options.before, options.after)]
-    before, after = map(state.result_of, stores)
-    for store in stores:
-        warn_of_damage(store)
+    before, after = map(publishing.read, stores)
     compared = comparison.compare(before, after, options.threshold)
     if not compared.trials:
         raise BadInput("The two sweeps have no trial in common. Run the same command for both.")

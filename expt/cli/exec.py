@@ -1,11 +1,10 @@
 """`expt exec`: a real job with a trial's settings."""
 
-import gc
 import os
 import sys
 from collections.abc import Sequence
 
-from expt import redaction
+from expt import importing, redaction
 from expt.cli.arguments import Parser, split_command
 from expt.cli.main import OK
 from expt.report.words import printable
@@ -29,16 +28,12 @@ def main(argv: Sequence[str]) -> int:
     options = parser.read(own)
     if options.timeout_min is not None and options.timeout_min < 1:
         parser.error("the time limit must be 1 minute or more")
-    gc.disable()  # loading makes many objects and no garbage
-    try:
+    with importing.uncollected():
         from expt.driver import executing
 
         request = executing.Request(options.trial, command, options.timeout_min, options.partition)
         store = executing.sweep_for(options.sweep, options.outputs, command, _tell)
         job = executing.RealJob(store, request, _tell)
-    finally:
-        gc.freeze()
-        gc.enable()
     if not options.print:
         return job.run()
     print(job.shell_line())
@@ -46,5 +41,5 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _tell(text: str) -> None:
-    """On standard error, as standard output is the job's."""
+    """Print a line without secrets on standard error, as standard output is the job's."""
     print(printable(redaction.redact(text, redaction.known(os.environ))), file=sys.stderr)

@@ -21,8 +21,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print the explanation as JSON")
     options = parser.read(argv)
     store = SweepStore.find(options.sweep, options.outputs)
-    request = explaining.Request(options.trial, options.against, options.tries)
-    found = explaining.explain(store, request)
+    found = explaining.explain(store, options.trial, options.against, options.tries)
     if options.json:
         fields = {"format": document.FORMAT} | document.explanation(found)
         print(document.dumps(fields), flush=True)

@@ -1,5 +1,6 @@
 """Hydra's flags that print and run nothing: --help, --cfg and --shell-completion."""
 
+import argparse
 from typing import Any
 
 import yaml
@@ -9,35 +10,29 @@ from expt.cli.invocation import Invocation
 from expt.config import overrides
 from expt.config.schema import to_tree
 from expt.driver import composing
+from expt.driver.composing import Arguments
 from expt.errors import BadInput, suggest
 
 
 def answered(invocation: Invocation) -> bool:
-    flags = invocation.flags
+    """Print what one of these flags asks for. Return whether there was one."""
+    arguments, flags = invocation.arguments, invocation.flags
     if flags.help:
-        print(usage.text(invocation.arguments.groups()))
+        print(usage.text(arguments.groups()))
     elif flags.shell_completion:
-        print(
-            completion.answer(list(invocation.arguments.overrides), invocation.arguments.groups())
-        )
+        print(completion.answer(list(arguments.overrides), arguments.groups()))
     elif flags.cfg:
-        print(
-            "---\n".join(
-                yaml.safe_dump(x, sort_keys=False, allow_unicode=True) for x in _configs(invocation)
-            ),
-            end="",
-        )
+        configs = _configs(arguments, flags)
+        texts = (yaml.safe_dump(x, sort_keys=False, allow_unicode=True) for x in configs)
+        print(*texts, sep="---\n", end="")
     return bool(flags.help or flags.shell_completion or flags.cfg)
 
 
-def _configs(invocation: Invocation) -> list[Any]:
-    """One document for each trial."""
-    request, flags = invocation.arguments.request(), invocation.flags
-    trials = composing.sweep(invocation.arguments).trials
+def _configs(arguments: Arguments, flags: argparse.Namespace) -> list[Any]:
+    """Return the YAML documents that `--cfg` prints, which is one for each trial."""
+    request, trials = arguments.request(), composing.sweep(arguments).trials
     swept = {
-        name: ",".join(
-            overrides.spell(invocation.arguments.vault.hide(name, value)) for value in values
-        )
+        name: ",".join(overrides.spell(arguments.vault.hide(name, value)) for value in values)
         for name, values in request.axes.items()
         if len(values) > 1
     }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+from expt.cli.arguments import split_command
 from expt.driver.composing import Arguments
 from expt.errors import BadInput
 from expt.version import VERSION
@@ -28,12 +29,7 @@ def read(argv: Sequence[str], switches: Sequence[str] = ()) -> Invocation:
 
     `switches` are the flags that only this verb takes.
     """
-    own, command = list(argv), []
-    if "--" in own:
-        cut = own.index("--")
-        own, command = own[:cut], own[cut + 1 :]
-        if not command:
-            raise BadInput("There is no command after `--`. Give one, or leave `--` out.")
+    own, command = split_command(argv)
     parser = _Parser("expt", add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--help", "-h", "--hydra-help", action="store_true")

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from expt import redaction, verbose
+from expt import commandline, redaction, verbose
 from expt.errors import BadInput, StoppedEarly, suggest
 
 OK, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
@@ -36,7 +36,7 @@ _TAKE_OVERRIDES = ("run", "plan", "tune")
 
 def main(argv: Sequence[str]) -> int:
     try:
-        verb, rest = _verb(_without_verbose(list(argv)))
+        verb, rest = _verb(_without_verbose(argv))
         if verb in _TAKE_OVERRIDES and rest in (["--help"], ["-h"]):
             verb = "usage"  # it needs none of the code that plans a sweep
         status: int = importlib.import_module(f"expt.cli.{verb}").main(rest)
@@ -57,12 +57,12 @@ def main(argv: Sequence[str]) -> int:
     return status
 
 
-def _without_verbose(argv: list[str]) -> list[str]:
-    """Every verb takes `--verbose`."""
-    own = argv[: argv.index("--")] if "--" in argv else argv
+def _without_verbose(argv: Sequence[str]) -> list[str]:
+    """Turn the log on if `--verbose` is given, as any verb allows, and return the other words."""
+    own, command = commandline.split(argv)
     if "--verbose" in own:
         verbose.enable()
-    return [text for text in own if text != "--verbose"] + argv[len(own) :]
+    return [*(text for text in own if text != "--verbose"), *command]
 
 
 def _verb(argv: list[str]) -> tuple[str, list[str]]:
@@ -79,7 +79,7 @@ def script() -> NoReturn:
         sys.exit(BAD_INPUT)
     from expt import signals  # it names signals that Windows lacks
 
-    signals.on_ending(signal.default_int_handler)
+    signals.catch(signals.ENDING, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

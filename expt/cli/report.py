@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from expt.cli.arguments import Parser
-from expt.driver import publishing, state
-from expt.driver.publishing import warn_of_damage
+from expt.driver import publishing
 from expt.report import markdown, outline, spreadsheet
+from expt.store import explanations
 from expt.store.folder import SweepStore
 
 
@@ -16,14 +16,13 @@ def main(argv: Sequence[str]) -> int:
         formats.add_argument(f"--{name}", action="store_true")
     options = parser.read(argv)
     store = SweepStore.find(options.sweep, options.outputs)
-    result = state.result_of(store)
-    warn_of_damage(store)
+    result = publishing.read(store)
     if options.json:
         publishing.print_json(store, result)
     elif options.csv:
         print(spreadsheet.render(result), end="")
     elif options.markdown:
-        print(markdown.render(outline.build(result, state.explanations_of(store))), end="")
+        print(markdown.render(outline.build(result, explanations.load(store))), end="")
     else:
         publishing.present(store, result, publishing.Output.TEXT)
     return 0

@@ -18,6 +18,6 @@ def main(argv: Sequence[str]) -> int:
 
 
 def exit_status(result: SweepResult) -> int:
-    """Jobs that were only submitted have not failed."""
+    """Return a sweep's exit status. Jobs that were submitted and not awaited count as OK."""
     was_awaited = result.sweep.settings.launcher.wait or result.is_complete
     return FAILED if was_awaited and result.status != Status.OK else OK

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from expt.analysis.summary.results import SweepResult
 from expt.cli.arguments import Parser
-from expt.driver import state
-from expt.driver.publishing import warn_of_damage
+from expt.driver import publishing, state
 from expt.report import document, terminal
 from expt.report.blocks import Table
 from expt.report.console import print_line
@@ -18,8 +17,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true")
     options = parser.read(argv)
     store = SweepStore.find(options.sweep, options.outputs)
-    result = state.result_of(store)
-    warn_of_damage(store)
+    result = publishing.read(store)
     if options.json:
         print(document.dumps(_as_json(store, result)))
     else:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from expt.cli.arguments import Parser
 from expt.cli.main import FAILED, OK
-from expt.driver import publishing, state
-from expt.driver.publishing import warn_of_damage
+from expt.driver import publishing
 from expt.store.folder import SweepStore
 
 
@@ -15,8 +14,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--uri", help="the store, in place of the sweep's own")
     options = parser.read(argv)
     store = SweepStore.find(options.sweep, options.outputs)
-    result = state.result_of(store)
-    warn_of_damage(store)
+    result = publishing.read(store)
     draw = publishing.drawer(result)
     with contextlib.suppress(OSError):
         publishing.write_page(store, result, draw)

@@ -10,7 +10,7 @@ from expt.errors import BadInput
 LAUNCH_KEYS = ("id", "dir")
 
 _REFERENCE = re.compile(r"(\\?)(\$\{(?:launch\.(id|dir)|oc\.env:(\w+))\})")
-_NUMBER = re.compile(r"\$\{oc\.decode:(\$\{oc\.env:\w+\})\}")
+NUMBER = re.compile(r"\$\{oc\.decode:(\$\{oc\.env:\w+\})\}")
 
 
 def reference(variable: str) -> str:
@@ -19,7 +19,7 @@ def reference(variable: str) -> str:
 
 
 def number_reference(text_reference: str) -> str:
-    """The reference that `filled` turns into a number. OmegaConf reads it the same way."""
+    """Return the reference that `filled` turns into a number. OmegaConf reads it the same way."""
     return f"${{oc.decode:{text_reference}}}"
 
 
@@ -59,7 +59,7 @@ def filled(value: Any, launch: Mapping[str, str], environment: Mapping[str, str]
         return environment[variable]
 
     def fill_all(text: str) -> str | int | float:
-        number = _NUMBER.fullmatch(text)
+        number = NUMBER.fullmatch(text)
         if not number or environment is None:
             return _REFERENCE.sub(fill, text)
         secret = _REFERENCE.sub(fill, number[1])

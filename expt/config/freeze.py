@@ -43,7 +43,7 @@ class _Composed:
 
 @dataclass
 class _Shared:
-    """The work on one point that the sweep's other points can use."""
+    """The resolved references and built sections of earlier points, for later ones to reuse."""
 
     resolved: dict[str, tuple[trees.Tree, Trace]] = dataclasses.field(default_factory=dict)
     sections: dict[str, Any] = dataclasses.field(default_factory=dict)

@@ -46,7 +46,7 @@ class Groups:
         return list(dict.fromkeys([*self._files(group), *without_file]))
 
     def _files(self, group: str) -> dict[str, Path]:
-        """Each option's file. A user's study replaces a shipped one of the same name."""
+        """Return each option's file. A user's replaces a shipped one of the same name."""
         if group not in self._found:
             files = [path for top in self._folders for path in sorted((top / group).glob("*.yaml"))]
             # Numbered options in the order of their numbers: omp2 before omp16.

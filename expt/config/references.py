@@ -13,8 +13,6 @@ from omegaconf.grammar_visitor import GrammarVisitor
 from expt import limits, redaction
 from expt.errors import BadInput
 
-_Visit = Callable[[GrammarVisitor, Any], Any]
-
 STAND_IN = "\ue000"
 """A private-use character that stands for `${` in a reference that OmegaConf must leave alone."""
 
@@ -47,19 +45,6 @@ def watched(trace: Trace, stand_in: Callable[[str, str], str] | None = None) -> 
 
     With `stand_in`, a reference to a credential gives `stand_in(name, secret)` in its place.
     """
-    with _WATCH_LOCK:
-        follow = GrammarVisitor.visitInterpolation
-        visit = _recording(follow, trace, stand_in)
-        GrammarVisitor.visitInterpolation = visit  # type: ignore[method-assign, assignment]
-        try:
-            yield
-        finally:
-            GrammarVisitor.visitInterpolation = follow  # type: ignore[method-assign]
-            trace.require_within_limits()  # OmegaConf wraps our error in one of its own
-
-
-def _recording(follow: _Visit, trace: Trace, stand_in: Callable[[str, str], str] | None) -> _Visit:
-    """Return `follow`, OmegaConf's resolving of one reference, watched in the calling thread."""
     thread = threading.get_ident()
     nesting = 0  # within a resolver's argument or a part of a key, the real value is needed
 
@@ -89,7 +74,14 @@ def _recording(follow: _Visit, trace: Trace, stand_in: Callable[[str, str], str]
             return result if hidden == text else hidden
         return result
 
-    return visit
+    with _WATCH_LOCK:
+        follow = GrammarVisitor.visitInterpolation
+        GrammarVisitor.visitInterpolation = visit  # type: ignore[method-assign, assignment]
+        try:
+            yield
+        finally:
+            GrammarVisitor.visitInterpolation = follow  # type: ignore[method-assign]
+            trace.require_within_limits()  # OmegaConf wraps our error in one of its own
 
 
 def _record(trace: Trace, written: str, result: Any) -> None:

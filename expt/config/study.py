@@ -7,11 +7,12 @@ values would beat a group chosen on the command line.
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from expt import limits
-from expt.config import overrides, typed, yamlfile
+from expt.config import deferred, overrides, typed, yamlfile
 from expt.config.groups import Groups
 from expt.config.overrides import Axes
 from expt.config.schema import GROUPS, Config
@@ -65,7 +66,9 @@ class _Reader:
                 f"{including[0]}: its defaults name more than the limit of "
                 f"{limits.INCLUDED_FILES} studies. Name each one once."
             )
-        self.apply(yamlfile.read(path), (*including, path))
+        if not isinstance(document := yamlfile.load(path), Lined):
+            raise BadInput(f"{path}, line 1: a study is a mapping of keys. See docs/studies.md.")
+        self.apply(document, (*including, path))
 
     def apply(self, document: Lined, including: tuple[Path, ...]) -> None:
         """Lay a file's or a `when` entry's keys over the study. `including` is the file chain."""
@@ -115,7 +118,7 @@ class _Reader:
         for text, value in params.items():
             name, where = text.lstrip("+"), params.where[text]
             self._note_key(name, where)
-            value = self._filled(value, where)
+            value = deferred.map_text(value, partial(self._filled, where))
             if self.facts is None and "${machine." in str(value):
                 continue
             try:
@@ -132,7 +135,7 @@ class _Reader:
         point = {}
         for name, value, where in _leaves(mapping, names):
             self._note_key(name, where)
-            point[name] = self._filled(value, where)
+            point[name] = deferred.map_text(value, partial(self._filled, where))
         return point
 
     def _note_key(self, name: str, where: str) -> None:
@@ -155,13 +158,9 @@ class _Reader:
             int(facts()[_CONDITIONS[name]]) <= most for name, most in condition.items()
         )
 
-    def _filled(self, value: Any, where: str) -> Any:
-        """`value` as plain data, with the machine's facts in place of `${machine.*}`."""
-        if isinstance(value, dict):
-            return {name: self._filled(item, where) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self._filled(item, where) for item in value]
-        if not isinstance(value, str) or "${machine." not in value or self.facts is None:
+    def _filled(self, where: str, value: str) -> int | str:
+        """Return text with the machine's facts in place of `${machine.*}`."""
+        if "${machine." not in value or self.facts is None:
             return value
         known = self.facts()
         for name in re.findall(r"\$\{machine\.(\w*)\}", value):

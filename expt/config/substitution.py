@@ -11,16 +11,15 @@ from expt.config.schema import Config, flattened, to_tree
 from expt.errors import BadInput, suggest
 
 _OPENING = re.compile(r"(\\*)\$\{")
-_NUMBER = re.compile(r"\$\{oc\.decode:(\$\{oc\.env:\w+\})\}")
 _LITERAL = "For a literal ${ write \\${."
 
 
 @dataclass(frozen=True)
 class Filled:
     argv: tuple[str, ...]
-    """Secrets and `${launch.*}` are still references, as in a stored command."""
+    """The command. Its secrets and `${launch.*}` are still references, as in a stored one."""
     keys: frozenset[str]
-    """The keys that it referred to."""
+    """The keys that the command referred to."""
 
 
 def fill(command: Sequence[str], config: Config) -> Filled:
@@ -61,7 +60,7 @@ def _value(key: str, values: dict[str, Any]) -> str:
         for spelling in (f"{name}.{position}", f"{name}[{position}]")
     }
     if key in (known := values | items):
-        return _NUMBER.sub(r"\1", str(known[key]))
+        return deferred.NUMBER.sub(r"\1", str(known[key]))
     section = [name for name in values if name.startswith(f"{key.partition('.')[0]}.")]
     hint = suggest(key, section or [*values, *launch])
     hint = f" {hint}" if section or hint.startswith("Did") else ""

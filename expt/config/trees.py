@@ -14,8 +14,7 @@ from expt.config.groups import Groups
 from expt.config.overrides import REMOVED
 from expt.config.references import STAND_IN, Trace
 from expt.config.schema import GROUPS, flattened
-from expt.errors import BadInput, BadKey
-from expt.spelling import nearest
+from expt.errors import BadInput, BadKey, nearest
 
 Tree = dict[str, Any]
 

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 from expt import redaction, workloads
 from expt.config.schema import Config, flattened, to_tree
-from expt.errors import BadKey, suggest
-from expt.spelling import nearest
+from expt.errors import BadKey, nearest, suggest
 
 _BOOLEANS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 _NAMES = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
@@ -170,7 +169,7 @@ def _scalar(value: Any, hint: Any) -> Any:
 
 
 def describe(hint: Any) -> str:
-    """A type in words."""
+    """Return a type in words, such as "a whole number or auto", for an error."""
     words: list[str] = []
     for option in _options(hint):
         origin = typing.get_origin(option)

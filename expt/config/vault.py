@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from expt import redaction
+from expt import commandline, redaction
 from expt.config import deferred, overrides
 from expt.config.schema import GROUPS
 from expt.errors import BadInput
@@ -77,8 +77,8 @@ class Vault:
 
     def hide_command_line(self, argv: Sequence[str]) -> list[str]:
         """Return expt's own arguments with references in place of their secrets."""
-        cut = argv.index("--") if "--" in argv else len(argv)
-        return [*map(self._hide_override, argv[:cut]), *self.hide("workload.argv", argv[cut:])]
+        own, command = commandline.split(argv)
+        return [*map(self._hide_override, own), *self.hide("workload.argv", command)]
 
     def _hide_override(self, text: str) -> str:
         try:
@@ -90,18 +90,13 @@ class Vault:
             return text
         return f"{text.partition('=')[0]}={','.join(map(overrides.spell, hidden))}"
 
-    def _hide(self, key: str, value: Any) -> Any:
+    def _hide(self, key: str, value: Any, previous: str | None = None) -> Any:
+        """Hide a value's secrets. In a list, which may be a command, `previous` comes before it."""
         if isinstance(value, dict):
             return {n: self._hide(f"{key}.{n}".lstrip("."), x) for n, x in value.items()}
         if isinstance(value, list | tuple):
-            previous = ["", *map(str, value)]
-            return [self._hide_item(key, x, p) for x, p in zip(value, previous, strict=False)]
-        return self._hide_item(key, value, None)
-
-    def _hide_item(self, key: str, value: Any, previous: str | None) -> Any:
-        """`previous` is the item before this one, if it is in a list, which may be a command."""
-        if isinstance(value, dict | list | tuple):
-            return self._hide(key, value)
+            earlier = ["", *map(str, value)]
+            return [self._hide(key, x, p) for x, p in zip(value, earlier, strict=False)]
         if type(value) not in (str, int, float) or key.removesuffix(".name") in GROUPS:
             return value
         text, named = str(value), dict[Span, str]()
@@ -117,9 +112,7 @@ class Vault:
             return _SHELL_QUOTED.sub(_expandable, self._swapped(text, named))
         if isinstance(value, str):
             return self._swapped(text, named)
-        if not named:
-            return value
-        return as_number(key, self._swapped(text, named))
+        return as_number(key, self._swapped(text, named)) if named else value
 
     def _swapped(self, text: str, named: dict[Span, str]) -> str:
         """Return text with a reference for each secret. `named` gives those that a name marks."""
@@ -152,7 +145,7 @@ class Vault:
 
 
 def as_number(key: str, hidden: str) -> str:
-    """A reference that gives a number back where the key's own type would not make one."""
+    """Return the reference for a secret that is a number. An untyped key's must decode it."""
     return deferred.number_reference(hidden) if key.startswith(_UNTYPED) else hidden
 
 

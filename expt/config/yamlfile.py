@@ -26,14 +26,6 @@ class Lined(dict[str, Any]):
         self.where: dict[str, str] = {}
 
 
-def read(path: Path) -> Lined:
-    """Return the mapping in a study's file."""
-    document = load(path)
-    if not isinstance(document, Lined):
-        raise BadInput(f"{path}, line 1: a study is a mapping of keys. See docs/studies.md.")
-    return document
-
-
 def load(path: Path) -> Any:
     """Return any YAML file's content. Raises BadInput beyond the limits on size and nesting."""
     text = textfile.read(path, limits.STUDY_BYTES)

@@ -1,7 +1,6 @@
 """Stopping a sweep's jobs. Its finished launches stay."""
 
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from expt import schedulers
@@ -13,21 +12,14 @@ from expt.store.folder import SweepStore
 _PATIENCE_SECONDS = 15
 
 
-@dataclass(frozen=True)
-class Cancelled:
-    """What `cancel` did."""
+def cancel(store: SweepStore) -> tuple[int, list[Path]]:
+    """Ask the sweep's jobs to stop, and wait a few seconds for them to do so.
 
-    jobs: int
-    """How many jobs were waiting or running."""
-    originals: list[Path]
-    """The folders that this one is a copy of, whose jobs were left alone."""
-
-
-def cancel(store: SweepStore) -> Cancelled:
-    """Ask the sweep's jobs to stop, and wait a few seconds for them to do so."""
+    Return how many were live, and the folders that this is a copy of, whose jobs are left alone.
+    """
     scheduler = schedulers.find(store.sweep.settings.launcher)
     live = sum(found.is_live for found in state.job_states(store).values())
-    # Those that only seem to have ended too, as a local job does where a lock holds on one node.
+    # Not only the live ones: where locks hold on one node, another's local job seems to have ended.
     unended = [job for job in store.jobs() if not store.end_of(job.id)]
     originals = copies.originals(store, unended)
     scheduler.cancel(store, [job for job in unended if job.id not in originals])
@@ -37,4 +29,4 @@ def cancel(store: SweepStore) -> Cancelled:
         if not any(found.is_live for found in read(store, scheduler.poll).values()):
             break
         time.sleep(0.3)
-    return Cancelled(live, list(dict.fromkeys(originals.values())))
+    return live, list(dict.fromkeys(originals.values()))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from expt import limits
+from expt import commandline, limits
 from expt.config import overrides, request, rules, schema
 from expt.config.groups import Groups
 from expt.config.overrides import REMOVED, spell
@@ -76,9 +76,9 @@ def _apart_from(key: str, trials: Iterable[Trial]) -> list[Trial]:
     """Return one of each set of trials that differ only in `key`, and so have the same children."""
     distinct: dict[tuple[str, ...], Trial] = {}
     for trial in trials:
-        cut = trial.overrides.index("--") if "--" in trial.overrides else len(trial.overrides)
-        others = (word for word in trial.overrides[:cut] if not word.startswith(f"{key}="))
-        distinct.setdefault((*others, *trial.overrides[cut:]), trial)
+        own, command = commandline.split(trial.overrides)
+        others = (word for word in own if not word.startswith(f"{key}="))
+        distinct.setdefault((*others, *command), trial)
     return list(distinct.values())
 
 
@@ -88,11 +88,10 @@ def _identity(config: Config) -> str:
 
 
 def _arguments(trial: Trial, vault: Vault) -> Arguments:
-    words = list(trial.overrides)
-    cut = words.index("--") if "--" in words else len(words)
-    folders = [word.removeprefix(_CONFIG_DIR) for word in words[:cut] if word.startswith("--")]
-    own = [word for word in words[:cut] if not word.startswith("--")]
-    return Arguments(own, words[cut + 1 :], folders, vault=vault)
+    words, command = commandline.split(trial.overrides)
+    folders = [word.removeprefix(_CONFIG_DIR) for word in words if word.startswith("--")]
+    own = [word for word in words if not word.startswith("--")]
+    return Arguments(own, command[1:], folders, vault=vault)
 
 
 def _children(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from expt import schedulers
+from expt import commandline, schedulers
 from expt.analysis.decision import choosing
 from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.analysis.summary.trial import missed_limits
@@ -98,7 +98,7 @@ class RealJob:
         self._tell_what_is_carried(trial, used, is_new=bool(request.command))
 
     def _tell_what_is_carried(self, trial: Trial, used: Collection[str], is_new: bool) -> None:
-        """`used` are the keys that the command refers to, if it `is_new` and not the trial's."""
+        """Say which settings the job may lack. `used` are the keys that a new command refers to."""
         if note := winner.hook_note(trial.config):
             self._tell(note)
         if needs := _not_carried(trial, used):
@@ -172,7 +172,7 @@ class RealJob:
         return refitting.refit(self._spec, self._config, allocation, self._warn)
 
     def _return_to(self, directory: str) -> None:
-        """The trial's own command may name files relative to where its sweep ran."""
+        """Run the job where its sweep ran, as the trial's own command may have relative paths."""
         if not os.path.isdir(directory):
             self._warn(f"the sweep ran in {directory}, which is gone, so its command runs here.")
         elif not os.path.samefile(directory, self._directory):
@@ -193,7 +193,7 @@ class RealJob:
 
 
 def _ranked(store: SweepStore) -> SweepResult:
-    """Only a search's verdict and a live job's state need the full analysis."""
+    """Return the ranked trials. Only a search or a sweep with live jobs is analysed in full."""
     if store.sweep.is_search or not all(store.end_of(job.id) for job in store.jobs()):
         return state.result_of(store)
     return choosing.ranking_only(store.sweep, store.launches(), store.machines())
@@ -225,7 +225,7 @@ def _doubts_of_best(result: SweepResult, best: TrialResult, sweep: str) -> Itera
 
 
 def _not_carried(trial: Trial, used: Collection[str]) -> list[str]:
-    """What the trial had, and neither its spec nor the command's references give the job."""
+    """Return the trial's settings that neither its spec nor the command's references apply."""
     config = replace(trial.config, launcher=replace(trial.config.launcher, setup=()))
     given = {key.removesuffix(".name") for key in used}
     needs = winner.beyond_the_line(replace(trial, config=config))
@@ -234,7 +234,7 @@ def _not_carried(trial: Trial, used: Collection[str]) -> list[str]:
 
 def _dropped_references(trial: Trial, used: Collection[str]) -> dict[str, str]:
     """The swept keys, with their values, that the trial's own command used and a new one lacks."""
-    words = trial.overrides[trial.overrides.index("--") :] if "--" in trial.overrides else ()
+    _, words = commandline.split(trial.overrides)
     referred_to = re.findall(r"(?<!\\)\$\{\s*([\w.]+)\s*\}", " ".join(words))
     return {
         key: value

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from msgspec import structs
 
@@ -27,24 +27,16 @@ from expt.store.folder import SweepStore
 from expt.store.records import Sweep
 
 
-@dataclass(frozen=True)
-class Request:
-    trial: str = choosing.BEST
-    against: str | None = None
-    """None is the baseline, if that has been measured."""
-    tries_advice: bool = False
+def explain(store: SweepStore, trial: str, against: str | None, tries_advice: bool) -> Explanation:
+    """Profile `trial` and `against`, by default the baseline, and store the explanation.
 
-
-def explain(store: SweepStore, request: Request) -> Explanation:
-    """Profile the trials, and store the explanation. It goes on from an interrupted one.
-
-    This process takes over its signals and its children while the launches run.
+    An interrupted one is resumed. The launches take over this process's signals and children.
     """
     result = state.result_of(store)
-    subjects, notes = _choose(result, request)
+    subjects, notes = _choose(result, trial, against)
     running.require_runnable(store.sweep)
     with contextlib.chdir(store.sweep.directory):
-        trials, refusals = _plan(subjects, request.tries_advice)
+        trials, refusals = _plan(subjects, tries_advice)
         files = named_files.digests(one.trial.config for one in subjects)
     if changed := changes.since_last_launches(store):
         text = f"this is not the job that the sweep measured: {'; '.join(changed)}."
@@ -52,7 +44,7 @@ def explain(store: SweepStore, request: Request) -> Explanation:
         print_status(str(notes[-1]), "yellow")
     launches = _unfinished(store, list(trials.values())) or _create(store, trials, files)
     measured = _run(launches)
-    results = {experiment: measured.trials[trial.index] for experiment, trial in trials.items()}
+    results = {experiment: measured.trials[one.index] for experiment, one in trials.items()}
     for one in subjects:
         if not (own := results[Experiment(Role.PROFILE, one.trial.index)]).values:
             logs = publishing.shown(launches.path / "logs")
@@ -70,7 +62,7 @@ def explain(store: SweepStore, request: Request) -> Explanation:
         notes += account.notes
         kept.update(traces)
     pieces = explanation.advice(subjects, outcome)
-    if request.tries_advice and not pieces:
+    if tries_advice and not pieces:
         text = "There was nothing to try: no finding advises an override for speed."
         notes.append(Note("no_advice", text))
     found = Explanation(store.sweep.id, launches.sweep.id, "", tuple(explained), advice=pieces)
@@ -90,19 +82,21 @@ def publish(store: SweepStore) -> None:
     publishing.track(store, result, draw)
 
 
-def _choose(result: SweepResult, request: Request) -> tuple[list[TrialResult], list[Note]]:
-    """Return the one or two trials to profile, and why if it is one."""
-    first = choosing.choose(result, request.trial)
-    second = choosing.choose(result, request.against or choosing.BASELINE)
+def _choose(
+    result: SweepResult, trial: str, against: str | None
+) -> tuple[list[TrialResult], list[Note]]:
+    """Return the one or two trials to profile, and a note that says why if it is only one."""
+    first = choosing.choose(result, trial)
+    second = choosing.choose(result, against or choosing.BASELINE)
     choosing.require_measured(first)
     hint = "--against TRIAL names another to compare with."
     if first.trial.index == second.trial.index:
         note = Note("one_trial", f"{first.trial.name} is the baseline. {hint}")
-        return [first], [note] if len(result.trials) > 1 and not request.against else []
+        return [first], [note] if len(result.trials) > 1 and not against else []
     try:
         choosing.require_measured(second)
     except BadInput:
-        if request.against:
+        if against:
             raise
         text = f"The baseline, {second.trial.name}, has no sound figure. {hint}"
         return [first], [Note("one_trial", text)]
@@ -112,7 +106,10 @@ def _choose(result: SweepResult, request: Request) -> tuple[list[TrialResult], l
 def _plan(
     subjects: Sequence[TrialResult], tries_advice: bool
 ) -> tuple[dict[Experiment, Trial], dict[Experiment, str]]:
-    """Return the experiments that can run, and why the others cannot. A profile must."""
+    """Return the experiments that can run, and why the others cannot.
+
+    Raises BadInput if a profile cannot.
+    """
     by_index = {one.trial.index: one.trial for one in subjects}
     trials, refusals = dict[Experiment, Trial](), dict[Experiment, str]()
     planner = planning.Planner(list(by_index.values()))

@@ -149,7 +149,7 @@ def _anchors(result: SweepResult) -> dict[str, int]:
 
 
 def _rounds_for_tolerance(result: SweepResult, anchor: int | None) -> int:
-    """A new trial gets as many launches as `measure.tolerance` gave its anchor."""
+    """Return how many launches `measure.tolerance` gave an anchor. Its new trials get as many."""
     if anchor is None or not result.sweep.trials[anchor].config.measure.tolerance:
         return 0
     launches = next(one.launches for one in result.trials if one.trial.index == anchor)

@@ -8,6 +8,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
+from expt import commandline
 from expt.config.schema import Trial
 from expt.errors import BadInput
 from expt.store import sources
@@ -20,7 +21,7 @@ _RESOLVING_PACKAGES = {"hydra", "hydra_zen", "omegaconf"}
 
 def check_sweep(trials: Sequence[Trial]) -> None:
     """Raise BadInput if the trials' own command has such a reference."""
-    for command in dict.fromkeys(_split(trial)[1] for trial in trials):
+    for command in dict.fromkeys(commandline.split(trial.overrides)[1][1:] for trial in trials):
         check(command, trials)
 
 
@@ -30,7 +31,8 @@ def check(command: Sequence[str], trials: Sequence[Trial]) -> None:
     keys = [key for value in values for key in _REFERENCE.findall(value)]
     if not (keys := [key for key in keys if key.partition(".")[0] not in _ALWAYS_OURS]):
         return
-    given = {word.partition("=")[0] for trial in trials for word in _split(trial)[0]} - {"workload"}
+    words = (word for trial in trials for word in commandline.split(trial.overrides)[0])
+    given = {word.partition("=")[0] for word in words} - {"workload"}
     unclear = [key for key in keys if not {key, key.partition(".")[0]} & given]
     if unclear and _resolves_references(command):
         key = unclear[0]
@@ -39,12 +41,6 @@ def check(command: Sequence[str], trials: Sequence[Trial]) -> None:
             f"expt's. For its own, write \\${{{key}}} inside the single quotes. For expt's, give "
             f"the sweep that key: {key.removesuffix('.name')}=VALUE."
         )
-
-
-def _split(trial: Trial) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Return a trial's overrides, and its command as it was typed."""
-    cut = trial.overrides.index("--") if "--" in trial.overrides else len(trial.overrides)
-    return trial.overrides[:cut], trial.overrides[cut + 1 :]
 
 
 def _resolves_references(command: Sequence[str]) -> bool:

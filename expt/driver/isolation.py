@@ -52,7 +52,7 @@ def run(store: SweepStore, secrets: Mapping[str, str], *, progress: bool) -> Non
 
 if __name__ == "__main__":
     syscalls.die_with_parent()
-    signals.on_ending(signal.default_int_handler)
+    signals.catch(signals.ENDING, signal.default_int_handler)
     try:
         running.resume(SweepStore(Path(sys.argv[1])), Output.NONE)
     except (BadInput, StoppedEarly) as error:

@@ -137,7 +137,7 @@ def plan_sweep(trials: Sequence[Trial], *, searching: bool = False) -> SweepPlan
 
 
 def _without_domains(config: Config) -> Config:
-    """A stand-in of the same size, for a placement that only the node itself can work out."""
+    """Return a config of the same size that can be planned without knowing L3 and NUMA domains."""
     placement = replace(config.placement, numa_node=None)
     if placement.name in ("chiplet", "numa") and isinstance(placement.ranks, int):
         placement = replace(placement, name="compact", cpus_per_rank="auto")
@@ -145,7 +145,7 @@ def _without_domains(config: Config) -> Config:
 
 
 def _find_library(config: Config, name: str) -> str | None:
-    """Set-up lines may load it on the nodes, and a described machine is not this one."""
+    """Return a library's path, or its bare name if set-up lines or another machine may have it."""
     may_be_elsewhere = config.launcher.setup or config.placement.topology
     return allocators.find(name) or (allocators.library_name(name) if may_be_elsewhere else None)
 

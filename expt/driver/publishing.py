@@ -15,7 +15,7 @@ from expt.errors import BadInput
 from expt.report import document, outline, pictures, terminal, webpage, winner
 from expt.report.blocks import Picture
 from expt.report.console import print_line, print_status
-from expt.store import summaries
+from expt.store import explanations, summaries
 from expt.store.files import write_atomically
 from expt.store.folder import SweepStore
 from expt.tracking import address, client, pages, sync
@@ -30,6 +30,13 @@ class Output(enum.Enum):
     TEXT = enum.auto()
     JSON = enum.auto()
     NONE = enum.auto()
+
+
+def read(store: SweepStore) -> SweepResult:
+    """Return a sweep's results so far, and warn of the files that they leave out."""
+    result = state.result_of(store)
+    warn_of_damage(store)
+    return result
 
 
 def warn_of_damage(store: SweepStore) -> None:
@@ -50,7 +57,7 @@ def _name_of(store: SweepStore) -> str:
 
 
 def print_json(store: SweepStore, result: SweepResult) -> None:
-    print(document.dumps(document.report(result, state.explanations_of(store))))
+    print(document.dumps(document.report(result, explanations.load(store))))
 
 
 def preload() -> None:
@@ -63,9 +70,8 @@ def preload() -> None:
 def publish(store: SweepStore, output: Output) -> SweepResult:
     """Print a sweep's report, write its files and its MLflow runs, and return its result."""
     stamp = summaries.stamp(store.path)
-    result = state.result_of(store)
+    result = read(store)
     summarizing.keep(store, stamp, result)
-    warn_of_damage(store)
     draw = present(store, result, output)
     track(store, result, draw)
     if not result.is_complete:
@@ -75,12 +81,11 @@ def publish(store: SweepStore, output: Output) -> SweepResult:
 
 
 def present(store: SweepStore, result: SweepResult, output: Output) -> Drawer:
-    """Print the report and write its files. Returns the pictures, to save drawing again."""
+    """Print the report and write its files. Return its `drawer`, so that nothing is drawn twice."""
     if output is Output.JSON:
         print_json(store, result)
     elif output is Output.TEXT:
-        explanations = state.explanations_of(store)
-        terminal.show(outline.build(result, explanations, _name_of(store), brief=True))
+        terminal.show(outline.build(result, explanations.load(store), _name_of(store), brief=True))
     draw = drawer(result)
     try:
         _write_winner(store, result, print_line if output is Output.TEXT else print_status)
@@ -99,7 +104,7 @@ def drawer(result: SweepResult) -> Drawer:
 def write_page(store: SweepStore, result: SweepResult, draw: Drawer) -> Path:
     """Write `report.html` and return its path."""
     page = store.path / webpage.NAME
-    report = outline.page(result, draw(), state.explanations_of(store))
+    report = outline.page(result, draw(), explanations.load(store))
     write_atomically(page, webpage.render(report).encode())
     return page
 

@@ -19,7 +19,7 @@ Warn = Callable[[str], None]
 
 
 def differences(measured: Machine, present: Machine, *, by_name: bool) -> list[str]:
-    """How two machines differ, in words. On a cluster, one node is as good as its twin."""
+    """Return how two machines differ, in words. Host names count only if `by_name`."""
     then, now = _facts(measured, by_name), _facts(present, by_name)
     return [f"{name} {now[name]}, not {then[name]}" for name in then if then[name] != now[name]]
 
@@ -51,7 +51,7 @@ def refit(spec: LaunchSpec, config: Config, allocation: Allocation, warn: Warn) 
 
 
 def _changed_in_shell(spec: LaunchSpec, config: Config) -> list[str]:
-    """The settings that the job would have otherwise than the trial's launches had them."""
+    """Return the variables that would differ between the job and the trial's launches."""
     shells = environment.kept_from_shell(config, os.environ), environment.settings_in(os.environ)
     then, now = (environment.merged(shell, spec.variables) for shell in shells)
     return sorted(name for name in then | now if then.get(name) != now.get(name))
@@ -92,7 +92,7 @@ def _placed_again(config: Config, topologies: Sequence[Topology], missing: str) 
 def _with_allocator(
     spec: LaunchSpec, config: Config, allocation: Allocation, warn: Warn
 ) -> LaunchSpec:
-    """The allocator's library may lie elsewhere on this machine, or nowhere."""
+    """Return `spec` with the allocator's path on this machine, or without it if it is missing."""
     name = config.runtime.allocator
     stored, *others = spec.variables.get("LD_PRELOAD", "").split(":")
     if name == "system" or os.path.isfile(stored):

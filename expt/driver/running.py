@@ -58,7 +58,9 @@ def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepRe
         trials = [trial for trial in sweep.trials if trial.index in wanted]
         migrations.require_current_method(sweep, trials)
         require_secrets(trials)
-        _warn_of_changes(store)
+        if found := changes.since_last_launches(store):
+            warning = f"new launches may not compare with the earlier ones: {'; '.join(found)}."
+            print_status(f"warning: {warning}", "yellow")
         plan = _plan(sweep, trials, history)
         with writing(store):
             if again:
@@ -139,6 +141,7 @@ def writing(store: SweepStore) -> Iterator[None]:
 
 @contextlib.contextmanager
 def locked(store: SweepStore) -> Iterator[None]:
+    """Hold the sweep's lock, with its folder ready for launches. Raises BadInput if it is held."""
     with contextlib.ExitStack() as stack:
         with writing(store):
             try:
@@ -155,7 +158,7 @@ def locked(store: SweepStore) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _undone_if_refused(store: SweepStore) -> Iterator[None]:
-    """A new sweep that is refused before its first job leaves no folder."""
+    """Remove the folder of a new sweep that is refused before its first job."""
     try:
         yield
     except BadInput:
@@ -165,7 +168,7 @@ def _undone_if_refused(store: SweepStore) -> Iterator[None]:
 
 
 def _run(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
-    """`plan` holds the trials that still need launches. The caller holds the sweep's lock."""
+    """Submit the plan, wait for it and publish the result. The caller holds the sweep's lock."""
     sweep, scheduler = store.sweep, schedulers.find(store.sweep.settings.launcher)
     length = ""
     if seconds := plan.seconds():
@@ -228,9 +231,3 @@ def _show_progress(store: SweepStore, plan: SweepPlan, waiting: Iterator[str]) -
 def _commands(store: SweepStore, *verbs: str) -> str:
     path = shlex.quote(publishing.shown(store.path))
     return "\n".join(f"  expt {verb} {path}" for verb in verbs)
-
-
-def _warn_of_changes(store: SweepStore) -> None:
-    if found := changes.since_last_launches(store):
-        warning = f"new launches may not compare with the earlier ones: {'; '.join(found)}."
-        print_status(f"warning: {warning}", "yellow")

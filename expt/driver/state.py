@@ -8,7 +8,6 @@ from expt.analysis.summary import results
 from expt.analysis.summary.results import SweepResult
 from expt.schedulers import jobs
 from expt.store import explanations
-from expt.store.explanations import Explanation
 from expt.store.folder import SweepStore
 from expt.store.records import JobState, SearchState, Status
 
@@ -58,11 +57,6 @@ def _summary(store: SweepStore) -> SweepResult:
     return results.summarize(store.sweep, launches, store.machines(), by_trial, search)
 
 
-def explanations_of(store: SweepStore) -> list[Explanation]:
-    """Return what `expt explain` found of the sweep, newest first."""
-    return [stored.explanation for stored in explanations.load(store)]
-
-
 def _precedence(state: JobState | None) -> int:
-    """A trial's state is its running job's, else a waiting one's, else its latest job's."""
+    """Return a sort key that puts last the job whose state a trial shows: running, else waiting."""
     return {Status.RUNNING: 2, Status.PENDING: 1}.get(state.status, 0) if state else 0

@@ -170,15 +170,11 @@ def applied(inherited: Mapping[str, str], variables: Mapping[str, str]) -> dict[
     return {name: value for name, value in whole.items() if value or name != "LD_PRELOAD"}
 
 
-def ignored(inherited: Mapping[str, str]) -> list[str]:
-    """The names of the shell's settings, which reach a launch only through `Config.shell`."""
-    left = applied(inherited, {})
-    return sorted(name for name, value in inherited.items() if value and left.get(name) != value)
-
-
 def settings_in(inherited: Mapping[str, str]) -> dict[str, str]:
-    """The variables that set threads, binding, XLA or the allocator, as a config holds them."""
-    return {name: deferred.escaped(inherited[name]) for name in ignored(inherited)}
+    """Return the variables that set threads, binding, XLA or the allocator, for `Config.shell`."""
+    left = applied(inherited, {})
+    names = sorted(name for name, value in inherited.items() if value and left.get(name) != value)
+    return {name: deferred.escaped(inherited[name]) for name in names}
 
 
 def kept_from_shell(config: Config, inherited: Mapping[str, str]) -> dict[str, str]:

@@ -27,23 +27,31 @@ def for_ranks(config: Config, topology: Topology, ranks: int) -> tuple[int, Topo
 
 
 def nearest(homes: Sequence[Sequence[int]], topology: Topology, each: int) -> list[tuple[Gpu, ...]]:
-    """`each` GPUs for every rank, given the NUMA nodes that hold its CPUs.
-
-    The closest pairs go first, so no rank takes a GPU that is another's only near one.
-    """
+    """Return `each` GPUs for every rank, given the NUMA nodes that hold its CPUs."""
     _require_enough(len(homes), each, topology)
+    offered = topology.gpus if each else ()
+    distances = [
+        [min(topology.distance(home, gpu.node) for home in nodes) for gpu in offered]
+        for nodes in homes
+    ]
+    return [tuple(offered[position] for position in own) for own in match_nearest(distances, each)]
+
+
+def match_nearest(distances: Sequence[Sequence[float]], each: int) -> list[list[int]]:
+    """Give each row of a table of distances `each` columns of its own, and return their positions.
+
+    The closest pairs go first, so no row takes a column that is another's only near one.
+    """
     pairs = sorted(
-        (min(topology.distance(home, gpu.node) for home in nodes), rank, position)
-        for rank, nodes in enumerate(homes if each else ())
-        for position, gpu in enumerate(topology.gpus)
+        (x, row, column) for row, xs in enumerate(distances) for column, x in enumerate(xs)
     )
-    owned: list[list[int]] = [[] for _ in homes]
+    owned: list[list[int]] = [[] for _ in distances]
     taken = set()
-    for _, rank, position in pairs:
-        if position not in taken and len(owned[rank]) < each:
-            owned[rank].append(position)
-            taken.add(position)
-    return [tuple(topology.gpus[position] for position in sorted(own)) for own in owned]
+    for _, row, column in pairs:
+        if column not in taken and len(owned[row]) < each:
+            owned[row].append(column)
+            taken.add(column)
+    return [sorted(own) for own in owned]
 
 
 def choose(ranks: int, topology: Topology, each: int) -> list[tuple[Gpu, ...]]:

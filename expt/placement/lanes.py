@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from expt.config.schema import Config
 from expt.errors import BadInput, BadKey
 from expt.hardware.topology import Core, Gpu, Topology
+from expt.placement.gpus import match_nearest
 from expt.placement.plan import RankPlan, confine, count_ranks, plan
 
 
@@ -66,19 +67,10 @@ def _around_gpus(topology: Topology) -> list[Lane]:
     cores, gpus = topology.cores, topology.gpus
     if len(cores) < len(gpus):
         return [Lane((cores[n % len(cores)],), (gpu,)) for n, gpu in enumerate(gpus)]
-    pairs = sorted(
-        (topology.distance(core.node, gpu.node), lane, position)
-        for lane, gpu in enumerate(gpus)
-        for position, core in enumerate(cores)
-    )
-    shares: list[list[int]] = [[] for _ in gpus]
-    taken = set()
-    for _, lane, position in pairs:
-        if position not in taken and len(shares[lane]) < len(cores) // len(gpus):
-            shares[lane].append(position)
-            taken.add(position)
+    distances = [[topology.distance(core.node, gpu.node) for core in cores] for gpu in gpus]
+    shares = match_nearest(distances, len(cores) // len(gpus))
     return [
-        Lane(tuple(cores[n] for n in sorted(share)), (gpu,))
+        Lane(tuple(cores[n] for n in share), (gpu,))
         for share, gpu in zip(shares, gpus, strict=True)
     ]
 

@@ -105,7 +105,7 @@ def with_gpus(workers: Sequence[RankPlan], config: Config, topology: Topology) -
 
 
 def binds_strictly(config: Config) -> bool:
-    """Whether a rank's pages may never leave its nodes. A benchmark's would spoil its figure."""
+    """Whether a rank's pages may never leave its nodes, as that would spoil a built-in's figure."""
     return config.placement.memory == "bind" or not config.workload.OWN_CODE
 
 
@@ -166,10 +166,8 @@ def _sees_all(config: Config) -> bool:
 def _memory(homes: list[int], topology: Topology, placement: Placement) -> tuple[int, ...]:
     """The NUMA nodes to bind a rank's pages to, given those of its CPUs. Empty binds nothing."""
     usable, confined = topology.memory_nodes, _is_confined(placement)
-    unbound = placement.memory == "none" or (placement.name, placement.memory) == (
-        "inherit",
-        "local",
-    )
+    is_inherited = placement.name == "inherit" and placement.memory == "local"
+    unbound = placement.memory == "none" or is_inherited
     if not usable or (unbound and not confined):
         return ()
     if placement.memory == "interleave" and not confined:

@@ -18,14 +18,12 @@ from expt.workloads.programs import Program
 
 @dataclass(frozen=True)
 class LaunchSpec:
-    """Secrets and `${launch.*}` are still references here, so it can be stored."""
+    """All that starts a launch. Secrets and `${launch.*}` stay references, so it can be stored."""
 
     ranks: tuple[RankPlan, ...]
     hosts: tuple[str, ...]
     variables: dict[str, str]
     """Those that the trial's keys set for every rank."""
-    unset: tuple[str, ...]
-    """The variables that the job had, and its ranks do not inherit."""
     program: Program | None
     """None where expt runs the steps itself."""
     rendezvous: Rendezvous
@@ -65,9 +63,8 @@ def build(
     scheduler_binds: bool,
     find_library: environment.FindLibrary = allocators.library_name,
     inherited: Mapping[str, str] = MappingProxyType({}),
-    unset: Sequence[str] = (),
 ) -> LaunchSpec:
-    """`scheduler_binds` says that a rank which expt does not bind gets its CPUs as it starts."""
+    """Return a trial's spec. With `scheduler_binds`, the scheduler binds ranks if expt does not."""
     placement, workload = config.placement, config.workload
     counted = replace(config, placement=replace(placement, gpus_per_rank=len(ranks[-1].gpus)))
     variables = environment.trial_variables(counted, find_library)
@@ -83,7 +80,6 @@ def build(
         ranks=tuple(ranks),
         hosts=tuple(hosts[: placement.nodes]),
         variables=variables,
-        unset=tuple(unset),
         program=workload.program(),
         rendezvous=rendezvous,
         unbound_cpus=None if ranks[0].bound else asked_cpus,

@@ -51,7 +51,7 @@ def advance(sweep: Sweep, history: History, state: SearchState, width: int = 1) 
     if state.is_over:
         return state
     keys, state = _decide(Budget(sweep, history, width), state)
-    launches = (*state.launches, *schedule.in_rounds(keys, sweep.settings.seed))
+    launches = (*state.launches, *schedule.in_rounds(keys, sweep.settings.measure.seed))
     return replace(state, launches=launches, is_over=not keys)
 
 
@@ -78,7 +78,7 @@ def _decide(budget: Budget, state: SearchState) -> tuple[list[LaunchKey], Search
         state = replace(state, winner=search.best, rounds=search.rounds, untried=search.untried())
     if state.winner is None:
         return [], state
-    rounds = state.rounds or confirming_rounds(sweep.settings.repeats)
+    rounds = state.rounds or confirming_rounds(sweep.settings.measure.repeats)
     return _confirming(budget, [sweep.stock, state.winner], rounds), state
 
 
@@ -115,7 +115,7 @@ class _Search:
 
     def _fit(self, observed: model.Observations, expected: Any = None) -> model.Posterior:
         expected = np.zeros(self.size) if expected is None else expected
-        return model.fit(self.axes, observed, expected, self.sweep.settings.seed)
+        return model.fit(self.axes, observed, expected, self.sweep.settings.measure.seed)
 
     @cached_property
     def likely_gains(self) -> Any:
@@ -160,13 +160,13 @@ class _Search:
 
     @cached_property
     def launches_left(self) -> int:
-        allowed = most_launches(self.size, self.sweep.settings.repeats)
+        allowed = most_launches(self.size, self.sweep.settings.measure.repeats)
         return max(allowed - int(self.counts.sum()), 0)
 
     @cached_property
     def rounds(self) -> int:
         """How many rounds it would take to confirm the best."""
-        repeats = self.sweep.settings.repeats
+        repeats = self.sweep.settings.measure.repeats
         least = confirming_rounds(repeats)
         if self.best is None or 0 not in self.eligible:
             return least

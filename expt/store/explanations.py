@@ -5,7 +5,6 @@ explanations/ID/explanation.json    the result, once those are complete
 """
 
 import contextlib
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -19,18 +18,14 @@ from expt.store.profiles import Operation
 _NAME = "explanation.json"
 
 
-class _Record(msgspec.Struct, frozen=True):
-    pass
-
-
-class Cost(_Record, frozen=True):
+class Cost(msgspec.Struct, frozen=True):
     """A stage of the input pipeline, a line of Python or a rank, with its milliseconds a step."""
 
     name: str
     ms: float
 
 
-class LateRank(_Record, frozen=True):
+class LateRank(msgspec.Struct, frozen=True):
     rank: int
     host: str
     ms: float
@@ -39,7 +34,7 @@ class LateRank(_Record, frozen=True):
     """The part or operation that most of this is in."""
 
 
-class Reach(_Record, frozen=True):
+class Reach(msgspec.Struct, frozen=True):
     """How near a trial is to what `matmul` and `stream` reach with its placement."""
 
     limit: str
@@ -52,14 +47,14 @@ class Reach(_Record, frozen=True):
     stream_gb_per_s: float | None
 
 
-class ExplainedFinding(_Record, frozen=True):
+class ExplainedFinding(msgspec.Struct, frozen=True):
     code: str
     message: str
     advice: str = msgspec.field(name="try")
     evidence: dict[str, float] = {}
 
 
-class ExplainedTrial(_Record, frozen=True):
+class ExplainedTrial(msgspec.Struct, frozen=True):
     """Where one trial's step goes. Times are milliseconds a step; None was not measured."""
 
     name: str
@@ -92,14 +87,14 @@ class ExplainedTrial(_Record, frozen=True):
     """Folders that XProf opens, relative to the sweep's folder."""
 
 
-class Difference(_Record, frozen=True):
+class Difference(msgspec.Struct, frozen=True):
     name: str
     ms: float
     """What it costs more in the second trial, for the work of one step of the first."""
     part: str
 
 
-class Advice(_Record, frozen=True):
+class Advice(msgspec.Struct, frozen=True):
     overrides: str = msgspec.field(name="try")
     trial: str
     code: str
@@ -113,7 +108,7 @@ class Advice(_Record, frozen=True):
     error: str | None = None
 
 
-class Explanation(_Record, frozen=True):
+class Explanation(msgspec.Struct, frozen=True):
     sweep: str
     id: str
     sentence: str
@@ -124,15 +119,6 @@ class Explanation(_Record, frozen=True):
     differences_by_part: tuple[Difference, ...] = ()
     advice: tuple[Advice, ...] = ()
     notes: tuple[Note, ...] = ()
-
-
-@dataclass(frozen=True)
-class Stored:
-    """An explanation, with the files of its traces that are still there."""
-
-    explanation: Explanation
-    traces: dict[str, Path]
-    """Each file, by a relative name under which it can be copied. XProf opens a copy too."""
 
 
 def folder(store: SweepStore) -> Path:
@@ -157,15 +143,16 @@ def read_all(store: SweepStore) -> list[Explanation]:
     return found
 
 
-def load(store: SweepStore) -> list[Stored]:
+def load(store: SweepStore) -> list[Explanation]:
     """Return a sweep's explanations, newest first: the latest one of each pair of trials."""
     latest: dict[tuple[int, ...], Explanation] = {}
     for found in read_all(store):
         latest.setdefault(tuple(trial.index for trial in found.trials), found)
-    return [Stored(found, _trace_files(store, found)) for found in latest.values()]
+    return list(latest.values())
 
 
-def _trace_files(store: SweepStore, explanation: Explanation) -> dict[str, Path]:
+def trace_files(store: SweepStore, explanation: Explanation) -> dict[str, Path]:
+    """Return the traces' files that are still there, each by a relative name to copy it under."""
     folders = [(trial, store.path / name) for trial in explanation.trials for name in trial.traces]
     return {
         f"{explanation.id}/t{trial.index:04}-{trace.name}/{file.relative_to(trace)}": file

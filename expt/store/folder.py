@@ -229,8 +229,7 @@ class SweepStore:
     def close_launch(self, key: LaunchKey, job: str, launch_id: str) -> None:
         """Remove the launch's marker, and its working folder if it left nothing there."""
         (self.path / "running" / f"{job}@{key.stem}").unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            self.work(launch_id).rmdir()  # only if it is empty
+        files.remove_empty([self.work(launch_id)])
 
     def under_way(self) -> set[tuple[str, int]]:
         """Return the job and trial of each launch that is marked as running.

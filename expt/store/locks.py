@@ -52,7 +52,7 @@ def is_held(path: Path) -> bool:
             is_free = _flock(file.fileno(), fcntl.LOCK_SH)
     except OSError:
         return False
-    return any(map(_stands, _claims(path))) if is_free is None else not is_free
+    return any(map(_may_be_held, _claims(path))) if is_free is None else not is_free
 
 
 def advice(path: Path) -> str:
@@ -85,7 +85,7 @@ def _claim(path: Path, stack: contextlib.ExitStack) -> bool:
     with contextlib.ExitStack() as attempt:
         attempt.callback(own.unlink, missing_ok=True)
         for other in set(_claims(path)) - {own}:
-            if _stands(other):
+            if _may_be_held(other):
                 return False
             with contextlib.suppress(OSError):
                 other.unlink()
@@ -98,15 +98,15 @@ def _claims(path: Path) -> list[Path]:
 
 
 def _holder(claim: Path) -> list[str]:
-    """The host, the process's id and its start."""
+    """Return the host, process id and start time in a claim's name."""
     return claim.name.split("@")[-4:-1]
 
 
 def _this_host() -> str:
-    """With the namespace in which process ids hold, as containers may share the host's name."""
+    """Return the host's name and PID namespace, as containers may share the name alone."""
     return f"{socket.gethostname()}-{proc.pid_namespace()}"
 
 
-def _stands(claim: Path) -> bool:
+def _may_be_held(claim: Path) -> bool:
     host, pid, start = _holder(claim)
     return host != _this_host() or proc.may_be_alive(int(pid), start)

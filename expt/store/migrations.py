@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from expt import commandline
 from expt.config.schema import Trial
 from expt.errors import BadInput
 from expt.notes import Note
@@ -128,7 +129,7 @@ def search(
     confirmed = [key.trial for key in keys if key.phase == "confirm"]
     rivals = [trial for trial in confirmed if trial != sweep.stock]
     sides = [confirmed.count(trial) for trial in {sweep.stock, *rivals}]
-    if (end and end.status == Status.OK) or min(sides) >= max(sweep.settings.repeats, 2):
+    if (end and end.status == Status.OK) or min(sides) >= max(sweep.settings.measure.repeats, 2):
         return SearchState(tuple(keys), next(iter(rivals or confirmed), None), is_over=True)
     stems = {key.stem for key in keys}
     for found in filter(None, (re.match(r"t(\d+)-r(\d+)", name) for name in sorted(logs))):
@@ -162,8 +163,8 @@ def _note(text: str) -> Note:
 
 def _without_revision(words: Sequence[str]) -> list[str]:
     """Return a stored command line without `workload.revision`, which is no longer a key."""
-    cut = words.index("--") if "--" in words else len(words)
-    return [*(word for word in words[:cut] if not _REVISION.match(word)), *words[cut:]]
+    own, command = commandline.split(words)
+    return [*(word for word in own if not _REVISION.match(word)), *command]
 
 
 def _trial(stored: Tree, took_turns: bool) -> Tree:
@@ -183,7 +184,7 @@ def _trial(stored: Tree, took_turns: bool) -> Tree:
             method, notes = "timed steps on one batch", [_ONE_BATCH]
         elif revision == 2 and _had_other_threads(config):
             method = "timed steps with a thread for each CPU"
-    own = words[: words.index("--")] if "--" in words else words
+    own, _ = commandline.split(words)
     is_asked = any(word.startswith("placement.gpus_per_rank=") for word in own)
     return stored | {
         "config": config | {"workload": workload},

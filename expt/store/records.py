@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Literal
 
-from expt.config.schema import Launcher, Trial, Tune
+from expt.config.schema import Config, Trial
 from expt.errors import FailureKind
 from expt.hardware.nvml import GpuUse
 from expt.hardware.proc import ThreadRecord
@@ -26,20 +26,6 @@ class Status(enum.StrEnum):
     OK = "ok"
     FAILED = "failed"
     CANCELLED = "cancelled"
-
-
-@dataclass(frozen=True)
-class SweepSettings:
-    """The keys that hold for a whole sweep."""
-
-    launcher: Launcher
-    tune: Tune
-    outputs: str
-    tracking_uri: str | None
-    seed: int
-    """Seeds the order of launches."""
-    repeats: int
-    """How often a search measures its winner and the default settings again."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +65,9 @@ class Sweep:
     """A digest of each file that the trials name, as it was before their first launch."""
 
     @property
-    def settings(self) -> SweepSettings:
-        """The sweep-wide keys, which are its first trial's."""
-        config = self.trials[0].config
-        places, measure = (config.outputs, config.tracking.uri), config.measure
-        return SweepSettings(config.launcher, config.tune, *places, measure.seed, measure.repeats)
+    def settings(self) -> Config:
+        """The first trial's config, whose launcher, limits, folders and seed hold for them all."""
+        return self.trials[0].config
 
     @property
     def is_search(self) -> bool:
@@ -92,7 +76,7 @@ class Sweep:
     @property
     def repeats(self) -> int:
         """How many rounds its trials are to be compared over."""
-        return self.extensions[-1].repeats if self.extensions else self.settings.repeats
+        return self.extensions[-1].repeats if self.extensions else self.settings.measure.repeats
 
     def is_added_round(self, number: int) -> bool:
         return bool(self.extensions) and number >= self.extensions[0].first_round

@@ -59,7 +59,7 @@ def sqlite_uri(file: Path) -> str:
 
 def resolve(folder: SweepStore | None, outputs: Path, given: str | None = None) -> Store:
     """Return the store named by `given`, the sweep or the environment, else the default one."""
-    frozen = folder.sweep.settings.tracking_uri if folder else None
+    frozen = folder.sweep.settings.tracking.uri if folder else None
     if given:
         uri, source = given, "--uri"
     elif frozen:

@@ -10,7 +10,8 @@ from expt.analysis.summary.results import SweepResult, TrialResult
 from expt.config.schema import to_tree
 from expt.report import document, outline, webpage
 from expt.report.blocks import Picture
-from expt.store.explanations import Stored
+from expt.store import explanations
+from expt.store.explanations import Explanation
 from expt.store.folder import SweepStore
 
 _LOG_BYTES = 4 << 20
@@ -18,15 +19,18 @@ _MOST_TRIALS_WITH_CHARTS = 20
 
 
 def write_sweep(
-    into: Path, result: SweepResult, explained: Sequence[Stored], pictures: Sequence[Picture]
+    into: Path,
+    result: SweepResult,
+    folder: SweepStore,
+    explained: Sequence[Explanation],
+    pictures: Sequence[Picture],
 ) -> None:
-    explanations = [stored.explanation for stored in explained]
-    page = webpage.render(outline.page(result, pictures, explanations))
+    page = webpage.render(outline.page(result, pictures, explained))
     (into / webpage.NAME).write_text(page, "utf-8")
-    (into / "report.json").write_text(document.dumps(document.report(result, explanations)))
+    (into / "report.json").write_text(document.dumps(document.report(result, explained)))
     _write_pictures(into, pictures)
-    for stored in explained:
-        for name, file in stored.traces.items():
+    for one in explained:
+        for name, file in explanations.trace_files(folder, one).items():
             link = into / "traces" / name
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(file.absolute())  # a trace can be too large for the temporary folder

@@ -49,7 +49,7 @@ def sync(
     `pictures` is called only if a run is out of date.
     """
     explained = explanations.load(folder)
-    parent = content.sweep_run(result, [stored.explanation for stored in explained])
+    parent = content.sweep_run(result, explained)
     children = content.trial_runs(result)
     runs = [parent, *(run for run, _ in children)]
     names = {run.experiment: _experiment_name(store, run.experiment) for run in runs}
@@ -73,7 +73,7 @@ def sync(
             else:
                 files = partial(artifacts.write_trial, result=one, folder=folder)
                 writer.update(linked, digest, files, pictures)
-        files = partial(artifacts.write_sweep, result=result, explained=explained)
+        files = partial(artifacts.write_sweep, result=result, folder=folder, explained=explained)
         writer.update(_with_links(parent, links), content.digest(*runs), files, pictures)
     return synced
 

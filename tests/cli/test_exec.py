@@ -107,6 +107,15 @@ def test_streams_and_status_pass_through(shell, shapes, shape):
     assert "could not start './missing'" in done.stderr
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_only_a_command_that_starts_leaves_its_folder(shell, shapes, shape):
+    trial = (shapes, "--trial", SHAPES[shape], "--")
+    execute(shell, *trial, "./missing", "${launch.dir}", status=127)
+    assert not list(shell.path.glob("exec-*"))
+    execute(shell, *trial, "false", "${launch.dir}", status=1)
+    assert len(list(shell.path.glob("exec-*"))) == 1
+
+
 def test_a_lone_rank_is_the_very_process_that_was_started(shell, shapes):
     process = start(shell, shapes, "--trial", SHAPES["one"], "--", "sh", "-c", "echo $$; kill $$")
     assert process.communicate()[0] == f"{process.pid}\n"

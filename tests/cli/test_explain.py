@@ -37,7 +37,7 @@ def test_a_command_is_explained_from_outside_and_says_so(shell):
     assert "are in waits with no thread running" in out.splitlines()[0]
     assert "Only what can be seen from outside" in out and "workload=script" in out
     (stored,) = explanations.load(shell.folder())
-    assert [trial.parts for trial in stored.explanation.trials] == [None, None]
+    assert [trial.parts for trial in stored.trials] == [None, None]
 
 
 def test_a_trial_that_cannot_be_explained_is_refused_before_anything_runs(shell):

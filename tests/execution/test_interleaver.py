@@ -20,7 +20,7 @@ MACHINE = machine_of(sockets=2, cores=64, gpu_nodes=(0, 1))
 
 def spec_of(config):
     ranks = lanes.plan_on(config, [MACHINE], lanes.split([config], MACHINE))
-    return specs.build(config, ranks, ["n1"], unset=(), scheduler_binds=False)
+    return specs.build(config, ranks, ["n1"], scheduler_binds=False)
 
 
 class Job:

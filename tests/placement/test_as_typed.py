@@ -33,7 +33,7 @@ WINNER = ("precision.xla=true", "runtime.hugepages=true", "threading.omp=2")
 
 @pytest.fixture(autouse=True)
 def plain_shell(monkeypatch):
-    for name in environment.ignored(os.environ):
+    for name in environment.settings_in(os.environ):
         monkeypatch.delenv(name)
 
 

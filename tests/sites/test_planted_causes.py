@@ -41,7 +41,8 @@ def test_a_planted_cause_is_named_first_at_its_size(
         assert trial["step_ms"] == pytest.approx(trial["unprofiled_step_ms"], rel=0.2)
         assert {op["name"]: op["calls"] for op in trial["operations"]}["PyFunc"] == 1
 
-    traces = explanations.load(module_shell.folder())[0].traces
+    store = module_shell.folder()
+    traces = explanations.trace_files(store, explanations.load(store)[0])
     assert sum(name.endswith(".xplane.pb") for name in traces) == 2
     before, after = by_name(causes), by_name(module_shell.json("report"))
     assert [x["launches"] for x in after.values()] == [x["launches"] for x in before.values()]

@@ -99,7 +99,7 @@ def due_launches(
     ]
     if stopping.applies_to(sweep):
         keys += stopping.paired_launches(unsettled, history, keys)
-    return in_rounds(keys, sweep.settings.seed)
+    return in_rounds(keys, sweep.settings.measure.seed)
 
 
 def _due_in_extended(
@@ -117,7 +117,7 @@ def _due_in_extended(
         records = history.get(index, ())
         lacking = set(sweep.added_rounds(index)) - {record.key.repeat for record in records}
         added += [LaunchKey(index, n) for n in lacking if not is_hopeless(counted(records))]
-    added = in_rounds(added, sweep.settings.seed)
+    added = in_rounds(added, sweep.settings.measure.seed)
     return keys + [replace(key, phase="confirm") if sweep.is_search else key for key in added]
 
 

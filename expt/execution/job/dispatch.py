@@ -62,7 +62,7 @@ def run(
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # a socket for each rank
     stop = threading.Event()
-    signals.on_ending(lambda *_: stop.set())
+    signals.catch(signals.ENDING, lambda *_: stop.set())
     try:
         os.chdir(assignment.store.sweep.directory)  # a trial's paths are relative to it
         return _Job(assignment, allocate(), stop, is_abandoned).run()

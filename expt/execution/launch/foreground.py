@@ -1,6 +1,7 @@
 """Running a LaunchSpec as a real job: on this process's streams, for as long as it takes."""
 
 import contextlib
+import functools
 import os
 import resource
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from expt import signals
 from expt.errors import LaunchError, StoppedEarly
@@ -18,6 +20,7 @@ from expt.execution.messages import Exited, Failed, Message, RealRankSpec, Signa
 from expt.execution.rank import process, real_job, supervisor
 from expt.execution.rank.real_job import ENDING, PRIVATE
 from expt.placement.spec import LaunchSpec
+from expt.store import files
 
 GRACE_SECONDS = 5.0
 """How long the other ranks have between SIGTERM and SIGKILL, after one has failed unasked."""
@@ -33,6 +36,7 @@ def run(
     """Return the status of the first rank to fail, or 0. A lone local rank replaces this process.
 
     `launch` has the values of `${launch.*}`. This takes over the process's signals.
+    If the command cannot be started, its `${launch.dir}` is removed unless it holds something.
     """
 
     def rank_specs(addresses: Sequence[str]) -> list[RealRankSpec]:
@@ -42,18 +46,25 @@ def run(
             for x in spec.ranks
         ]
 
+    remove_folder = functools.partial(files.remove_empty, [Path(launch["dir"])])
+    status = process.NOT_EXECUTABLE
     sys.stdout.flush()
     sys.stderr.flush()
     try:
         if not starter and len(spec.ranks) == 1:
             held, free = network.free_port(network.LOOPBACK)
             held.close()
-            real_job.become(rank_specs([free])[0])
+            real_job.become(rank_specs([free])[0], remove_folder)
         leader = _Leader(len(spec.ranks), allocation.address if starter else None, allocation.ports)
     except OSError as error:
         raise LaunchError(str(error)) from None
-    with leader.supervisors(starter):
-        return leader.lead(rank_specs)
+    else:
+        with leader.supervisors(starter):
+            status = leader.lead(rank_specs)
+        return status
+    finally:
+        if status in (process.NOT_EXECUTABLE, process.NOT_FOUND):
+            remove_folder()
 
 
 class _Leader:

@@ -36,6 +36,8 @@ class Command:
     """Called last, before the program starts."""
     run_in_place: Callable[[], NoReturn] | None = None
     """Runs the rank in this Python, in place of `argv`."""
+    if_not_started: Callable[[], None] | None = None
+    """Called before the process exits, if the program could not be started."""
 
 
 def become(command: Command, clock: int, caught: Collection[int] = ()) -> NoReturn:
@@ -66,6 +68,8 @@ def become(command: Command, clock: int, caught: Collection[int] = ()) -> NoRetu
             reason = f"{path}: {reason}"
         text = f"error: could not start {command.name!r}: {reason}.\n"
         os.write(2, text.encode(errors="replace"))
+        if command.if_not_started:
+            command.if_not_started()
     finally:
         os._exit(status)
 

@@ -9,6 +9,8 @@ import os
 import select
 import signal
 import sys
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NoReturn
 
 from expt import signals
@@ -28,10 +30,11 @@ _SAVING_POLL_SECONDS = 0.1
 """How often a dead rank's group is checked: the end of another's child sends us no signal."""
 
 
-def become(spec: RealRankSpec) -> NoReturn:
+def become(spec: RealRankSpec, if_not_started: Callable[[], None]) -> NoReturn:
     """Replace this process with the rank, which then has no supervisor."""
     _warn_of_binding(spec, binding.bind(spec.plan))
-    process.become(_command(spec), clock=os.open(os.devnull, os.O_WRONLY))
+    command = replace(_command(spec), if_not_started=if_not_started)
+    process.become(command, clock=os.open(os.devnull, os.O_WRONLY))
 
 
 def run(channel: Channel, spec: Message, _: contextlib.ExitStack) -> None:

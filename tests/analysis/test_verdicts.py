@@ -198,12 +198,11 @@ def test_rounding_is_not_repeated_away():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rounding", "is_noted"), [(0, True), (0.2, False)])
-def test_keras_gets_a_caveat_only_where_rounding_was_not_recorded(rounding, is_noted):
+@pytest.mark.parametrize("rounding", [0, 0.2])
+def test_a_launchs_rounding_is_reported_where_one_rank_has_no_figure(rounding):
     ranks = (rank_of(throughput=None), rank_of(1, throughput=333.0))
     fields = {"throughput": 333.0, "rounding": rounding, "ranks": ranks}
     result = run(trials_of("workload.metric=keras", "--", "true"), lambda _: fields)
-    assert any("Keras rounds" in note.text for note in result.notes) == is_noted
     assert document.report(result)["trials"][0]["launches"][0]["rounding"] == rounding
     assert details_of(result)[0].rows
     assert pictures.draw(result)

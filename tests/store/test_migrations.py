@@ -78,6 +78,12 @@ def test_a_retired_method_is_named_in_the_notes_and_in_a_comparison(tmp_path):
     assert match.method_change == (old.retired_method, new.config.workload.measuring_method())
 
 
+def test_keras_gets_a_caveat_only_where_rounding_was_not_recorded(tmp_path):
+    bars = ({"metric": "keras", "revision": n} for n in (1, 2))
+    old, new = (stored_trial(tmp_path, LATEST, workload=workload) for workload in bars)
+    assert "Keras rounds" in str(old.notes) and not new.notes
+
+
 def test_gpus_were_hidden_unasked_unless_the_user_named_the_key(tmp_path):
     assert stored_trial(tmp_path, LATEST).hid_gpus_unasked
     assert not stored_trial(tmp_path, LATEST, ["placement.gpus_per_rank=0"]).hid_gpus_unasked

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from expt import schedulers
-from expt.driver import composing, planning
+from expt.driver import composing, planning, state
 from expt.driver.composing import Arguments, Composed
 from expt.errors import BadInput
 from expt.store.folder import SweepStore
@@ -65,7 +65,7 @@ def load(
 ) -> Sweep:
     """Read a sweep by its folder or its id in `outputs`; by default the latest."""
     store = SweepStore.find(os.fspath(sweep) if sweep else None, Path(outputs).expanduser())
-    return Sweep(store).read()
+    return Sweep(store, state.result_of(store))
 
 
 def sweeps(outputs: str | os.PathLike[str] = "outputs") -> list[Sweep]:

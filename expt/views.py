@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Trial:
-    """One combination of settings, and what its launches measured. What was not is None."""
+    """One combination of settings, and what its launches measured. A missing figure is None."""
 
     name: str
     status: str
@@ -70,12 +70,12 @@ class Sweep:
 
     @property
     def status(self) -> str:
-        """`ok` if it is complete and no trial failed; else as a trial's."""
+        """`ok` if it is complete and no trial failed; else `running`, `pending` and so on."""
         return str(self.result.status)
 
     @property
     def trials(self) -> list[Trial]:
-        """In the order of the sweep."""
+        """The trials, in the order of the sweep."""
         return [_trial(result) for result in self.result.trials]
 
     @property
@@ -104,19 +104,13 @@ class Sweep:
         rankings = self.result.rankings()
         return pandas.DataFrame([_plain(spreadsheet.row_of(x)) for some in rankings for x in some])
 
-    def read(self) -> "Sweep":
-        """Read it now, if that has not happened yet. Raises BadInput if it cannot be read."""
+    @property
+    def result(self) -> SweepResult:
+        """The sweep as expt holds it, which may change between releases. Read on first use."""
         if not self._result:
             self._result = state.result_of(self._store)
             self._explanations = explanations.load(self._store)
-        return self
-
-    @property
-    def result(self) -> SweepResult:
-        """expt's own form of it, which may change between releases."""
-        result = self.read()._result
-        assert result
-        return result
+        return self._result
 
 
 class Plan:

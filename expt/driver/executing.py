@@ -10,8 +10,8 @@ from pathlib import Path
 
 from expt import commandline, schedulers
 from expt.analysis.decision import choosing
-from expt.analysis.summary.results import SweepResult, TrialResult
-from expt.analysis.summary.trial import missed_limits
+from expt.analysis.summary.results import SweepResult, ranking_only
+from expt.analysis.summary.trial import TrialResult, missed_limits
 from expt.config import deferred, substitution
 from expt.config.schema import Launcher, Trial
 from expt.driver import changes, hydra_scripts, programs, refitting, state
@@ -196,7 +196,7 @@ def _ranked(store: SweepStore) -> SweepResult:
     """Return the ranked trials. Only a search or a sweep with live jobs is analysed in full."""
     if store.sweep.is_search or not all(store.end_of(job.id) for job in store.jobs()):
         return state.result_of(store)
-    return choosing.ranking_only(store.sweep, store.launches(), store.machines())
+    return ranking_only(store.sweep, store.launches(), store.machines())
 
 
 def _choose(result: SweepResult, request: Request) -> TrialResult:

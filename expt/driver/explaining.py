@@ -14,7 +14,8 @@ from expt import schedulers
 from expt.analysis.decision import choosing
 from expt.analysis.profile import breakdown, experiments, explanation
 from expt.analysis.profile.experiments import Experiment, Role
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.config.schema import Trial
 from expt.driver import changes, planning, publishing, running, state
 from expt.errors import BadInput, StoppedEarly
@@ -51,11 +52,11 @@ def explain(store: SweepStore, trial: str, against: str | None, tries_advice: bo
             raise StoppedEarly(f"{one.trial.name} could not be profiled: {own.error}\nSee {logs}.")
 
     trace_folder = functools.partial(profiles.trace_folder, launches)
-    outcome = explanation.Outcome(
+    outcome = explanation.Measured(
         results, refusals, lambda *rank: profiles.read(trace_folder(*rank)), store.sweep.directory
     )
     explained, kept = [], set()
-    for account in explanation.accounts(subjects, outcome):
+    for account in (explanation.account(one, outcome) for one in subjects):
         traces = [trace_folder(*rank) for rank in account.traces]
         names = tuple(str(trace.relative_to(store.path)) for trace in traces)
         explained.append(structs.replace(account.trial, traces=names))

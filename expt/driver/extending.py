@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from expt import limits, schedulers, workloads
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.config import overrides
 from expt.config.schema import Trial
 from expt.config.vault import Vault

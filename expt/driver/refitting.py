@@ -80,8 +80,7 @@ def _lacks(rank: RankPlan, topology: Topology) -> str | None:
 
 def _placed_again(config: Config, topologies: Sequence[Topology], missing: str) -> list[RankPlan]:
     try:
-        held = lanes.split([config], topologies[0])[: lanes.needed(config, topologies[0])]
-        return lanes.plan_on(config, topologies, held)
+        return lanes.plan_alone(config, topologies)
     except BadInput as error:
         raise BadInput(
             f"The trial used {missing}, and does not fit here: {error}\n"

@@ -85,6 +85,11 @@ def needed(config: Config, topology: Topology) -> int:
     return min(max(workers * each, 1), len(topology.gpus))
 
 
+def plan_alone(config: Config, machines: Sequence[Topology]) -> list[RankPlan]:
+    """The plan for a launch that has the machines to itself, and so takes their first lanes."""
+    return plan_on(config, machines, split([config], machines[0])[: needed(config, machines[0])])
+
+
 def plan_on(config: Config, machines: Sequence[Topology], lanes: Sequence[Lane]) -> list[RankPlan]:
     """The plan for a launch that holds these lanes of the first machine."""
     whole = machines[0]

@@ -8,9 +8,10 @@ from pathlib import PurePath
 from expt.analysis.decision import choosing, conclusion
 from expt.analysis.decision.conclusion import Conclusion, Outcome
 from expt.analysis.inference.statistics import Interval
+from expt.analysis.scheduling import eligibility
 from expt.analysis.summary.notes import ROUNDING_ADVICE
-from expt.analysis.summary.results import SweepResult, TrialResult
-from expt.analysis.summary.trial import missed_limits
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult, missed_limits
 from expt.analysis.summary.tuning import Tuning
 from expt.report import doubts
 from expt.report.words import count, number, ratio_span, span
@@ -20,7 +21,6 @@ from expt.store.records import Status, Sweep
 _LONGEST_NAME = 40
 _FEWEST_TO_SETTLE = 3
 _MOST_CAUSES = 2
-_MOST_WARNINGS = 6
 _TIMES_FROM = 1.5
 """The gain from which it is said as a factor, and no longer as a percentage."""
 
@@ -46,18 +46,6 @@ class Answer:
     def lead(self) -> Statement:
         return self.statements[0]
 
-    @property
-    def first_warnings(self) -> list[str]:
-        """As many warnings as can stand beside the conclusion. The rest go with the notes."""
-        if len(self.warnings) <= _MOST_WARNINGS:
-            return self.warnings
-        more = len(self.warnings) - _MOST_WARNINGS
-        return [*self.warnings[:_MOST_WARNINGS], f"The report's notes have {more:,} more."]
-
-    @property
-    def other_warnings(self) -> list[str]:
-        return self.warnings[_MOST_WARNINGS:]
-
 
 def build(
     result: SweepResult, explanations: Sequence[Explanation] = (), folder: str | None = None
@@ -81,11 +69,13 @@ def figure(one: TrialResult) -> str:
     return f"{number(one.throughput)} {one.unit}"
 
 
-def tuning_sentence(tuning: Tuning) -> str:
+def tuning_sentence(result: SweepResult) -> str:
     """Return a search's outcome in words."""
+    tuning = result.tuning
+    assert tuning
     tried = f"Tried {tuning.tried} of {tuning.space - tuning.dropped} settings."
     if tuning.winner is None or tuning.chosen is None:
-        return f"{tried} There is no winner: {_why_no_winner(tuning)}."
+        return f"{tried} There is no winner: {_why_no_winner(tuning, result)}."
     if tuning.tried == 1 and tuning.space - tuning.dropped > 1:
         return f"{tried} That was only the default settings: raise tune.budget."
     if not tuning.is_stock_usable:
@@ -121,14 +111,15 @@ def undecided_search(result: SweepResult, sweep: str) -> str:
     )
 
 
-def _why_no_winner(tuning: Tuning) -> str:
+def _why_no_winner(tuning: Tuning, result: SweepResult) -> str:
     if not tuning.is_over:
         return "the search is unfinished"
-    if tuning.lowest_latency_ms:
-        limit, lowest = tuning.max_latency_ms, tuning.lowest_latency_ms
-        return f"those missed tune.max_latency_ms={limit:g}; the lowest p99 was {number(lowest)} ms"
-    if tuning.none_met_latency:
-        return "no p99 was measured, so none met tune.max_latency_ms"
+    ran = [one for one in result.trials if one.values]
+    if ran and all(one.over_latency_limit for one in ran):
+        if not (p99s := [p99 for one in ran if (p99 := eligibility.p99_ms(one.counted))]):
+            return "no p99 was measured, so none met tune.max_latency_ms"
+        limit, lowest = result.sweep.settings.tune.max_latency_ms, number(min(p99s))
+        return f"those missed tune.max_latency_ms={limit:g}; the lowest p99 was {lowest} ms"
     if tuning.stock.over_memory_limit:
         return "none both ran and met tune.max_memory"
     if tuning.winner:
@@ -146,7 +137,7 @@ def _sentence(facts: Conclusion, result: SweepResult, sweep: str) -> str:
     if result.tuning and result.tuning.is_undecided:
         return undecided_search(result, sweep)
     if not facts.best:
-        return tuning_sentence(result.tuning) if result.tuning else _nothing_to_use(facts, result)
+        return tuning_sentence(result) if result.tuning else _nothing_to_use(facts, result)
     best, name = facts.best, result.sweep.short_name(facts.best.trial.index)
     baseline = "the default settings" if result.tuning else f"the baseline, {_baseline_name(facts)}"
     if facts.outcome == Outcome.GAIN:

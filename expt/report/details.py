@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from expt.analysis.summary.results import TrialResult
+from expt.analysis.summary.trial import TrialResult
 from expt.hardware.topology import grouped
 from expt.report.words import MISSING, number
 from expt.store.records import RankRecord

@@ -9,7 +9,8 @@ import msgspec
 from expt import cpulist
 from expt.analysis import affinity
 from expt.analysis.decision import effects
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.analysis.summary.tuning import Tuning
 from expt.config.schema import to_tree
 from expt.notes import Note

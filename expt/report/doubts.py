@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from expt import cpulist
 from expt.analysis.decision import choosing, conclusion
 from expt.analysis.findings.evidence import Finding
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.hardware.topology import grouped
 from expt.report.words import count
 from expt.store.records import Status
@@ -39,17 +40,13 @@ def findings(
     return listed
 
 
-def finding_sentence(finding: Finding, trials: str) -> str:
-    return f"{finding.code} ({trials}): {finding.sentence}"
-
-
 def warnings(result: SweepResult) -> list[str]:
     """Return every reason to distrust the sweep, the gravest first."""
     doubtful = findings(result, choosing.rows(result), doubts=True)
     return [
         *_missing(result),
         *_few_launches(result),
-        *(finding_sentence(*pair) for pair in doubtful),
+        *(f"{finding.code} ({trials}): {finding.sentence}" for finding, trials in doubtful),
         *(note.text for note in result.notes if note.casts_doubt),
     ]
 

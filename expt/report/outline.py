@@ -5,27 +5,18 @@ from collections.abc import Iterator, Sequence
 
 from expt.analysis.decision import effects
 from expt.analysis.inference.rounds import DECIDED_LOSS
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.report import answer, doubts, explanation, ranking
 from expt.report.answer import Answer
-from expt.report.blocks import (
-    Block,
-    Command,
-    Details,
-    Error,
-    Folded,
-    Group,
-    Heading,
-    Items,
-    Paragraph,
-    Picture,
-    Table,
-)
+from expt.report.blocks import Block, Command, Group, Heading, Items, Paragraph, Picture, Table
 from expt.report.words import count
 from expt.store.explanations import Explanation
 from expt.store.records import Status
 
-_BRIEF_ROWS, _BRIEF_TABLES, _BRIEF_EFFECTS = 6, 6, 12
+_BRIEF_ROWS, _BRIEF_EFFECTS = 6, 12
+_MOST_WARNINGS = 6
+"""How many warnings stand beside the conclusion. The rest go with the notes."""
 _UNDECIDED = (
     f"An undecided trial may be as fast as the best, or over {DECIDED_LOSS:.0%} slower. "
     "More measure.repeats would tell, which `expt extend` adds."
@@ -57,10 +48,10 @@ def build(
         command = shlex.join(["expt", *result.sweep.command])
         report.append(Command("The sweep was", command, "quiet"))
     if result.tuning and result.best():
-        report.append(Paragraph(answer.tuning_sentence(result.tuning)))
+        report.append(Paragraph(answer.tuning_sentence(result)))
     groups = [_leading(group, result) if brief else group for group in result.rankings()]
     for group in groups:
-        report += _ranking(ranking.build(group, numbers, baselines, result), brief=brief)
+        report += ranking.blocks(group, numbers, baselines, result, brief=brief)
     if explanations and not brief:
         report.append(Heading("Where the time goes"))
         report += [x for found in explanations for x in explanation.in_report(found, numbers)]
@@ -70,7 +61,7 @@ def build(
         Paragraph(f"({who}): {x.message}.{x.advice and ' Try'}", "advice", x.code, x.advice)
         for x, who in doubts.findings(result, shown, doubts=False)
     ]
-    notes = [*opening.other_warnings, *_notes(result, shown)]
+    notes = [*opening.warnings[_MOST_WARNINGS:], *_notes(result, shown)]
     return [
         *report,
         Items("Which setting mattered", [Paragraph(effect.sentence) for effect in mattered]),
@@ -94,6 +85,9 @@ def page(
 
 def conclusions(opening: Answer) -> Iterator[Block]:
     """Yield the conclusion with the reasons to distrust it, then those of other workloads."""
+    warnings = opening.warnings[:_MOST_WARNINGS]
+    if more := len(opening.warnings) - len(warnings):
+        warnings.append(f"The report's notes have {more:,} more.")
     for statement in opening.statements:
         said: list[Block] = [Paragraph(statement.sentence, "strong")]
         if statement.reason:
@@ -101,7 +95,7 @@ def conclusions(opening: Answer) -> Iterator[Block]:
         if statement.command:
             said.append(Command("Apply it:", statement.command))
         if statement is opening.lead:
-            said += [Paragraph(text, "warning", "Warning:") for text in opening.first_warnings]
+            said += [Paragraph(text, "warning", "Warning:") for text in warnings]
         yield Group(said, f"conclusion {statement.facts.outcome}")
 
 
@@ -111,18 +105,6 @@ def _leading(group: list[TrialResult], result: SweepResult) -> list[TrialResult]
         return group
     pinned, rest = (result.tuning.stock, result.tuning.winner), group[_BRIEF_ROWS:]
     return group[:_BRIEF_ROWS] + [one for one in rest if one in pinned or ranking.has_error(one)]
-
-
-def _ranking(tables: ranking.Ranking, *, brief: bool) -> Iterator[Block]:
-    yield Heading(tables.table.title)
-    yield tables.table
-    if tables.details.rows:
-        yield Details(tables.details)
-    if tables.shared:
-        yield Group([Paragraph(tables.shared, "quiet")])
-    if not brief or len(tables.workload_tables) <= _BRIEF_TABLES:
-        yield from map(Folded, tables.workload_tables)
-    yield from map(Error, tables.errors)
 
 
 def _notes(result: SweepResult, shown: Sequence[TrialResult]) -> Iterator[str]:

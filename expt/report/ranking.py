@@ -1,30 +1,19 @@
 """The tables of the trials that are ranked together."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from expt import cpulist
 from expt.analysis.scheduling import eligibility
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.hardware.topology import grouped
 from expt.report import details
-from expt.report.blocks import Table
+from expt.report.blocks import Block, Details, Error, Folded, Group, Heading, Paragraph, Table
 from expt.report.words import MISSING, number, ratio_span, span
 from expt.store.records import RankRecord, Status
 
 _LONGEST_NAME = 40
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """The tables of the trials that are ranked together, and the errors of those that have one."""
-
-    table: Table
-    details: Table
-    shared: str
-    """A sentence with the details that are the same in every trial, and so in neither table."""
-    workload_tables: list[Table]
-    errors: list[str]
+_BRIEF_TABLES = 6
 
 
 def has_error(result: TrialResult) -> bool:
@@ -32,7 +21,7 @@ def has_error(result: TrialResult) -> bool:
     return bool(result.error) and not result.was_given_up
 
 
-def layout(result: TrialResult) -> str:
+def _layout(result: TrialResult) -> str:
     """Return the number of ranks and the observed size of their intra-op pools, `?` if unknown."""
     if not result.resolved:
         return MISSING
@@ -80,17 +69,47 @@ def masks(ranks: Sequence[RankRecord], *, observed: bool) -> str:
     return "; ".join(f"{host}: {text}" if len(texts) > 1 else text for host, text in texts.items())
 
 
-def build(
+def blocks(
+    group: list[TrialResult],
+    numbers: dict[int, int],
+    baselines: set[int],
+    sweep: SweepResult,
+    *,
+    brief: bool,
+) -> Iterator[Block]:
+    """Yield a ranking's tables and errors. `numbers` and `baselines` go by the trials' indexes.
+
+    What is the same in every trial leaves the tables, for one sentence below them.
+    """
+    table = _standings(group, numbers, baselines, sweep)
+    table, shared = _pruned(table, group, may_be_shared=[table.labels])
+    yield from (Heading(table.title), table)
+    ran = [one for one in group if one.values]
+    facts = _details(ran, numbers)
+    facts, also = _pruned(facts, ran, may_be_shared=range(1, len(facts.header)))
+    if facts.rows:
+        yield Details(facts)
+    if listed := ", ".join(f"{title} = {value}" for title, value in (shared | also).items()):
+        which = "every trial" if len(ran) == len(group) else "every trial that ran"
+        yield Group([Paragraph(f"In {which}: {listed}.", "quiet")])
+    of_workload = list(_workload_tables(group, numbers))
+    if not brief or len(of_workload) <= _BRIEF_TABLES:
+        yield from map(Folded, of_workload)
+    for same in grouped(filter(has_error, group), lambda one: one.error):
+        trials = cpulist.render(numbers[one.trial.index] for one in same)
+        yield Error(f"#{trials} {same[0].status}: {same[0].error}")
+
+
+def _standings(
     group: list[TrialResult], numbers: dict[int, int], baselines: set[int], sweep: SweepResult
-) -> Ranking:
-    """Return a group's tables. `numbers` and `baselines` go by the trials' indexes."""
-    ids = [str(numbers[result.trial.index]) for result in group]
+) -> Table:
+    """Return a ranking's first table: each trial's throughput, and its ratio to the best."""
     keys = list(dict.fromkeys(key for result in group for key in result.trial.varied))
     by_key = len(keys) > 1 and max(len(result.trial.name) for result in group) > _LONGEST_NAME
     unset = "null" if sweep.tuning else None  # a search leaves out other frameworks' keys
     keys = [k for k in keys if len({r.trial.varied.get(k, unset) for r in group}) > 1] or keys
     rows = []
-    for label, result in zip(ids, group, strict=True):
+    for result in group:
         name = (
             [result.trial.varied.get(key, MISSING) for key in keys]
             if by_key
@@ -102,21 +121,13 @@ def build(
             verdict += ", stock" if sweep.tuning else ", baseline"
         figures = [number(result.throughput), span(result.interval), ratio]
         figures += [ratio_interval(result), verdict]
-        rows.append([label, *name, layout(result), *figures])
+        rows.append([str(numbers[result.trial.index]), *name, _layout(result), *figures])
     names = _short(keys) if by_key else ["trial"]
     header = ["#", *names, "ranks × threads", group[0].unit, "95% interval"]
     header += ["ratio", "its interval", ""]
     title = group[0].trial.config.workload.name
     standings = [standing(result) for result in group]
-    table = Table(title, header, rows, len(names) + 1, standings, key_columns=(group[0].unit, ""))
-    table, shared = _pruned(table, group, may_be_shared=[table.labels])
-    ran = [one for one in group if one.values]
-    facts = _details(ran, numbers)
-    facts, also = _pruned(facts, ran, may_be_shared=range(1, len(facts.header)))
-    listed = ", ".join(f"{title} = {value}" for title, value in (shared | also).items())
-    sentence = f"In every trial{'' if len(ran) == len(group) else ' that ran'}: {listed}."
-    extras, errors = _workload_tables(ids, group), _errors(group, numbers)
-    return Ranking(table, facts, sentence if listed else "", extras, errors)
+    return Table(title, header, rows, len(names) + 1, standings, key_columns=(group[0].unit, ""))
 
 
 def _pruned(
@@ -140,24 +151,13 @@ def _pruned(
     return table.with_columns(kept), shared
 
 
-def _workload_tables(ids: list[str], group: list[TrialResult]) -> list[Table]:
-    """Return the tables that the trials' workload made, less the one that is a picture."""
-    tables = []
-    for label, result in zip(ids, group, strict=True):
-        for name, table in result.tables.items():
+def _workload_tables(group: list[TrialResult], numbers: dict[int, int]) -> Iterator[Table]:
+    """Yield the tables that the trials' workload made, less the one that is a picture."""
+    for one in group:
+        for name, table in one.tables.items():
             if table and name != "factor_sizes":
                 rows = [[_cell(value) for value in row.values()] for row in table]
-                tables.append(Table(f"#{label} {name}", list(table[0]), rows, labels=0))
-    return tables
-
-
-def _errors(group: list[TrialResult], numbers: dict[int, int]) -> list[str]:
-    """Return each distinct error once, after the numbers of the trials that have it."""
-    errors = []
-    for same in grouped(filter(has_error, group), lambda one: one.error):
-        trials = cpulist.render(numbers[one.trial.index] for one in same)
-        errors.append(f"#{trials} {same[0].status}: {same[0].error}")
-    return errors
+                yield Table(f"#{numbers[one.trial.index]} {name}", list(table[0]), rows, labels=0)
 
 
 def _short(keys: list[str]) -> list[str]:

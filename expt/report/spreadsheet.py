@@ -3,7 +3,8 @@
 import csv
 import io
 
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.report.words import printable
 
 

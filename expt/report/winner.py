@@ -5,7 +5,8 @@ from dataclasses import replace
 import yaml
 
 from expt import schedulers
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.config import overrides
 from expt.config.schema import GROUPS, Config, Trial
 from expt.hardware.topology import Topology
@@ -43,16 +44,11 @@ def spec_of(store: SweepStore, result: SweepResult, trial: TrialResult) -> Launc
     machines = (result.machines.get((launch.job, host)) for host in hosts)
     # Without its record a machine has no known GPUs, and the job keeps whichever it finds.
     topologies = [machine.topology if machine else Topology((), ()) for machine in machines]
-    stored = store.spec(trial.trial.index) or _planned(trial.trial.config, hosts, topologies)
-    return real_job.spec_of(stored, trial.trial, topologies)
-
-
-def _planned(config: Config, hosts: list[str], topologies: list[Topology]) -> LaunchSpec:
-    """Return the spec of a trial whose own is not in the sweep's folder."""
-    held = lanes.split([config], topologies[0])[: lanes.needed(config, topologies[0])]
-    return specs.build(
-        config, lanes.plan_on(config, topologies, held), hosts, scheduler_binds=False
+    config = trial.trial.config
+    stored = store.spec(trial.trial.index) or specs.build(
+        config, lanes.plan_alone(config, topologies), hosts, scheduler_binds=False
     )
+    return real_job.spec_of(stored, trial.trial, topologies)
 
 
 def shell_line(spec: LaunchSpec, trial: Trial, *, for_file: bool = False) -> str:

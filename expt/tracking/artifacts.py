@@ -6,7 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.config.schema import to_tree
 from expt.report import document, outline, webpage
 from expt.report.blocks import Picture

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from expt import schedulers
 from expt.analysis.decision import effects
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.config.overrides import spell
 from expt.config.schema import flattened, to_tree
 from expt.hardware import system_settings
@@ -66,7 +67,7 @@ def sweep_run(result: SweepResult, explanations: Sequence[Explanation] = ()) -> 
     lines = [statement.sentence for statement in opening.statements]
     metrics = []
     if result.tuning:
-        lines.append(answer.tuning_sentence(result.tuning))
+        lines.append(answer.tuning_sentence(result))
         metrics = [("tuning_gain", result.tuning.gain, 0)] if result.tuning.gain else []
     lines += [*(effect.sentence for effect in effects.find(result)), *map(str, result.notes)]
     tags["summary"] = "\n".join(dict.fromkeys(lines))

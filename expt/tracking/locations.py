@@ -80,13 +80,13 @@ def folder_of(location: str) -> Path | None:
 def needs_own_folder(store: Store, experiment: Any) -> bool:
     """Whether an experiment's location is of no use to us. One that a site chose is respected."""
     location = experiment.artifact_location
-    # Earlier versions of expt gave the experiment its creator's folder.
-    is_creators = (
+    # One user's outputs folder, which a shared database keeps for as long as the experiment.
+    is_one_users = (
         location.startswith("file:")
         and location.endswith(f"/{store.artifacts.name}")
         and _KIND.items() <= experiment.tags.items()
     )
-    return store.is_database_server and (location.startswith("mlflow-artifacts:") or is_creators)
+    return store.is_database_server and (location.startswith("mlflow-artifacts:") or is_one_users)
 
 
 def use_own_folder(store: Store, run_id: str) -> None:

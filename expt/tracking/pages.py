@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from expt.analysis.summary.results import TrialResult
+from expt.analysis.summary.trial import TrialResult
 from expt.report import answer
 
 RELOAD_HINT = 'Click "Override saved view", or a reload drops the columns.'

@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.hardware.topology import grouped
 from expt.report import webpage
 from expt.report.blocks import Picture
@@ -69,7 +70,7 @@ def sync(
             writer.find_or_create(run, {"mlflow.parentRunId": parent_id})
             linked, digest = _with_links(run, links), content.digest(run)
             if writer.has_launches_of(run) and not artifacts.copies_charts(folder):
-                writer.restate(linked, digest, partial(artifacts.write_standing, result=one))
+                writer.update_standing(linked, digest, one)
             else:
                 files = partial(artifacts.write_trial, result=one, folder=folder)
                 writer.update(linked, digest, files, pictures)
@@ -107,7 +108,7 @@ def trials_filter(sweep: str, ranking: str = "1") -> str:
 
 
 def _sweep_filter(sweep: str) -> str:
-    """Matches expt's runs of a sweep. The measured program's own runs have the sweep's tag too."""
+    """Return the filter for expt's runs of a sweep, without those that its programs logged."""
     return f"tags.`{_SWEEP}` = '{sweep}' and tags.`{_SOURCE}` = 'expt'"
 
 
@@ -174,19 +175,17 @@ class _RunWriter:
             and {name for name, _, _ in run.metrics} <= data.metrics.keys()
         )
 
-    def restate(self, run: Run, digest: str, write_files: Callable[[Path], None]) -> None:
-        """Write only a run's tags and these files: all that another trial's launches can change."""
+    def update_standing(self, run: Run, digest: str, result: TrialResult) -> None:
+        """Write only a run's tags and `trial.json`: all that other trials can change."""
         from mlflow.entities import RunTag
 
-        if self._is_settled(run, digest):
+        if self._needs_no_write(run, digest):
             return
         info = self._stored[run.key].info
         if (folder := locations.folder_of(info.artifact_uri)) and folder.is_dir():
-            write_files(folder)  # an upload would first read the whole run again
+            artifacts.write_standing(folder, result)  # an upload would read the whole run again
         else:
-            with tempfile.TemporaryDirectory() as staging:
-                write_files(Path(staging))
-                self._upload(info.run_id, Path(staging))
+            self._upload(info.run_id, partial(artifacts.write_standing, result=result))
         self._delete_untrue_tags(run)
         tags = [*self._changed_tags(run), RunTag(_DIGEST, digest)]
         retries.call(self._mlflow.log_batch, info.run_id, [], [], tags)
@@ -202,7 +201,7 @@ class _RunWriter:
         from mlflow.entities import Metric, Param
 
         mlflow, stored = self._mlflow, self._stored[run.key]
-        if self._is_settled(run, digest):
+        if self._needs_no_write(run, digest):
             return
         run_id, ended = stored.info.run_id, int(run.ended * 1e3)
         params = [Param(k, v) for k, v in run.params.items() if k not in stored.data.params]
@@ -212,14 +211,12 @@ class _RunWriter:
         is_new = _DIGEST not in stored.data.tags
         if is_new and locations.needs_own_folder(self._store, self._experiments[run.experiment]):
             locations.use_own_folder(self._store, run_id)
-        with tempfile.TemporaryDirectory() as staging:
-            write_files(Path(staging), pictures=pictures())
-            self._upload(run_id, Path(staging))
+        self._upload(run_id, partial(write_files, pictures=pictures()))
         retries.call(mlflow.set_terminated, run_id, run.status, ended)
         # The digest comes last, as it says that all the rest is there.
         retries.call(mlflow.set_tag, run_id, _DIGEST, digest)
 
-    def _is_settled(self, run: Run, digest: str) -> bool:
+    def _needs_no_write(self, run: Run, digest: str) -> bool:
         stored = self._stored[run.key]
         is_deleted = stored.info.lifecycle_stage != "active"
         return bool(is_deleted or stored.data.tags.get(_DIGEST) == digest)
@@ -282,11 +279,13 @@ class _RunWriter:
 
         return retries.call(attempt)
 
-    def _upload(self, run_id: str, staging: Path) -> None:
+    def _upload(self, run_id: str, write_files: Callable[[Path], None]) -> None:
         """Send one file at a time, so that a rate limit repeats that file and not all of them."""
-        for file in sorted(path for path in staging.rglob("*") if path.is_file()):
-            folder = None if file.parent == staging else str(file.parent.relative_to(staging))
-            retries.call(self._mlflow.log_artifact, run_id, str(file), folder)
+        with tempfile.TemporaryDirectory() as name:
+            write_files(staging := Path(name))
+            for file in sorted(path for path in staging.rglob("*") if path.is_file()):
+                folder = None if file.parent == staging else str(file.parent.relative_to(staging))
+                retries.call(self._mlflow.log_artifact, run_id, str(file), folder)
 
     def _new_metrics(self, stored: Any, run: Run) -> list[tuple[str, float, int]]:
         """The points that no earlier sync wrote. MLflow can only append to a metric."""

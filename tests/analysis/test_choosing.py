@@ -26,7 +26,7 @@ def test_numbers_and_the_best_are_the_reports_with_or_without_statistics(rates):
     launches = [launch for one in made.trials for launch in one.launches]
     ended = dict.fromkeys(range(4), JobState(Status.CANCELLED))
     full = results.summarize(made.sweep, launches, made.machines, ended)
-    quick = choosing.ranking_only(full.sweep, launches, full.machines)
+    quick = results.ranking_only(full.sweep, launches, full.machines)
     shown = [row[:2] for table in rankings_of(full) for row in table.rows]
     for result in (full, quick):
         assert [[n, choosing.choose(result, n).trial.name] for n, _ in shown] == shown

@@ -179,10 +179,11 @@ def test_no_verdict_comes_from_rounding(whole):
 
 
 def test_a_gain_that_rounding_could_explain_does_not_beat_stock():
-    tuning = run(trials_of(*PAIR), printed(1.51, 1.49), stock=0).tuning
+    result = run(trials_of(*PAIR), printed(1.51, 1.49), stock=0)
+    tuning = result.tuning
     assert (tuning.gain, tuning.beats_stock) == (pytest.approx(2), False)
     assert tuning.chosen is tuning.stock
-    assert "Rounding" in answer.tuning_sentence(tuning)
+    assert "Rounding" in answer.tuning_sentence(result)
 
 
 def test_a_gap_beyond_rounding_keeps_its_verdict_even_with_a_share_of_one():
@@ -234,8 +235,8 @@ def test_a_trial_that_does_not_meet_the_latency_limit_is_never_best(stock, metri
 
 
 def test_a_search_that_measured_no_p99_says_so():
-    tuning = run(trials_of(*PAIR, "tune.max_latency_ms=25"), lambda _: {}, stock=0).tuning
-    assert "no p99 was measured" in answer.tuning_sentence(tuning)
+    result = run(trials_of(*PAIR, "tune.max_latency_ms=25"), lambda _: {}, stock=0)
+    assert "no p99 was measured" in answer.tuning_sentence(result)
 
 
 @dataclass(frozen=True)

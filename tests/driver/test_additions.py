@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from expt import limits
-from expt.analysis.decision import choosing
 from expt.analysis.scheduling import schedule
+from expt.analysis.summary import results
 from expt.config import freeze
 from expt.driver import extending, running, state
 from expt.driver.publishing import Output
@@ -76,7 +76,7 @@ def test_a_finished_result_stands_when_added_launches_wait_die_or_fail(make, wor
     assert "failed" in {launch["status"] for launch in document.trial(best)["launches"]}
     assert "The earlier results stand" in " ".join(document.conclusion(result)["warnings"])
     if not result.tuning:
-        assert choosing.ranking_only(store.sweep, store.launches(), {}).best().trial.index == 1
+        assert results.ranking_only(store.sweep, store.launches(), {}).best().trial.index == 1
 
 
 def test_a_trial_that_failed_in_its_own_launches_stays_failed():

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from expt.analysis.decision import choosing
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
 from expt.cli.main import main
@@ -95,7 +94,7 @@ def test_the_memory_limit_holds_in_an_ordinary_sweep_and_adds_up_a_nodes_ranks()
     records = [launch_of(n, r, 200.0 / (n + 1), layouts[n]) for n in (0, 1) for r in range(5)]
     result = results.summarize(sweep, records, {}, {})
     assert [standing(one) for one in result.trials] == ["over limit", "best"]
-    assert choosing.ranking_only(sweep, records, {}).best().trial.index == 1
+    assert results.ranking_only(sweep, records, {}).best().trial.index == 1
     assert "did not meet tune.max_memory" in answer.build(result).lead.sentence
 
 

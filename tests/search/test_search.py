@@ -91,10 +91,10 @@ def test_a_setting_over_the_latency_limit_is_never_ranked_best():
 def test_a_search_with_no_winner_says_why():
     limited = trials_of("+vars.a=0,1", "tune.max_latency_ms=10")
     late, records = simulated_sweep(lambda a: 100, 0, limited, lambda a: 20 - 5 * a)
-    assert "max_latency_ms=10; the lowest p99 was 15 ms" in answer.tuning_sentence(late.tuning)
-    assert "all failed" in answer.tuning_sentence(simulate(lambda a: 0, 0, limited)[0])
+    assert "max_latency_ms=10; the lowest p99 was 15 ms" in answer.tuning_sentence(late)
+    assert "all failed" in answer.tuning_sentence(simulated_sweep(lambda a: 0, 0, limited)[0])
     begun = replayed(late.sweep, records[:1])
-    assert "unfinished" in answer.tuning_sentence(begun.tuning)
+    assert "unfinished" in answer.tuning_sentence(begun)
 
 
 def test_no_time_is_held_back_while_there_is_nothing_to_confirm():
@@ -109,8 +109,8 @@ def test_the_search_ends_with_a_choice_even_if_the_stock_settings_always_crash()
 
 
 def test_a_budget_that_covers_only_stock_gives_no_verdict():
-    tuning, _ = simulate(landscape, 0, trials_of(*AXES, "tune.budget=4"))
-    assert "raise tune.budget" in answer.tuning_sentence(tuning)
+    result, _ = simulated_sweep(landscape, 0, trials_of(*AXES, "tune.budget=4"))
+    assert "raise tune.budget" in answer.tuning_sentence(result)
 
 
 def axes_for(*arguments):

@@ -3,13 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from expt.analysis.scheduling import schedule
-from expt.analysis.summary import extensions
-from expt.analysis.summary.results import Machines, SweepResult, TrialResult, throughputs_of
-from expt.analysis.summary.trial import missed_limits
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult, missed_limits
 from expt.config.schema import Trial, defaults_for, flattened, to_tree
 from expt.errors import BadInput, suggest
-from expt.store.records import LaunchRecord, Status, Sweep
+from expt.store.records import Status
 
 BEST, BASELINE = "best", "baseline"
 
@@ -70,17 +68,6 @@ def baseline(result: SweepResult) -> TrialResult:
 def nearest_defaults(trials: Iterable[TrialResult]) -> TrialResult:
     """Return the trial that is nearest the defaults, and of several the first in the sweep."""
     return min(trials, key=lambda one: (_distance_from_defaults(one.trial), one.trial.index))
-
-
-def ranking_only(sweep: Sweep, records: Iterable[LaunchRecord], machines: Machines) -> SweepResult:
-    """Return a result that ranks as `summarize` would, with no intervals, metrics or findings.
-
-    Those take most of the time, and SciPy. It holds for a sweep that is no search and has no live
-    job. A trial with missing launches is OK here unless one failed.
-    """
-    history = schedule.by_trial(records)
-    trials = tuple(throughputs_of(sweep, trial, history[trial.index]) for trial in sweep.trials)
-    return SweepResult(sweep, tuple(extensions.with_anchors(sweep, trials)), machines, notes=())
 
 
 def _best(result: SweepResult) -> TrialResult:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from expt.analysis.inference.statistics import ALPHA, Interval, difference
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.config.schema import flattened, to_tree
 from expt.hardware import system_settings
 from expt.store.records import Status

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from expt.analysis.decision import choosing
+from expt.analysis.findings import program
 from expt.analysis.findings.evidence import Finding
 from expt.analysis.inference.statistics import Interval
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.store.explanations import Explanation
 from expt.store.records import Status
 
@@ -15,8 +17,6 @@ _DOUBTS = ("busy_machine", "unsteady", "binding_lost", "left_running", "shared_g
 """The findings that say a figure may be wrong. The others say why it is what it is."""
 _DOUBTS_OF_THE_BEST = ("no_effect", "throttled")
 """The findings that say the best trial did not run as its settings would elsewhere."""
-_OF_THE_PROGRAM = ("input_bound", "python_bound", "communication_bound")
-"""The findings that only a profiled trial can have, so that another's lack of them says nothing."""
 
 
 class Outcome(enum.StrEnum):
@@ -65,7 +65,7 @@ class Conclusion:
     def causes(self) -> list[Finding]:
         """Return the findings of `slower` that no trial as fast as the best has."""
         fast = [one for one in self.ranking if one is self.best or _is_a_tie(one)]
-        harmless = {*_DOUBTS, *_OF_THE_PROGRAM, "no_effect"}
+        harmless = {*_DOUBTS, *program.CODES, "no_effect"}  # the others may lack a profile
         harmless |= {finding.code for one in fast for finding in one.findings}
         found = self.slower.findings if self.slower else ()
         return [finding for finding in found if finding.code not in harmless]

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from expt.analysis.inference.rounds import Sample, contrast, mean_difference, mean_terms
 from expt.analysis.inference.statistics import ALPHA, Estimate, Interval
-from expt.analysis.summary.results import SweepResult, TrialResult
+from expt.analysis.summary.results import SweepResult
+from expt.analysis.summary.trial import TrialResult
 from expt.hardware.topology import grouped
 
 _NOTICEABLE = 0.05

@@ -1,7 +1,7 @@
 """Diagnoses. Each rule looks at one launch; a trial has the findings that most launches have."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from expt.analysis.findings import (
     gpus,
@@ -28,46 +28,31 @@ RULES = (
     *settings.RULES,
 )
 
+_OF_ANY_LAUNCH = (processes.left_running, memory.memory_confined)
+"""The rules that may explain a failure. They see failed launches too, and one launch is enough."""
 _ONCE_IS_ENOUGH = ("binding_lost",)
-
-_Seen = tuple[Finding, LaunchRecord]
 
 
 def diagnose(
     config: Config, launches: Sequence[LaunchRecord], machines: Mapping[tuple[str, str], Machine]
 ) -> tuple[Finding, ...]:
-    """One trial's findings. `machines` is by job and host."""
-    good = [launch for launch in launches if launch.status == Status.OK]
-    seen: defaultdict[tuple[str, str], list[_Seen]] = defaultdict(list)
-    for launch in good:
-        hosts = {
-            r.host: found for r in launch.ranks if (found := machines.get((launch.job, r.host)))
-        }
-        evidence = Evidence(config, launch, hosts)
+    """Return one trial's findings. `machines` is by job and host."""
+    every = []
+    for launch in launches:
+        hosts = {r.host: x for r in launch.ranks if (x := machines.get((launch.job, r.host)))}
+        every.append(Evidence(config, launch, hosts))
+    good = [evidence for evidence in every if evidence.launch.status == Status.OK]
+    seen = defaultdict[tuple[str, str], list[tuple[Finding, Evidence]]](list)
+    for evidence in good:
         by_kind: dict[tuple[str, str], Finding] = {}
         for rule in RULES:  # a rule's first finding of a kind counts, unless a later rule has one
             by_kind |= {(f.code, f.subject): f for f in reversed(list(rule(evidence)))}
         for kind, finding in by_kind.items():
-            seen[kind].append((finding, launch))
-    # These two may explain a failure, so any one launch is enough.
-    left_running = _first(processes.left_running, launches)
-    confined = _first(lambda launch: memory.memory_confined(config, launch, machines), launches)
-    return tuple(
-        overrides.with_useful_advice(finding, config, launch, machines)
-        for finding, launch in (*left_running, *confined, *_in_most_launches(seen, len(good)))
-    )
-
-
-def _first(
-    rule: Callable[[LaunchRecord], Finding | None], launches: Sequence[LaunchRecord]
-) -> list[_Seen]:
-    """The first launch's finding alone in a list, or an empty list."""
-    return [(finding, launch) for launch in launches if (finding := rule(launch))][:1]
-
-
-def _in_most_launches(seen: Mapping[tuple[str, str], list[_Seen]], launches: int) -> list[_Seen]:
-    return [
-        found[len(found) // 2]
-        for (code, _), found in seen.items()
-        if 2 * len(found) > launches or code in _ONCE_IS_ENOUGH
-    ]
+            seen[kind].append((finding, evidence))
+    kept = []
+    for check in _OF_ANY_LAUNCH:
+        kept += [(found, evidence) for evidence in every if (found := check(evidence))][:1]
+    for (code, _), same in seen.items():
+        if 2 * len(same) > len(good) or code in _ONCE_IS_ENOUGH:
+            kept.append(same[len(same) // 2])
+    return tuple(overrides.with_useful_advice(*pair) for pair in kept)

@@ -48,7 +48,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Evidence:
-    """One good launch, with its trial's config and its machines by host."""
+    """One launch, with its trial's config and its machines by host."""
 
     config: Config
     launch: LaunchRecord
@@ -80,28 +80,26 @@ class Evidence:
         return size if is_sized else f"{self.compact()} {size}"
 
     def sizes_pool(self, seen: Observation) -> bool:
-        """Whether `threading.intra_op` decides this rank's threads, as its program may instead."""
+        """Return whether `threading.intra_op` sizes this rank's pool, and not its own program."""
         asked = self.config.threading.intra_op
         if not (asked or frameworks.fills_cpus(self.config)):
-            return (
-                True  # a variable of the shell or the library's default did, and the key beats it
-            )
+            return True  # the key overrides the shell's variable and the library's default
         expected = asked or len(cpulist.parse(seen.cpus))
         return not self.config.workload.OWN_CODE or seen.intra_op == expected
 
     @staticmethod
     def by_mask(ranks: list[Observed]) -> list[tuple[int, list[Observed]]]:
-        """Ranks with the same CPUs, and how many CPUs those are."""
+        """Return the groups of ranks that have the same CPUs, each after its number of CPUs."""
         groups = grouped(ranks, lambda pair: (pair[0].host, pair[1].cpus))
         return [(len(cpulist.parse(group[0][1].cpus)), group) for group in groups]
 
 
 def name_ranks(group: list[Observed]) -> str:
-    """`rank 0` or `ranks 0-3`."""
+    """Return a group's name, such as `rank 0` or `ranks 0-3`."""
     noun = "rank" if len(group) == 1 else "ranks"
     return f"{noun} {cpulist.render(rank.rank for rank, _ in group)}"
 
 
 def count_cpus(count: int) -> str:
-    """`1 CPU` or `4 CPUs`."""
+    """Return a number of CPUs in words, such as `1 CPU` or `4 CPUs`."""
     return "1 CPU" if count == 1 else f"{count} CPUs"

@@ -26,7 +26,7 @@ def page_faults(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _fewer_faults(runtime: Runtime) -> list[str]:
-    """tcmalloc keeps freed pages the longest, so no other allocator is advised after it."""
+    """Return the overrides to try. tcmalloc is the only allocator: it keeps freed pages longest."""
     if runtime.hugepages:
         return ["runtime.allocator=tcmalloc runtime.hugepages=false"]
     huge_pages = ["runtime.hugepages=true"] if runtime.allocator == "system" else []

@@ -1,25 +1,18 @@
 """Ranks that ran out of memory while they were bound to only a part of it."""
 
-from collections.abc import Mapping
-
 from expt import cpulist
-from expt.analysis.findings.evidence import Finding
-from expt.config.schema import Config
+from expt.analysis.findings.evidence import Evidence, Finding
 from expt.errors import FailureKind
-from expt.hardware.machine import Machine
 from expt.placement.plan import binds_strictly
-from expt.store.records import LaunchRecord
 
 
-def memory_confined(
-    config: Config, launch: LaunchRecord, machines: Mapping[tuple[str, str], Machine]
-) -> Finding | None:
-    """The kernel kills a rank whose own NUMA nodes are full, however much is free on the others."""
-    failure = launch.failure
+def memory_confined(evidence: Evidence) -> Finding | None:
+    """Find a rank that was killed as its own NUMA nodes were full, whatever the others had free."""
+    config, failure = evidence.config, evidence.launch.failure
     if failure is None or failure.kind != FailureKind.OUT_OF_MEMORY or failure.rank is None:
         return None
-    rank = launch.ranks[failure.rank]
-    machine = machines.get((launch.job, rank.host))
+    rank = evidence.launch.ranks[failure.rank]
+    machine = evidence.machines.get(rank.host)
     if machine is None or rank.memory_binding_error:
         return None
     policy = (rank.observation and rank.observation.memory_policy) or ""

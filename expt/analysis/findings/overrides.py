@@ -3,16 +3,15 @@
 import contextlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from expt import cpulist, frameworks
-from expt.analysis.findings.evidence import Finding
+from expt.analysis.findings.evidence import Evidence, Finding
 from expt.config import schema
 from expt.config.schema import Config, Placement, Threading
 from expt.errors import BadInput
-from expt.hardware.machine import Machine
 from expt.hardware.topology import Topology
 from expt.placement import lanes
 from expt.placement.plan import RankPlan
@@ -42,17 +41,13 @@ def applied(config: Config, advice: str) -> Config:
     return schema.from_tree(tree)
 
 
-def with_useful_advice(
-    finding: Finding,
-    config: Config,
-    launch: LaunchRecord,
-    machines: Mapping[tuple[str, str], Machine],
-) -> Finding:
+def with_useful_advice(finding: Finding, evidence: Evidence) -> Finding:
     """Return the finding without the overrides that do not fit, or would launch the same ranks."""
     if not parse(finding.advice):
         return finding
-    hosts = dict.fromkeys(rank.host for rank in launch.ranks)
-    topologies = [found.topology for host in hosts if (found := machines.get((launch.job, host)))]
+    config, launch = evidence.config, evidence.launch
+    hosts = {rank.host for rank in launch.ranks}
+    topologies = [machine.topology for machine in evidence.machines.values()]
     plan = _plan(config, topologies) if len(topologies) == len(hosts) else None
     is_replayable = plan is not None and _describes(plan, launch)
 
@@ -68,8 +63,7 @@ def with_useful_advice(
 
 def _plan(config: Config, topologies: Sequence[Topology]) -> list[RankPlan] | None:
     try:
-        held = lanes.split([config], topologies[0])[: lanes.needed(config, topologies[0])]
-        return lanes.plan_on(config, topologies, held)
+        return lanes.plan_alone(config, topologies)
     except BadInput:
         return None
 

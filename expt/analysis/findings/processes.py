@@ -1,11 +1,10 @@
 """Processes that outlive the command that started them."""
 
-from expt.analysis.findings.evidence import Finding
-from expt.store.records import LaunchRecord
+from expt.analysis.findings.evidence import Evidence, Finding
 
 
-def left_running(launch: LaunchRecord) -> Finding | None:
-    for rank in launch.ranks:
+def left_running(evidence: Evidence) -> Finding | None:
+    for rank in evidence.launch.ranks:
         if left := rank.left_running:
             fate = "was killed" if left.killed else f"ended {left.seconds:.2g} s later"
             return Finding(

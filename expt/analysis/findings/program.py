@@ -1,7 +1,5 @@
 """What a profile shows of the program itself. No layout cures these, so the advice is in words."""
 
-from collections.abc import Iterator
-
 from expt.analysis.findings.evidence import Finding
 from expt.store.explanations import ExplainedTrial
 
@@ -16,10 +14,10 @@ _STAGE_ADVICE = (
 )
 
 
-def diagnose(trial: ExplainedTrial) -> Iterator[Finding]:
+def diagnose(trial: ExplainedTrial) -> list[Finding]:
     """Return the findings of a trial's profile, the costliest first."""
     found = [finding for rule in RULES if (finding := rule(trial))] if trial.parts else []
-    return iter(sorted(found, key=lambda finding: -finding.evidence["ms"]))
+    return sorted(found, key=lambda finding: -finding.evidence["ms"])
 
 
 def _measure(trial: ExplainedTrial, part: str, less: float = 0.0) -> tuple[float, float]:
@@ -78,3 +76,4 @@ def communication_bound(trial: ExplainedTrial) -> Finding | None:
 
 RULES = (input_bound, python_bound, communication_bound)
 CODES = frozenset(rule.__name__ for rule in RULES)
+"""The findings that only a profiled trial can have."""

@@ -193,7 +193,7 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
 
 
 def margins_to_best(
-    trials: Sequence[Estimate], best: int, gaps: Mapping[int, Estimate], alpha: float = ALPHA
+    trials: Sequence[Estimate], best: int, gaps: Mapping[int, Estimate]
 ) -> dict[int, float]:
     """Return the margin of each other trial's gap to the best: the wider of two tests' margins.
 
@@ -207,17 +207,17 @@ def margins_to_best(
     paired = dict(zip(of_pairs, _moderated(list(of_pairs.values())), strict=True))
     margins = {}
     for n, gap in gaps.items():
-        level = alpha / math.comb(len(trials), 2)
+        level = ALPHA / math.comb(len(trials), 2)
         if n in paired:
             moderated = math.sqrt(paired[n].squared_margin(level, 1))
         else:
             moderated = _welch_margin(alone[best], alone[n], level)
-        margins[n] = max(moderated, gap.margin(alpha / len(gaps)))
+        margins[n] = max(moderated, gap.margin(ALPHA / len(gaps)))
     return margins
 
 
 def margins_from_all_launches(
-    trials: Sequence[Estimate], best: int, common_rounds: Mapping[int, int], alpha: float = ALPHA
+    trials: Sequence[Estimate], best: int, common_rounds: Mapping[int, int]
 ) -> dict[int, float]:
     """Return margins for paired gaps of so many rounds, from the noise of all of the launches.
 
@@ -233,8 +233,8 @@ def margins_from_all_launches(
         first, second = (moderated[side].times(scale) for side, scale in scales.items())
         gap = Estimate(0.0, tuple(own[side].times(scale) for side, scale in scales.items()))
         margins[n] = max(
-            _welch_margin(first, second, alpha / math.comb(len(trials), 2)),
-            gap.margin(alpha / (len(trials) - 1)),
+            _welch_margin(first, second, ALPHA / math.comb(len(trials), 2)),
+            gap.margin(ALPHA / (len(trials) - 1)),
         )
     return margins
 

@@ -23,14 +23,14 @@ _NOTABLE_DRIFT = 1.3
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Measured:
     """What the experiments measured."""
 
     results: Mapping[Experiment, TrialResult]
     refusals: Mapping[Experiment, str]
-    """Why the others could not be planned."""
+    """The reason for each experiment that could not be planned."""
     read_profile: Callable[[str, int], RankProfile]
-    """Takes a launch's id and a rank."""
+    """Returns the profile of a launch's id and a rank."""
     directory: str
 
 
@@ -44,24 +44,20 @@ class Account:
     """The launches and ranks whose traces are worth keeping."""
 
 
-def accounts(subjects: Sequence[TrialResult], outcome: Outcome) -> list[Account]:
-    """Return each trial's account. Every one must have a good profiled launch."""
-    return [_account(one, outcome) for one in subjects]
-
-
-def _account(one: TrialResult, outcome: Outcome) -> Account:
+def account(one: TrialResult, measured: Measured) -> Account:
+    """Return a trial's part of an explanation. It must have a good profiled launch."""
     index, name = one.trial.index, one.trial.name
-    own = outcome.results[Experiment(Role.PROFILE, index)]
+    own = measured.results[Experiment(Role.PROFILE, index)]
     launches = [launch for launch in own.launches if launch.throughput]
     workers = [rank.rank for rank in launches[0].ranks if not rank.is_master]
-    read = {x.id: [outcome.read_profile(x.id, rank) for rank in workers] for x in launches}
+    read = {x.id: [measured.read_profile(x.id, rank) for rank in workers] for x in launches}
     whole = [launch for launch in launches if not any(x.error for x in read[launch.id])]
     notes, traces = list(_doubts(one, own)), []
     if whole:
         by_rank = zip(*(read[launch.id] for launch in whole), strict=True)
         profiles = dict(zip(workers, map(breakdown.mean_profile, by_rank), strict=True))
         profiled = Profiled(one.trial, whole, profiles)
-        trial = breakdown.from_inside(profiled, outcome.directory)
+        trial = breakdown.from_inside(profiled, measured.directory)
         late = [trial.late_rank.rank] if trial.late_rank else []
         traces = [(whole[0].id, rank) for rank in sorted({profiled.shown_ranks[0], *late})]
         notes += _profile_notes(trial, profiled)
@@ -71,10 +67,10 @@ def _account(one: TrialResult, outcome: Outcome) -> Account:
         notes.append(Note("unprofiled", f"Only what can be seen from outside is shown: {reason}."))
     ceilings: list[float | None] = []
     for role, metric in (Role.MATMUL, "gflops"), (Role.STREAM, "modelled_gb_per_s"):
-        probe = outcome.results.get(experiment := Experiment(role, index))
+        probe = measured.results.get(experiment := Experiment(role, index))
         reached = [x.metrics[metric] for x in (probe.launches if probe else ()) if x.throughput]
         ceilings.append(max(reached, default=None))
-        if not reached and (why := probe.cause if probe else outcome.refusals.get(experiment)):
+        if not reached and (why := probe.cause if probe else measured.refusals.get(experiment)):
             text = f"{role} could not run with the placement of {name}: {why}"
             notes.append(Note("no_ceiling", text))
     findings = (*program.diagnose(trial), *(f for f in one.findings if f.code not in program.CODES))
@@ -128,22 +124,22 @@ def _profile_notes(trial: ExplainedTrial, profiled: Profiled) -> Iterator[Note]:
         )
 
 
-def advice(subjects: Sequence[TrialResult], outcome: Outcome) -> tuple[Advice, ...]:
+def advice(subjects: Sequence[TrialResult], measured: Measured) -> tuple[Advice, ...]:
     """Return the trials' advice, with what it did if it was tried."""
     return tuple(
-        _judged(Advice(piece, one.trial.name, code), one.trial.index, outcome)
+        _judged(Advice(piece, one.trial.name, code), one.trial.index, measured)
         for one in subjects
         for piece, code in experiments.speed_advice(one).items()
     )
 
 
-def _judged(piece: Advice, subject: int, outcome: Outcome) -> Advice:
+def _judged(piece: Advice, subject: int, measured: Measured) -> Advice:
     experiment = Experiment(Role.ADVICE, subject, piece.overrides)
-    if refusal := outcome.refusals.get(experiment):
+    if refusal := measured.refusals.get(experiment):
         return structs.replace(piece, verdict="failed", error=refusal)
-    if experiment not in outcome.results:
+    if experiment not in measured.results:
         return piece
-    tried, control = (outcome.results[x] for x in (experiment, Experiment(Role.CONTROL, subject)))
+    tried, control = (measured.results[x] for x in (experiment, Experiment(Role.CONTROL, subject)))
     ratio = tried.ratio_to(control)
     if ratio is None or Status.FAILED in (tried.status, control.status):
         cause = tried.cause or f"the trial failed without it: {control.cause}"

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from expt.analysis.inference import statistics
+from expt.analysis.inference.rounds import Sample
 from expt.analysis.scheduling import stopping
 from expt.config.schema import Trial
 from expt.store.records import LaunchKey, LaunchRecord, SearchState, Sweep
@@ -33,20 +34,15 @@ def counted(records: Sequence[LaunchRecord]) -> list[LaunchRecord]:
     return [record for record in records if record.key.phase == "confirm"] or list(records)
 
 
-def rounding(records: Sequence[LaunchRecord]) -> float:
-    """Return the share by which the launches' mean may be off. They may all round the same way."""
-    error = sum(record.throughput * record.rounding for record in records if record.throughput)
-    return error / sum(throughputs(records)) if error else 0.0
-
-
 def is_tight(records: Sequence[LaunchRecord], tolerance: float) -> bool:
     """Return whether the launches have reached `measure.tolerance`."""
-    return statistics.is_tight(throughputs(records), tolerance, rounding(records))
+    rounding = Sample.from_records(records).rounding
+    return statistics.is_tight(throughputs(records), tolerance, rounding)
 
 
 def is_hopeless(records: Sequence[LaunchRecord]) -> bool:
     """Return whether a trial has only ever failed, and so is not worth its other launches."""
-    return len(records) >= _FAILURES_BEFORE_GIVING_UP and not throughputs(records)
+    return len(records) >= _FAILURES_BEFORE_GIVING_UP and not any(x.throughput for x in records)
 
 
 def missing(trial: Trial, records: Sequence[LaunchRecord]) -> list[int]:
@@ -97,8 +93,7 @@ def due_launches(
         for trial in unsettled
         for repeat in missing(trial, history.get(trial.index, ()))
     ]
-    if stopping.applies_to(sweep):
-        keys += stopping.paired_launches(unsettled, history, keys)
+    keys += stopping.paired_launches(unsettled, history, keys)
     return in_rounds(keys, sweep.settings.measure.seed)
 
 
@@ -122,7 +117,10 @@ def _due_in_extended(
 
 
 def without_later_rounds(sweep: Sweep, keys: Sequence[LaunchKey]) -> list[LaunchKey]:
-    """Return the launches less those beyond `measure.repeats` that an earlier round may spare."""
+    """Return the launches, less those beyond `measure.repeats` that are not of the next round.
+
+    That round's results may make them needless.
+    """
     first = min((key.repeat for key in keys), default=0)
     return [
         key

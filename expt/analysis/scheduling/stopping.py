@@ -23,11 +23,6 @@ _FEWEST_ROUNDS = 3
 _EVERY_ROUND_UP_TO = 30
 
 
-def applies_to(sweep: Sweep) -> bool:
-    """Return whether any trial of a sweep stops on its ratio."""
-    return any(map(_stops_on_ratio, sweep.trials))
-
-
 def paired_launches(
     unsettled: Sequence[Trial], history: History, due: Sequence[LaunchKey]
 ) -> list[LaunchKey]:
@@ -57,7 +52,7 @@ def settled(sweep: Sweep, history: History, needs_more: NeedsMore) -> set[int]:
 
     `needs_more` says whether a trial's own interval would call for another launch.
     """
-    if not applies_to(sweep):
+    if not any(map(_stops_on_ratio, sweep.trials)):
         return set()
     groups = grouped(sweep.trials, lambda trial: trial.config.workload.name)
     return {n for group in groups for n in _settled_among(sweep, group, history, needs_more)}

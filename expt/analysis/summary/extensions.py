@@ -6,39 +6,22 @@ from dataclasses import replace
 from datetime import datetime
 
 from expt.analysis.inference import statistics
-from expt.analysis.summary.trial import TrialResult
+from expt.analysis.summary.trial import TrialResult, trial_names
 from expt.notes import Note
 from expt.store.records import Extension, LaunchRecord, Status, Sweep
 
 
-def split_later_failures(
-    sweep: Sweep, trial: int, records: Sequence[LaunchRecord]
-) -> tuple[list[LaunchRecord], list[LaunchRecord]]:
-    """Return a trial's launches less the failures that came after it had finished, and those.
+def first_round_after_finishing(sweep: Sweep, trial: int, records: Sequence[LaunchRecord]) -> float:
+    """Return the first round that was added to a trial once it had a figure and no failure.
 
-    What fails days later is seldom the trial's settings: the data has moved, or the script broke.
+    It is infinity if there is none. A failure from that round on does not fail the trial: what
+    fails days later is seldom its settings. The data has moved, or the script broke.
     """
-    later = _first_later_round(sweep, trial)
-    kept, failed = list[LaunchRecord](), list[LaunchRecord]()
-    is_finished = has_finished(sweep, trial, records)
-    for record in records:
-        is_left_out = is_finished and record.status == Status.FAILED and record.key.repeat >= later
-        (failed if is_left_out else kept).append(record)
-    return kept, failed
-
-
-def has_finished(sweep: Sweep, trial: int, records: Sequence[LaunchRecord]) -> bool:
-    """Return whether a trial was extended after it had got a figure with no failure."""
-    later = _first_later_round(sweep, trial)
-    own = [record for record in records if record.key.repeat < later]
-    is_sound = all(record.status != Status.FAILED for record in own)
-    return later < math.inf and is_sound and any(record.throughput for record in own)
-
-
-def _first_later_round(sweep: Sweep, trial: int) -> float:
-    """Return the first round that an extension gave a trial which existed before it."""
     again = (x for x in sweep.extensions if trial in x.rounds and trial not in x.anchors)
-    return next((extension.first_round for extension in again), math.inf)
+    first = next((extension.first_round for extension in again), math.inf)
+    before = [record for record in records if record.key.repeat < first]
+    has_failed = any(record.status == Status.FAILED for record in before)
+    return first if not has_failed and any(record.throughput for record in before) else math.inf
 
 
 def with_anchors(sweep: Sweep, results: Sequence[TrialResult]) -> list[TrialResult]:
@@ -59,9 +42,7 @@ def notes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterator[Note]:
         added = f"{' '.join(extension.overrides)} was added on {when}"
         how = ". Its launches" if extension.anchors else ", as further rounds that"
         yield Note("extended", f"{added}{how} were not interleaved with the earlier ones.")
-        for anchor in sorted(
-            {n for n in extension.anchors.values() if n in by_index and n is not None}
-        ):
+        for anchor in sorted(by_index.keys() & extension.anchors.values()):
             yield _drift(extension, by_index[anchor])
         if extension.changes:
             changes = "; ".join(extension.changes)
@@ -69,12 +50,11 @@ def notes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterator[Note]:
                 "changed_since",
                 f"the launches added on {when} may not compare with the rest: {changes}.",
             )
-    if spared := [result for result in results if result.failed_later]:
-        others = f" and {len(spared) - 1} more" if len(spared) > 1 else ""
+    if failed := [result for result in results if result.failed_later]:
         yield Note.warning(
             "added_launches_failed",
-            f"launches that were added to {spared[0].trial.name}{others} failed "
-            f"({spared[0].failed_later[0].cause}). The earlier results stand. "
+            f"launches that were added to {trial_names(failed, most=1)} failed "
+            f"({failed[0].failed_later[0].cause}). The earlier results stand. "
             "`expt resume --retry` runs the failed launches again.",
         )
 

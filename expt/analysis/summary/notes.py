@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from expt.analysis.scheduling import eligibility, schedule
-from expt.analysis.summary.trial import TrialResult
+from expt.analysis.summary.trial import TrialResult, trial_names
 from expt.errors import FailureKind
 from expt.hardware.topology import grouped
 from expt.notes import Note
@@ -12,7 +12,7 @@ from expt.store.records import Interleaving, LaunchRecord, SearchState, Sweep
 from expt.workloads.base import LONG_RUN_SECONDS
 
 ROUNDING_ADVICE = "Have the program print more digits, or time longer steps."
-_MOST_NAMES, _MOST_PATHS, _MOST_SETTINGS = 3, 4, 6
+_MOST_PATHS, _MOST_SETTINGS = 4, 6
 
 
 def sweep_notes(sweep: Sweep, groups: Sequence[Sequence[TrialResult]]) -> tuple[Note, ...]:
@@ -39,15 +39,15 @@ def _withheld_verdicts(results: Sequence[TrialResult]) -> Iterator[Note]:
     if unmeasured := [result for result in late if eligibility.p99_ms(result.counted) is None]:
         yield Note.doubt(
             "no_p99",
-            f"No p99 was measured for {_names(unmeasured)}, so tune.max_latency_ms is not met. "
-            "A p99 needs 100 timed steps in every launch (measure.min_steps), and a command "
+            f"No p99 was measured for {trial_names(unmeasured)}, so tune.max_latency_ms is not "
+            "met. A p99 needs 100 timed steps in every launch (measure.min_steps), and a command "
             "has none.",
         )
     if rounded := [result for result in results if result.tied_by_rounding]:
         yield Note.doubt(
             "tied_by_rounding",
             f"Rounding in the program's output could explain the gap between the best and "
-            f"{_names(rounded)}, so it counts as a tie. {ROUNDING_ADVICE}",
+            f"{trial_names(rounded)}, so it counts as a tie. {ROUNDING_ADVICE}",
         )
 
 
@@ -92,13 +92,7 @@ def _on_discarded_writes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterat
 
 
 def _trials_in(ways: Sequence[tuple[TrialResult, Interleaving]]) -> str:
-    return _names(list({one.trial.index: one for one, _ in ways}.values()))
-
-
-def _names(results: Sequence[TrialResult]) -> str:
-    names = "; ".join(result.trial.name for result in results[:_MOST_NAMES])
-    more = len(results) - _MOST_NAMES
-    return f"{names} and {more} more" if more > 0 else names
+    return trial_names(list({one.trial.index: one for one, _ in ways}.values()))
 
 
 def _ran_long(launch: LaunchRecord) -> bool:
@@ -116,7 +110,7 @@ def _caveats(result: TrialResult) -> Iterator[Note]:
                 "loose_interval",
                 f"{result.trial.name} reached measure.max_repeats before its tolerance.",
             )
-        if result.rounding > measure.tolerance / 2:
+        if result.sample.rounding > measure.tolerance / 2:
             yield Note(
                 "rounded_output",
                 "Rounding in the program's output may keep intervals wider than "
@@ -150,10 +144,9 @@ def on_memory(sweep: Sweep, results: Sequence[TrialResult]) -> Iterator[Note]:
     if over := [result for result in results if result.over_memory_limit]:
         peaks = [peak for result in over if (peak := eligibility.peak_bytes(result.counted))]
         held = f"held {min(peaks) / 1e6:,.0f} MB or more" if peaks else "had no memory measured"
-        others = f" and {len(over) - 1} more" if len(over) > 1 else ""
         yield Note(
             "over_memory_limit",
-            f"{over[0].trial.name}{others} {held}, which does not meet "
+            f"{trial_names(over, most=1)} {held}, which does not meet "
             f"tune.max_memory={sweep.settings.tune.max_memory}.",
         )
 

@@ -1,5 +1,6 @@
 """A sweep's records, summed up trial by trial."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +11,7 @@ from expt.analysis import findings
 from expt.analysis.inference import rounds, statistics
 from expt.analysis.scheduling import eligibility, schedule
 from expt.analysis.summary import extensions, notes
-from expt.analysis.summary.trial import TrialResult as TrialResult
-from expt.analysis.summary.trial import ranking_scores
+from expt.analysis.summary.trial import TrialResult, ranking_scores
 from expt.analysis.summary.tuning import Tuning, search_outcome
 from expt.config.schema import Trial
 from expt.errors import FailureKind
@@ -110,7 +110,7 @@ def summarize(
     results = []
     for trial in shown:
         job = states.get(trial.index, JobState(Status.PENDING)) if trial.index in wanted else None
-        results.append(_in_full(throughputs_of(sweep, trial, history[trial.index]), machines, job))
+        results.append(_in_full(_throughputs_of(sweep, trial, history[trial.index]), machines, job))
     results = extensions.with_anchors(sweep, results)
     is_complete = not wanted and (search is None or search.is_over)
     tuning = search_outcome(sweep, history, results, search) if search else None
@@ -129,6 +129,17 @@ def summarize(
     return SweepResult(sweep, trials, machines, all_notes, tuning, is_complete)
 
 
+def ranking_only(sweep: Sweep, records: Iterable[LaunchRecord], machines: Machines) -> SweepResult:
+    """Return the first stage of `summarize`: the same ranking, without statistics or findings.
+
+    Those take most of the time, and SciPy. It holds for a sweep that is no search and has no live
+    job. A trial with missing launches is OK here unless one failed.
+    """
+    history = schedule.by_trial(records)
+    trials = [_throughputs_of(sweep, trial, history[trial.index]) for trial in sweep.trials]
+    return SweepResult(sweep, tuple(extensions.with_anchors(sweep, trials)), machines, notes=())
+
+
 def _comparable(results: Sequence[TrialResult]) -> list[list[TrialResult]]:
     """Group trials by workload and unit. One that has not run goes with its workload's others."""
     units = {r.trial.config.workload.name: r.unit for r in results if r.values}
@@ -140,11 +151,12 @@ def _comparable(results: Sequence[TrialResult]) -> list[list[TrialResult]]:
     return grouped(results, kind)
 
 
-def throughputs_of(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> TrialResult:
+def _throughputs_of(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> TrialResult:
     """Return a trial's result with only what it is ranked by, which is quick to work out."""
     records = _in_one_unit(sorted(records, key=lambda record: record.key.repeat))
-    is_finished = extensions.has_finished(sweep, trial.index, records)
-    records, failed_later = extensions.split_later_failures(sweep, trial.index, records)
+    later = extensions.first_round_after_finishing(sweep, trial.index, records)
+    failed_later = [x for x in records if x.status == Status.FAILED and x.key.repeat >= later]
+    records = [record for record in records if record not in failed_later]
     good = [record for record in schedule.counted(records) if record.throughput]
     ended = next((record for record in records if record.status == Status.FAILED), None)
     if not (ended or good) and records and records[0].status == Status.CANCELLED:
@@ -157,10 +169,9 @@ def throughputs_of(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> T
         launches=tuple(records),
         values=tuple(schedule.throughputs(good)),
         unit=(good[0].unit if good else None) or trial.config.workload.throughput_unit(),
-        interval=None,
         over_latency_limit=bool(good) and not eligibility.meets_latency_limit(sweep, good),
         over_memory_limit=bool(good) and not eligibility.meets_memory_limit(sweep, good),
-        is_finished=is_finished,
+        is_finished=later < math.inf,
         failed_later=tuple(failed_later),
     )
 
@@ -168,8 +179,8 @@ def throughputs_of(sweep: Sweep, trial: Trial, records: list[LaunchRecord]) -> T
 def _in_full(one: TrialResult, machines: Machines, unfinished: JobState | None) -> TrialResult:
     """Return a trial's whole result. `unfinished` is its job's state, if it lacks launches."""
     if unfinished and (one.status != Status.FAILED or unfinished.is_live):
-        is_spared = one.is_finished and unfinished.status == Status.FAILED
-        waits = is_spared or unfinished.status == Status.OK
+        failed_later = one.is_finished and unfinished.status == Status.FAILED
+        waits = failed_later or unfinished.status == Status.OK
         status = Status.PENDING if waits else unfinished.status
         error, cause = one.error or unfinished.cause, one.cause or unfinished.cause
         one = replace(one, status=status, error=error, cause=cause)
@@ -181,7 +192,7 @@ def _in_full(one: TrialResult, machines: Machines, unfinished: JobState | None) 
     interval = statistics.positive_interval if is_paired else statistics.interval
     return replace(
         one,
-        interval=interval(one.values, alpha, one.rounding),
+        interval=interval(one.values, alpha, one.sample.rounding),
         metrics={name: _mean([record.metrics[name] for record in good]) for name in names},
         tables={name: _mean_table([record.tables[name] for record in good]) for name in tables},
         findings=findings.diagnose(config, one.counted, machines),
@@ -224,18 +235,17 @@ def _ranked(sweep: Sweep, group: list[TrialResult], tuning: Tuning | None) -> li
     rated = [result for result in group if result.trial.index in scores]
     if not rated:
         return group
-    in_time = [result for result in rated if not result.is_over_limit]
-    judged = [result for result in in_time if result.estimate]
-    by_score = sorted(in_time, key=lambda result: -scores[result.trial.index])
-    first = tuning.chosen if tuning else next(iter(by_score), None)
-    best = max(judged or in_time or rated, key=lambda result: scores[result.trial.index])
-    if tuning and first and any(result is first for result in rated):
+    in_limits = [result for result in rated if not result.is_over_limit]
+    judged = [result for result in in_limits if result.estimate]
+    fastest = max(in_limits, key=lambda result: scores[result.trial.index], default=None)
+    first = tuning.chosen if tuning else fastest
+    best = max(judged or in_limits or rated, key=lambda result: scores[result.trial.index])
+    if tuning and first and first.trial.index in scores:
         best = first
-    standings = {}
-    if any(result is best for result in judged):
-        leader = next(n for n, result in enumerate(judged) if result is best)
-        found = rounds.standings([result.sample for result in judged], leader)
-        standings = {r.trial.index: standing for r, standing in zip(judged, found, strict=True)}
+    standings, indexes = {}, [result.trial.index for result in judged]
+    if best.trial.index in indexes:
+        found = rounds.standings([x.sample for x in judged], indexes.index(best.trial.index))
+        standings = dict(zip(indexes, found, strict=True))
     changed = {}
     for result in rated:
         index = result.trial.index

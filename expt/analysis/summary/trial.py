@@ -40,7 +40,7 @@ class TrialResult:
     values: tuple[float, ...]
     """The throughputs that count. In a tuning sweep, fresh launches replace the search's."""
     unit: str
-    interval: Interval | None
+    interval: Interval | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
     cause: str | None = None
@@ -57,11 +57,11 @@ class TrialResult:
     over_memory_limit: bool = False
     """Whether it ran and did not meet `tune.max_memory`, even if only for lack of a reading."""
     anchor: Sample | None = None
-    """If it was added later, the older trial that it is compared with the others through."""
+    """For a trial that `expt extend` added: the older one that links its rounds to the others'."""
     is_best: bool = False
     """Whether it heads its ranking as the trial that `best` means. A search's is its choice."""
     is_finished: bool = False
-    """Whether it has a result that `expt extend` can add to, but not take away."""
+    """Whether it had a figure and no failure when `expt extend` gave it more rounds."""
     failed_later: tuple[LaunchRecord, ...] = ()
     """The launches that were added to its finished result and failed. No figure counts them."""
 
@@ -121,11 +121,6 @@ class TrialResult:
     def counted(self) -> list[LaunchRecord]:
         """The launches that its figures come from."""
         return schedule.counted(self.launches)
-
-    @property
-    def rounding(self) -> float:
-        """The share by which its throughput may be off because the program rounded."""
-        return schedule.rounding(self.counted)
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -220,3 +215,9 @@ def missed_limits(results: Iterable[TrialResult]) -> str:
         "tune.max_memory": any(result.over_memory_limit for result in over),
     }
     return " and ".join(key for key, is_missed in missed.items() if is_missed)
+
+
+def trial_names(results: Sequence[TrialResult], most: int = 3) -> str:
+    """Return the names of the first `most` trials, and how many more there are."""
+    names = "; ".join(result.trial.name for result in results[:most])
+    return f"{names} and {len(results) - most} more" if len(results) > most else names

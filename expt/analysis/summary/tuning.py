@@ -32,12 +32,6 @@ class Tuning:
     is_stock_usable: bool = True
     """Whether the default settings ran, and met the latency limit."""
     is_over: bool = True
-    lowest_latency_ms: float | None = None
-    """The lowest p99 that was measured, if no setting met the limit."""
-    none_met_latency: bool = False
-    """Whether some settings ran, and none of them met the limit."""
-    max_latency_ms: float | None = None
-    """The sweep's latency limit, if it has one."""
     budget: float | None = None
     """The seconds that `tune.budget` came to."""
     dropped: int = 0
@@ -81,17 +75,9 @@ def search_outcome(
         tried=len(schedule.phase(history, "search")),
         space=sum(not sweep.is_added_trial(x.index) for x in sweep.trials),
         is_over=is_over,
-        max_latency_ms=sweep.settings.tune.max_latency_ms,
         budget=search.budget,
         dropped=search.dropped,
     )
-    ran = [result for result in results.values() if result.values]
-    if ran and all(result.over_latency_limit for result in ran):
-        measured = [
-            p99 for result in ran if (p99 := eligibility.p99_ms(result.counted)) is not None
-        ]
-        lowest = min(measured, default=None)
-        tuning = replace(tuning, lowest_latency_ms=lowest, none_met_latency=True)
     if best is None or not is_over:
         return tuning
     candidates = _candidates(sweep, results, best)

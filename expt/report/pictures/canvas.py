@@ -4,7 +4,7 @@ import io
 import warnings
 from typing import Any
 
-from expt.analysis.summary.results import TrialResult
+from expt.analysis.summary.trial import TrialResult
 from expt.report.blocks import Picture
 from expt.report.words import printable, shortened
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from expt.analysis.decision import effects
 from expt.analysis.scheduling import eligibility
-from expt.analysis.summary.results import TrialResult
+from expt.analysis.summary.trial import TrialResult
 from expt.hardware.topology import grouped
 from expt.report.blocks import Picture
 from expt.report.pictures import canvas
@@ -16,12 +16,6 @@ from expt.report.words import number
 from expt.store.records import Status
 
 _MOST_BARS, _MOST_BOXES, _MOST_LINES, _MOST_CELLS = 100, 30, 10, 24
-_SIZES = {
-    "observed_intra_op": "intra-op threads a rank",
-    "asked_intra_op": "intra-op threads a rank, as asked for",
-    "world_size": "ranks",
-    "cpus_per_rank": "CPUs a rank",
-}
 
 
 def _error_bars(group: list[TrialResult]) -> list[list[float]]:
@@ -72,26 +66,25 @@ def throughput(group: list[TrialResult], suffix: str) -> Picture:
 
 
 def _sizes(result: TrialResult) -> dict[str, int]:
-    """Return those of `_SIZES` that are known for a trial."""
+    """Return a trial's sizes by the label of their axis, with 0 for one that is unknown."""
     observed = result.observed_intra_op
-    sizes = {
-        "observed_intra_op": observed[0] if len(observed) == 1 else None,
-        "asked_intra_op": result.trial.config.threading.intra_op,
-        "world_size": result.resolved.get("world_size"),
-        "cpus_per_rank": result.resolved.get("cpus_per_rank"),
+    return {
+        "intra-op threads a rank": observed[0] if len(observed) == 1 else 0,
+        "intra-op threads a rank, as asked for": result.trial.config.threading.intra_op,
+        "ranks": result.resolved.get("world_size", 0),
+        "CPUs a rank": result.resolved.get("cpus_per_rank", 0),
     }
-    return {name: size for name, size in sizes.items() if size}
 
 
 def scaling(group: list[TrialResult], suffix: str) -> Picture | None:
     """Draw throughput against the size that varies most, with a line for each other setting."""
     known = {one.trial.index: _sizes(one) for one in group}
-    size = max(_SIZES, key=lambda name: len({sizes.get(name) for sizes in known.values()} - {None}))
+    size = max(_sizes(group[0]), key=lambda name: len({x[name] for x in known.values()} - {0}))
 
     def size_of(result: TrialResult) -> int:
         return known[result.trial.index][size]
 
-    group = sorted((one for one in group if size in known[one.trial.index]), key=size_of)
+    group = sorted(filter(size_of, group), key=size_of)
     ticks = sorted(set(map(size_of, group)))
     if len(ticks) < 2:
         return None
@@ -112,11 +105,11 @@ def scaling(group: list[TrialResult], suffix: str) -> Picture | None:
         plot.errorbar(sizes, means, _error_bars(line), marker="o", capsize=3, label=label(name))
     plot.set_xscale("log", base=2)
     plot.set_xticks(ticks[:: len(ticks) // 12 + 1], ticks[:: len(ticks) // 12 + 1])
-    plot.set(xlabel=_SIZES[size], ylabel=label(group[0].unit), ylim=(0, None))
+    plot.set(xlabel=size, ylabel=label(group[0].unit), ylim=(0, None))
     plot.minorticks_off()
     if names:
         plot.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    return canvas.finished(plot, f"scaling{suffix}", f"Throughput against {_SIZES[size]}.")
+    return canvas.finished(plot, f"scaling{suffix}", f"Throughput against {size}.")
 
 
 def heat_map(group: list[TrialResult], suffix: str) -> Picture | None:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from expt import cpulist
-from expt.analysis.summary.results import Machines, TrialResult
+from expt.analysis.summary.results import Machines
+from expt.analysis.summary.trial import TrialResult, trial_names
 from expt.hardware.topology import NO_NODE, Core, Topology, grouped
 from expt.report.blocks import Picture
 from expt.report.pictures import canvas
@@ -23,7 +24,7 @@ _KEY = (
 
 
 def maps(results: Sequence[TrialResult], machines: Machines) -> list[Picture]:
-    """Draw a map of the machine for each distinct layout, fastest first."""
+    """Draw a map of the machine for each distinct layout of trials that ran, fastest first."""
 
     def layout(result: TrialResult) -> tuple[str, ...]:
         ranks = result.example.ranks if result.example else ()
@@ -32,16 +33,14 @@ def maps(results: Sequence[TrialResult], machines: Machines) -> list[Picture]:
     pictures = []
     for number, same in enumerate(grouped(results, layout)[:_MOST_MAPS], 1):
         launch = same[0].example
-        hosts = grouped(launch.ranks, lambda rank: rank.host)[:_MOST_HOSTS] if launch else []
-        found = [(machines.get((launch.job, ranks[0].host)), ranks) for ranks in hosts if launch]
+        assert launch
         drawing = _Drawing()
-        for machine, ranks in found:
-            if machine:
+        for ranks in grouped(launch.ranks, lambda rank: rank.host)[:_MOST_HOSTS]:
+            if machine := machines.get((launch.job, ranks[0].host)):
                 drawing.host(machine.host, machine.topology, ranks)
         if not drawing.top:
             continue  # none of its machines is on record
-        more = f" and {len(same) - 1} more" if len(same) > 1 else ""
-        caption = f"{same[0].trial.name}{more}. {_KEY}"
+        caption = f"{trial_names(same, most=1)}. {_KEY}"
         trials = tuple(result.trial.index for result in same)
         pictures.append(canvas.finished(drawing.fitted(), f"machine-{number}", caption, trials))
     return pictures

@@ -1,5 +1,7 @@
 """The machines that a job holds, and how processes are started on them."""
 
+import math
+import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +25,10 @@ class Starter:
     """The variables, any of which tells a process its rank."""
     environment: dict[str, str]
 
+    def command(self, module: str, *arguments: str) -> list[str]:
+        """Return the command that runs one of expt's modules under this starter."""
+        return [*self.argv, sys.executable, "-P", "-m", module, *arguments]
+
 
 class Allocation(Protocol):
     """What a job needs to know of its machines, whichever scheduler granted them."""
@@ -39,19 +45,22 @@ class Allocation(Protocol):
         """The path of an allocator's library on the machines, or None if it is not installed."""
 
     def fork_server_starter(self) -> Starter:
-        """Starts one process on the first machine, with all of its CPUs."""
+        """Return what starts one process on the first machine, with all of its CPUs."""
 
     def rank_starter(self, config: Config, spec: LaunchSpec) -> Starter | None:
-        """Starts a process for each rank. None if a fork server can."""
+        """Return what starts a process for each rank, or None if a fork server can."""
 
     def is_held(self) -> bool:
-        """False once a scheduler has begun to take the machines away."""
+        """Return False once a scheduler has begun to take the machines away."""
+        return True
 
     def wait_for_scheduler(self, cause: str, stop: threading.Event) -> bool:
         """After ranks failed to start for `cause`, wait until the scheduler can start processes.
 
         Return whether it was in trouble. Raises SchedulerDown if it does not recover.
         """
+        return False
 
     def seconds_left(self) -> float:
-        """The time until the job's limit; infinite if it has none."""
+        """Return the time until the job's limit; infinite if it has none."""
+        return math.inf

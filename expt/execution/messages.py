@@ -19,6 +19,7 @@ from typing import Any
 import msgspec
 
 from expt.errors import FailureKind
+from expt.hardware.machine import Machine
 from expt.placement.plan import RankPlan
 from expt.sandbox.scratch import Scratch
 from expt.store.records import Observation
@@ -120,7 +121,7 @@ class Offer(_Message, frozen=True):
     shortest_turn: float
     holds: dict[str, int]
     free: dict[str, int]
-    """These two are by machine and resource: each NUMA node's memory, all memory, and threads."""
+    """`holds` and `free` are by machine and resource: a NUMA node's memory, memory, threads."""
     reason_to_exclude: str | None = None
     """Why turns may bias its figure."""
 
@@ -179,12 +180,18 @@ class Exited(_Message, frozen=True):
     observation: Observation | None = None
     reading: Reading | None = None
     left_running: Leftovers | None = None
-    """These three are only a program's."""
+    """Only a program has `observation`, `reading` and `left_running`."""
+
+
+class Probed(_Message, frozen=True):
+    """What a scheduler's probe found on its node. It follows Join, and no rank is started."""
+
+    machine: Machine
+    allocators: dict[str, str | None]
 
 
 _Pacing = Ready | Go | Timed | Stop | Offer | Turn | Waiting | Paused | Finish | GiveUp
-Message = Join | RankSpec | RealRankSpec | Signal | _Pacing | Measured | Failed | Exited
-
+Message = Join | RankSpec | RealRankSpec | Signal | _Pacing | Measured | Failed | Exited | Probed
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 

@@ -58,7 +58,7 @@ def set_up_without_keras(context: Context) -> None:
     random.seed(seed_of(context))
     np.random.seed(seed_of(context))
     patch = functools.partial(set_up_keras, context=context)
-    sys.meta_path.insert(0, PatchingFinder({"keras": patch}, lambda: None))
+    sys.meta_path.insert(0, PatchingFinder({"keras": patch}))
 
 
 def require_gpus(context: Context, visible: int, title: str, software: str) -> None:

@@ -4,14 +4,13 @@ It is pure: events and the time come in as arguments.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 from expt.errors import LaunchError
 from expt.hook._expt_hook import protocol
 from expt.notes import Note
 from expt.rehearsal.choice import Priority
 from expt.rehearsal.process import Candidate, Process
-from expt.rehearsal.result import LoopResult, SeenLoop, build_result
+from expt.rehearsal.result import LoopResult
 from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.window import Window
 
@@ -38,7 +37,6 @@ class Measurement:
         self._files_read: set[str] = set()
         self._caveats: dict[str, None] = {}
         self.processes: list[Process] = []
-        self._serving: set[Process] = set()
         self.leader: Candidate | None = None
         """The loop that is being timed, or would be if no better one came."""
         self.failure: str | None = None
@@ -46,8 +44,8 @@ class Measurement:
         self._opened: float | None = None
         self._parked: float | None = None
 
-    def add_process(self, pid: int, python: str) -> Process:
-        self.processes.append(Process(self._settings, pid, python))
+    def add_process(self, python: str) -> Process:
+        self.processes.append(Process(self._settings, python))
         return self.processes[-1]
 
     def add(self, process: Process, event: protocol.Message, now: float) -> None:
@@ -60,7 +58,7 @@ class Measurement:
             self._files_read |= unread
             self._expected = max(self._expected, self._expected_priority(unread))
         elif isinstance(event, protocol.Serving):
-            self._serving.add(process)
+            process.is_serving = True
         else:
             process.add(event, now, self._opened)
 
@@ -112,14 +110,14 @@ class Measurement:
         if window is None:
             leader, window = self._longest_unfinished(leader.priority)
         self._refuse_twins(leader, window)
-        result = build_result(leader, window, self._seen_loops(leader), [*self._notes(leader)])
-        return replace(result, files=tuple(sorted(self._files_read)))
+        files = tuple(sorted(self._files_read))
+        return LoopResult(leader, window, self._seen_loops(leader), self._notes(leader), files)
 
     def _candidates(self) -> list[Candidate]:
         return [candidate for process in self.processes for candidate in process.candidates]
 
     def _choose_leader(self) -> Candidate | None:
-        """By priority, then one that is complete, then the one that stepped last."""
+        """Return the loop of the highest priority; of equals a complete one, else the latest."""
         return max(
             (candidate for process in self.processes for candidate in process.current.values()),
             key=lambda each: (each.priority, bool(each.loop.window), each.loop.last_end),
@@ -143,7 +141,7 @@ class Measurement:
             process
             for process in self.processes
             if process.started_at is not None
-            and not (process.current or process.has_ended or process in self._serving)
+            and not (process.current or process.has_ended or process.is_serving)
         ]
 
     def _longest_unfinished(self, priority: Priority) -> tuple[Candidate, Window]:
@@ -153,7 +151,7 @@ class Measurement:
         least = min(self._settings.seconds / 4, 1.0)
         if window.count < self._settings.min_steps or window.seconds <= least:
             raise LaunchError(
-                f"The loop of {_seen(candidate.process, candidate.number)} ended too soon to be "
+                f"The loop of {_named(candidate.source)} ended too soon to be "
                 f"timed: after its first steps it ran {window.count} more in {window.seconds:.2g} "
                 f"s, and {self._settings.min_steps} in {least:g} s are the least. Give the program "
                 f"more epochs or data.{self._name_others(candidate)}"
@@ -171,7 +169,7 @@ class Measurement:
             and each.loop.warmup.start < leader.loop.last_end
         ]
         if twins:
-            names = sorted({str(_seen(each.process, each.number)) for each in [leader, *twins]})
+            names = sorted({_named(each.source) for each in [leader, *twins]})
             count = len({(each.process, each.source.thread) for each in twins}) + 1
             raise LaunchError(
                 f"{count} processes or threads of the program each run a loop at the same time "
@@ -180,20 +178,21 @@ class Measurement:
                 f"workload.loop=FILE:LINE. {_INSTEAD}"
             )
 
-    def _seen_loops(self, timed: Candidate | None) -> list[SeenLoop]:
+    def _seen_loops(self, timed: Candidate | None) -> list[protocol.Source]:
         """The other sources that were called more than once, busiest first."""
         loops = [
-            _seen(process, number)
+            (calls, process.sources[number])
             for process in self.processes
             for number, calls in process.calls.items()
             if calls > 1
             and process.sources[number].kind != "forward"
             and not (timed and (process, number) == (timed.process, timed.number))
         ]
-        return sorted(loops, key=lambda loop: -loop.calls)[:_MOST_LOOPS_NAMED]
+        loops.sort(key=lambda loop: -loop[0])
+        return [source for _, source in loops[:_MOST_LOOPS_NAMED]]
 
     def _name_others(self, timed: Candidate | None) -> str:
-        names = dict.fromkeys(map(str, self._seen_loops(timed)))
+        names = dict.fromkeys(map(_named, self._seen_loops(timed)))
         return f" workload.loop=FILE:LINE chooses from: {', '.join(names)}." if names else ""
 
     def _notes(self, leader: Candidate) -> Iterator[Note]:
@@ -240,6 +239,5 @@ class Measurement:
         ) + " ".join([*self._caveats, _INSTEAD])
 
 
-def _seen(process: Process, number: int) -> SeenLoop:
-    source = process.sources[number]
-    return SeenLoop(source.kind, source.name, source.file, source.line, process.calls[number])
+def _named(source: protocol.Source) -> str:
+    return f"{source.name} at {source.file}:{source.line}"

@@ -37,8 +37,8 @@ class Candidate:
 
 
 class Process:
-    def __init__(self, settings: WindowSettings, pid: int, python: str) -> None:
-        self._settings, self.pid, self.python = settings, pid, python
+    def __init__(self, settings: WindowSettings, python: str) -> None:
+        self._settings, self.python = settings, python
         self.libraries = protocol.Libraries({})
         self.sources: dict[int, protocol.Source] = {}
         self.calls: Counter[int] = Counter()
@@ -49,7 +49,7 @@ class Process:
         self.current: dict[int, Candidate] = {}
         """By thread."""
         self.saving_threads: set[int] = set()
-        self.is_parked = self.has_ended = False
+        self.is_parked = self.is_serving = self.has_ended = False
         self.started_at: float | None = None
         """When it last said that a loop may follow."""
         self.tracing: protocol.Tracing | None = None

@@ -1,26 +1,14 @@
 """The figure for a timed loop, and what the reader should know about it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from expt.hook._expt_hook.protocol import Libraries
+from expt.hook._expt_hook.protocol import Source
 from expt.notes import Note
 from expt.rehearsal.process import Candidate
 from expt.rehearsal.steps import ScriptStep
 from expt.rehearsal.window import Window
-
-
-@dataclass(frozen=True)
-class SeenLoop:
-    kind: str
-    name: str
-    file: str
-    line: int
-    calls: int
-
-    def __str__(self) -> str:
-        return f"{self.name} at {self.file}:{self.line}"
 
 
 @dataclass(frozen=True)
@@ -29,41 +17,36 @@ class Aside:
     count: int
 
 
-@dataclass(frozen=True)
 class LoopResult:
-    steps: int
-    seconds: float
-    """Of the steps, without the asides."""
-    throughput: float
-    unit: str
-    """`samples/s`, or `steps/s` where the batch cannot be known."""
-    step_ms: list[float]
-    """One for each step. Steps that ran in one call share its time equally."""
-    kind: str
-    """fit, evaluate, predict, function or optimizer."""
-    name: str
-    """The method, function or optimizer that the program calls."""
-    file: str
-    line: int
-    others: list[SeenLoop]
-    settled: bool
-    warmup_seconds: float
-    """From the end of the loop's first step to the start of the window."""
-    ended_early: bool
-    asides: dict[str, Aside]
-    """What fell in the window and was left out: validation, checkpoint, retracing, epoch change."""
-    compute_dtype: str | None
-    """Of most matrix products and convolutions in a step. None if none were seen."""
-    xla: bool
-    libraries: Libraries
-    versions: dict[str, str]
-    """Of the program's own Python and libraries."""
-    start: float
-    """The window's start, by `time.monotonic()`."""
-    end: float
-    notes: list[Note]
-    files: tuple[str, ...] = ()
-    """The program's own source files, by their absolute paths."""
+    """The figure of one loop's window."""
+
+    def __init__(
+        self,
+        timed: Candidate,
+        window: Window,
+        others: list[Source],
+        notes: Iterable[Note],
+        files: tuple[str, ...],
+    ) -> None:
+        """`others` are the program's other loops, and `files` its own source files."""
+        self.source, self.window, self.others, self.files = timed.source, window, others, files
+        samples = count_samples(window.steps)
+        self.steps, self.seconds = window.count, window.seconds
+        self.throughput = (samples or window.count) / window.seconds
+        self.unit = "samples/s" if samples else "steps/s"
+        self.step_ms = [1e3 * x.seconds / x.count for x in window.steps for _ in range(x.count)]
+        """One for each step. Steps that ran in one call share its time equally."""
+        self.warmup_seconds = window.start - timed.loop.warmup.start
+        """From the end of the loop's first step to the start of the window."""
+        self.ended_early = timed.loop.window is None
+        self.asides = _sum_asides(window)
+        """What was left out of the window: validation, checkpoint, retracing, epoch change."""
+        # An eager optimizer computes no products itself, so the rest of its step is asked.
+        computing = next((part for part in timed.parts if part.dtype), timed.source)
+        self.compute_dtype, self.xla = computing.dtype, computing.xla
+        self.libraries = timed.process.libraries
+        self.versions = {"python": timed.process.python, **self.libraries.versions}
+        self.notes = [*_window_notes(window, samples, self.ended_early), *notes]
 
     def observed(self) -> dict[str, object]:
         """Values for fields of the rank's observation, which beat what was seen from outside."""
@@ -82,46 +65,12 @@ class LoopResult:
 
 
 def count_samples(steps: Sequence[ScriptStep]) -> int | None:
-    """By the iterators if every step read from one, else by the calls' arguments."""
+    """Count samples by the iterators if every step read from one, else by the calls' arguments."""
     if all(step.fetched for step in steps):
         return sum(step.fetched or 0 for step in steps)
     if all(step.given is not None for step in steps):
         return sum(step.given or 0 for step in steps) or None
     return None
-
-
-def build_result(
-    candidate: Candidate, window: Window, others: list[SeenLoop], notes: list[Note]
-) -> LoopResult:
-    source, process, loop = candidate.source, candidate.process, candidate.loop
-    samples = count_samples(window.steps)
-    # An eager optimizer computes no products itself, so the rest of its step is asked.
-    computing = next((part for part in candidate.parts if part.dtype), source)
-    return LoopResult(
-        steps=window.count,
-        seconds=window.seconds,
-        throughput=(samples or window.count) / window.seconds,
-        unit="samples/s" if samples else "steps/s",
-        step_ms=[
-            1e3 * step.seconds / step.count for step in window.steps for _ in range(step.count)
-        ],
-        kind=source.kind,
-        name=source.name,
-        file=source.file,
-        line=source.line,
-        others=others,
-        settled=window.obstacle is None,
-        warmup_seconds=window.start - loop.warmup.start,
-        ended_early=loop.window is None,
-        asides=_sum_asides(window),
-        compute_dtype=computing.dtype,
-        xla=computing.xla,
-        versions={"python": process.python, **process.libraries.versions},
-        start=window.start,
-        end=window.steps[-1].end,
-        notes=[*_window_notes(window, samples, ended_early=loop.window is None), *notes],
-        libraries=process.libraries,
-    )
 
 
 def _sum_asides(window: Window) -> dict[str, Aside]:

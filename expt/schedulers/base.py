@@ -3,14 +3,12 @@
 A job calls `execution.job.dispatch.run` with an `Allocation`, which says how ranks are started.
 """
 
-import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from expt import plugins
 from expt.config.schema import Config, Launcher
 from expt.errors import BadKey
 from expt.execution.allocation import Allocation
@@ -49,13 +47,15 @@ class Scheduler(Protocol):
         """Refuse `launcher.*` keys that it cannot honour. It must not need the scheduler itself."""
 
     def describe(self, launcher: Launcher, nodes: int) -> Target:
-        """The machines that a job of so many nodes would get."""
+        """Return the machines that a job of so many nodes would get."""
 
     def dry_run(self, plan: SweepPlan, folder: Path) -> list[JobScript]:
-        """What `submit` would submit for a sweep in `folder`. Nothing is created."""
+        """Return what `submit` would submit for a sweep in `folder`. Nothing is created."""
+        return []
 
     def require_available(self) -> None:
         """Refuse to go on if jobs cannot be submitted from this machine."""
+        return
 
     def submit(
         self, store: SweepStore, plan: SweepPlan, callbacks: Callbacks
@@ -68,31 +68,28 @@ class Scheduler(Protocol):
         """
 
     def poll(self, store: SweepStore, jobs: Sequence[JobRecord]) -> dict[str, JobState]:
-        """By id, the state of each of these jobs, which have recorded no end. It writes nothing."""
+        """Return the states of jobs that have recorded no end, by id. Nothing is written."""
 
     def cancel(self, store: SweepStore, jobs: Sequence[JobRecord]) -> None:
         """Ask these jobs to stop, without waiting. Some may have ended already."""
 
     def shell_line(self, spec: LaunchSpec, config: Config) -> str:
-        """A POSIX shell line that starts the same ranks without expt."""
+        """Return a POSIX shell line that starts the same ranks without expt."""
 
     def hold(self, spec: LaunchSpec, launcher: Launcher) -> AbstractContextManager[Allocation]:
         """Wait for machines on which this process can start the spec's ranks as a real job.
 
         It may change this process's environment to the job's. The machines are given back on
-        leaving the context. Unless overridden, it is `hold` of the package's module `holding`.
+        leaving the context.
         """
-        hold = plugins.load(type(self).__module__, "holding", "hold")
-        held: AbstractContextManager[Allocation] = hold(spec, launcher)
-        return held
 
     def tags(self, jobs: Iterable[str]) -> dict[str, str]:
-        """The MLflow tags of a trial that ran in these jobs."""
+        """Return the MLflow tags of a trial that ran in these jobs."""
+        return {}
 
 
 def refuse_keys(launcher: Launcher, names: Collection[str], advice: str) -> None:
     """Raise BadInput if one of these keys is set away from its default."""
-    default = dataclasses.asdict(Launcher())
     for name in names:
-        if getattr(launcher, name) != default[name]:
+        if getattr(launcher, name) != getattr(Launcher(), name):
             raise BadKey(f"launcher.{name}", f"does nothing with {launcher.name}. {advice}.")

@@ -33,7 +33,7 @@ _OTHER_LIBRARIES = (
 
 
 def numactl(rank: RankPlan) -> str:
-    """Empty for a rank that is not bound."""
+    """Return the numactl command that binds a rank, or nothing if it is not bound."""
     options = [f"--physcpubind={cpulist.render(rank.cpus)}"] if rank.bound else []
     if rank.memory_nodes:
         policy, nodes = rank.memory_policy
@@ -71,7 +71,8 @@ def as_script(line: str) -> str:
 def on_this_machine(spec: LaunchSpec, mpiexec: Sequence[str]) -> str:
     """The line that starts a spec's ranks here, through `mpiexec` if they need MPI."""
     addresses = [f"localhost:{FIRST_PORT + rank.rank}" for rank in spec.ranks]
-    starts = [f"{rank_prefix(spec, rank, addresses)} {command(spec)}" for rank in spec.ranks]
+    prefixes = (f"{env(spec, spec.variables_of(x, addresses))} {numactl(x)}" for x in spec.ranks)
+    starts = [f"{prefix.rstrip()} {command(spec)}" for prefix in prefixes]
     if spec.rendezvous != "mpi":
         return starts[0] if len(starts) == 1 else supervising.together(starts)
     stay = supervising.staying(supervising.IDS)
@@ -99,11 +100,6 @@ def _added(name: str, value: str) -> str:
     return _word(value)
 
 
-def rank_prefix(spec: LaunchSpec, rank: RankPlan, addresses: Sequence[str]) -> str:
-    """What goes before the command to make it this rank."""
-    return f"{env(spec, spec.variables_of(rank, addresses))} {numactl(rank)}".rstrip()
-
-
 def command(spec: LaunchSpec) -> str:
     program = spec.program or _STAND_IN
     redirection = ("sh", "-c", 'exec "$@" <"$0"', program.stdin) if program.stdin else ()
@@ -111,6 +107,6 @@ def command(spec: LaunchSpec) -> str:
 
 
 def _word(text: str) -> str:
-    """Quoted, with a secret's reference turned into the shell's own."""
+    """Return the text quoted, with a secret's reference turned into the shell's own."""
     parts = re.split(r"\$\{oc\.env:(\w+)\}", text)
     return "".join(f'"${p}"' if n % 2 else shlex.quote(p) for n, p in enumerate(parts) if p) or "''"

@@ -10,8 +10,11 @@ from pathlib import Path
 def submitting_from(
     folder: Path, drop: Callable[[str], bool] = lambda name: False
 ) -> Iterator[None]:
-    """submitit hands its job our environment and directory, and starts it with `python -m`,
-    which would import a user's `random.py` from the directory in place of Python's."""
+    """Run the block in `folder`, and without the variables that `drop` picks.
+
+    submitit hands its job our environment and directory, and starts it with `python -m`,
+    which would import a user's `random.py` from the directory in place of Python's.
+    """
     inherited = dict(os.environ)
     try:
         for name in filter(drop, inherited):

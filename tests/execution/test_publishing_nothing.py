@@ -96,9 +96,9 @@ asyncio.run(main())
 def test_a_python_that_already_runs_is_guarded_once(rehearse, server):
     program = f"""{REQUEST}
 import sys
-from expt.execution.rank import own_tracking
-own_tracking.guard_this_process()
-own_tracking.guard_this_process()
+from expt.hook._expt_hook import remote
+remote.install()
+remote.install()
 send("PUT", "{server.url}/a")
 print(sum(hasattr(finder, "guards_remote_writes") for finder in sys.meta_path))
 """

@@ -61,9 +61,9 @@ class Rank:
 
     @property
     def pid(self):
-        """Of the process that runs the loop, once there is one."""
+        """Of the process that runs the loop in its main thread, once there is one."""
         leader = self.loop.measurement.leader
-        return leader and leader.process.pid
+        return leader and leader.source.thread
 
     def kill(self):
         if self.process.returncode is None:

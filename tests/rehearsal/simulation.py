@@ -21,7 +21,7 @@ class Simulation:
         self.owners = {}
 
     def start_process(self):
-        process = self.measurement.add_process(100 + len(self.measurement.processes), "3.9.0")
+        process = self.measurement.add_process("3.9.0")
         self.send(protocol.Starting(), process)
         self.send(protocol.Files(["train.py"]), process)
         return process

@@ -25,8 +25,8 @@ def preprocess_evaluate_train(run):
 
 def test_training_is_waited_for_where_the_source_trains():
     result = preprocess_evaluate_train(Simulation(Priority.TRAINING))
-    assert (result.kind, result.line, result.throughput) == ("fit", 20, approx(800))
-    assert [str(loop) for loop in result.others] == [
+    assert (result.source.kind, result.source.line, result.throughput) == ("fit", 20, approx(800))
+    assert [f"{loop.name} at {loop.file}:{loop.line}" for loop in result.others] == [
         "clean at /job/train.py:0",
         "evaluate at /job/train.py:10",
     ]
@@ -58,7 +58,7 @@ def test_inference_is_timed_with_a_note_if_the_expected_training_never_comes():
     predict = run.source("predict")
     for _ in run.iterations():
         run.call(predict, 0.02)
-    assert run.result().kind == "predict" and run.result().start > 20
+    assert run.result().source.kind == "predict" and run.result().window.start > 20
     assert "workload.loop=/job/train.py:0" in run.result().notes[0].text
 
 
@@ -68,7 +68,9 @@ def test_a_loop_that_runs_no_model_is_not_timed_in_silence():
     for _ in run.iterations():
         run.call(clean, 0.01)
     result = run.result()
-    assert result.name == "clean" and "neither trains nor runs a model" in result.notes[0].text
+    assert (
+        result.source.name == "clean" and "neither trains nor runs a model" in result.notes[0].text
+    )
 
 
 def test_a_short_first_fit_gives_way_to_the_next():
@@ -78,7 +80,7 @@ def test_a_short_first_fit_gives_way_to_the_next():
         run.call(head, 0.01)
     for _ in run.iterations():
         run.call(whole, 0.05)
-    assert (run.result().line, run.result().throughput) == (10, approx(640))
+    assert (run.result().source.line, run.result().throughput) == (10, approx(640))
 
 
 @pytest.mark.parametrize("critic_steps", [1, 5])
@@ -169,7 +171,7 @@ def test_a_worker_that_only_preprocesses_is_named_and_does_no_harm():
         run.call(clean, 0)
         run.call(fit, 0.02)
     assert (run.result().throughput, run.result().others[0].kind) == (approx(1600), "function")
-    assert run.measurement.leader.process.pid == 100
+    assert run.measurement.leader.process is run.process
 
 
 def test_patience_ends_the_wait_for_a_loop():
@@ -234,7 +236,7 @@ def test_any_pattern_of_calls_gives_a_consistent_figure_or_a_clear_failure(patte
         assert "too soon" in str(error) or "no loop" in str(error)
         return
     assert sum(result.step_ms) == approx(1e3 * result.seconds)
-    assert 0 < result.seconds <= result.end - result.start + 1e-6
+    assert 0 < result.seconds <= result.window.steps[-1].end - result.window.start + 1e-6
     assert result.steps == len(result.step_ms) >= 5
 
 

@@ -91,7 +91,11 @@ def test_the_result_names_the_programs_own_line_and_versions(tmp_path):
     with start(tmp_path, "train()") as rank:
         [result] = measure(rank)
         assert rank.pid == rank.process.pid
-    assert (result.file, result.line, result.kind) == (str(tmp_path / "job.py"), 7, "fit")
+    assert (result.source.file, result.source.line, result.source.kind) == (
+        str(tmp_path / "job.py"),
+        7,
+        "fit",
+    )
     version = subprocess.check_output([PYTHON, "-V"], text=True).split()[1]
     assert result.versions == {"python": version, "keras": "3.0.stand-in"}
     assert result.throughput == pytest.approx(10 * result.steps / result.seconds)
@@ -108,7 +112,7 @@ def test_a_trackers_wrapper_is_not_named_as_the_loop(tmp_path):
     """
     with start(tmp_path, code) as rank:
         [result] = measure(rank)
-    assert (result.file, result.line) == (str(tmp_path / "job.py"), 9)
+    assert (result.source.file, result.source.line) == (str(tmp_path / "job.py"), 9)
 
 
 def test_a_parked_program_runs_nothing_more_whatever_signal_comes(tmp_path):
@@ -183,7 +187,7 @@ def test_a_loop_in_a_forked_child_is_found(tmp_path):
     with start(tmp_path, code, max_warmup=1) as rank:
         [result] = measure(rank)
         assert rank.pid == int((tmp_path / "pid").read_text())
-    assert result.line == 7
+    assert result.source.line == 7
 
 
 def test_two_processes_that_each_train_are_refused(tmp_path):

@@ -24,7 +24,7 @@ def test_a_steady_loop_gives_its_pace_from_a_window_that_is_long_enough(step, ba
     assert result.step_ms == approx([step * 1e3] * result.steps)
     assert result.steps >= 5 and result.seconds >= 2
     assert result.warmup_seconds <= 1.2 + 6 * step * together
-    assert (result.settled, result.ended_early, result.notes) == (True, False, [])
+    assert (result.window.obstacle, result.ended_early, result.notes) == (None, False, [])
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -48,7 +48,7 @@ def test_only_a_loop_that_stays_below_its_floor_is_cut_short(first, later, steps
         run.call(fit, first if number < 2 else later)
     result = run.result()
     assert (result.steps, result.throughput) == (steps, approx(32 / later))
-    assert result.settled == (steps > 3)
+    assert (result.window.obstacle is None) == (steps > 3)
 
 
 def test_the_window_waits_until_it_is_opened():
@@ -61,7 +61,7 @@ def test_the_window_waits_until_it_is_opened():
     run.measurement.open_window(run.now + 0.001)
     for _ in run.iterations():
         run.call(fit, 0.02)
-    assert run.result().start == approx(10.02)
+    assert run.result().window.start == approx(10.02)
 
 
 def test_a_pace_that_is_still_improving_is_waited_for():
@@ -78,7 +78,7 @@ def test_a_pace_that_never_settles_is_timed_at_the_bound_and_says_so():
     for _ in run.iterations():
         run.call(fit, 0.002 * 1.5**run.now)
     result = run.result()
-    assert not result.settled and "never settled" in result.notes[0].text
+    assert result.window.obstacle and "never settled" in result.notes[0].text
     assert result.warmup_seconds == approx(6, abs=0.1)
 
 
@@ -87,7 +87,7 @@ def test_a_window_in_which_the_pace_changes_starts_again():
     fit = run.source()
     for _ in run.iterations():
         run.call(fit, 0.02 if run.now < 2 else 0.05)
-    assert (run.result().throughput, run.result().settled) == (approx(640), True)
+    assert (run.result().throughput, run.result().window.obstacle) == (approx(640), None)
 
 
 @settings(max_examples=40)
@@ -134,7 +134,7 @@ def test_a_pass_that_fills_a_cache_is_not_the_steady_state(length, repeats):
         if at == 0 or (at % 100 == 0 and not repeats):
             pipeline = run.pipeline(fills_cache=True, cache_length=length)
         run.call(fit, 0.1 if at < 100 else 0.02, pipeline=pipeline)
-    assert (run.result().throughput, run.result().settled) == (approx(1600), True)
+    assert (run.result().throughput, run.result().window.obstacle) == (approx(1600), None)
 
 
 def test_a_cache_that_a_short_trial_pass_left_unfilled_is_still_waited_for():
@@ -152,7 +152,7 @@ def test_a_cache_too_large_to_fill_within_the_bound_is_named():
     fit, pipeline = run.source(), run.pipeline(fills_cache=True, cache_length=10_000)
     for _ in run.iterations():
         run.call(fit, 0.1, pipeline=pipeline)
-    assert not run.result().settled and "filling a cache" in run.result().notes[0].text
+    assert run.result().window.obstacle and "filling a cache" in run.result().notes[0].text
 
 
 @settings(max_examples=40)

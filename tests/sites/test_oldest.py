@@ -46,7 +46,7 @@ def test_the_oldest_torch_compiles_the_same_graphs_and_none_of_the_hook(tmp_path
     alone = subprocess.check_output([*argv, "0"], cwd=tmp_path, text=True)
     with Rank([*argv, 10**6], tmp_path, seconds=0.2, max_warmup=0.5) as rank:
         [result] = measure(rank)
-    assert result.kind == "predict"
+    assert result.source.kind == "predict"
     assert alone.startswith("GRAPHS") and rank.output.read_text() == alone
 
 
@@ -61,5 +61,5 @@ while True:
 """)
     with Rank([oldest_python(), "train.py"], tmp_path, seconds=0.2, max_warmup=0.5) as rank:
         [result] = measure(rank)
-    assert (result.kind, result.name) == ("optimizer", "SGD")
+    assert (result.source.kind, result.source.name) == ("optimizer", "SGD")
     assert result.throughput * result.seconds / result.steps == pytest.approx(6)

@@ -103,7 +103,7 @@ class Rehearsals:
 
 
 def _what_decides_the_data(config: Config) -> Hashable:
-    """Trials that differ in any of these may prepare other data under the same name."""
+    """Return a key that is equal for trials which prepare the same data under the same name."""
     workload, placement = config.workload, config.placement
     work = workload.program() or (workload, config.vars)
     return repr((work, config.env, config.precision.name, placement.nodes, placement.ranks))

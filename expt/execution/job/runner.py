@@ -192,7 +192,7 @@ class LaunchRunner:
         return record
 
     def _most_seconds(self) -> float:
-        """A launch that outlasts a whole job must fail, or it would take every later job too."""
+        """Return a launch's limit. One that outlasts a whole job fails, or no job would end it."""
         left = self.allocation.seconds_left()
         return max(round(left - 3), 1) if self._has_whole_job and left < math.inf else math.inf
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from expt.errors import FailureKind
 from expt.execution.launch.coordinator import LaunchLog, RankState
 from expt.execution.rank import logs
+from expt.lines import last_lines
 from expt.store.records import Failure
 
 _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
@@ -35,7 +36,8 @@ def with_last_lines(failure: Failure, folder: Path) -> Failure:
     """Add the end of the rank's log from a launch's `folder` of logs, where that helps."""
     if failure.kind not in _SHOWN_WITH_OUTPUT:
         return failure
-    return replace(failure, last_lines=logs.last_lines_of(folder, failure.rank or 0))
+    lines = last_lines(logs.path_of(folder, failure.rank or 0))
+    return replace(failure, last_lines=tuple(lines))
 
 
 def _likely_cause_first(state: RankState) -> tuple[bool, bool, float]:

@@ -149,7 +149,7 @@ class Coordinator:
             self._release_barriers()
 
     def _release_barriers(self) -> None:
-        """A program that has run to its end is not waited for."""
+        """Answer each barrier that enough ranks have reached. A rank that has ended counts."""
         for kind, arrived in self._at_barrier.items() if not self._failed_at else ():
             needed = self._size if kind is messages.Paused else self._pacing_ranks
             count = len(arrived) + sum(rank not in arrived for rank in self._ended)

@@ -1,6 +1,8 @@
 """Binding the calling thread to CPUs and memory. Whatever it starts inherits the binding."""
 
+import contextlib
 import os
+from collections.abc import Iterable, Iterator
 
 from expt.hardware import syscalls
 from expt.placement.plan import RankPlan
@@ -25,3 +27,14 @@ def bind(plan: RankPlan) -> str | None:
     except OSError as error:
         return error.strerror if plan.memory_nodes else None
     return None
+
+
+@contextlib.contextmanager
+def confined(cpus: Iterable[int]) -> Iterator[None]:
+    """Keep this thread on `cpus` during the block, unless it may use none of them."""
+    own = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, own.intersection(cpus) or own)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own)

@@ -6,26 +6,26 @@ import os
 import secrets
 import select
 import socket
-import struct
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import get_args
 
 import msgspec
 
 from expt.hook._expt_hook import protocol
-from expt.rehearsal import events
 from expt.rehearsal.measurement import Measurement
 from expt.rehearsal.process import Process
 from expt.rehearsal.settings import INJECTED_FOLDER, WindowSettings
 
 _READ_BYTES = 1 << 20
-_CREDENTIALS = struct.Struct("3i")
+_LINE = msgspec.json.Decoder(list[tuple[str, msgspec.Raw]])
+_DECODERS = {kind.__name__: msgspec.json.Decoder(kind) for kind in get_args(protocol.Message)}
 
 
 @dataclass
 class _Connection:
     socket: socket.socket
-    pid: int
     unread: bytes = b""
     process: Process | None = None
     """Set once it has shown the token."""
@@ -34,8 +34,8 @@ class _Connection:
 class HookSocket:
     """Passes the reports of one rank's processes to its measurement. No method blocks."""
 
-    def __init__(self, measurement: Measurement, now: Callable[[], float]) -> None:
-        self._measurement, self._now = measurement, now
+    def __init__(self, measurement: Measurement) -> None:
+        self._measurement = measurement
         # Anyone can list abstract sockets' names, so the token is a secret of its own.
         self._name, self._token = f"expt-{secrets.token_hex(8)}", secrets.token_hex(16)
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
@@ -88,10 +88,7 @@ class HookSocket:
             while True:
                 peer, _ = self._listener.accept()
                 peer.setblocking(False)
-                credentials = peer.getsockopt(
-                    socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
-                )
-                connection = _Connection(peer, _CREDENTIALS.unpack(credentials)[0])
+                connection = _Connection(peer)
                 self._connections[peer.fileno()] = connection
                 self._epoll.register(peer, select.EPOLLIN)
                 if self._is_parking:
@@ -113,17 +110,17 @@ class HookSocket:
     def _receive(self, connection: _Connection, line: bytes) -> bool:
         """Returns whether the connection is one to keep."""
         try:
-            received = events.decode_line(line)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            received = [_DECODERS[name].decode(fields) for name, fields in _LINE.decode(line)]
+        except (KeyError, msgspec.DecodeError, UnicodeDecodeError) as error:
             if connection.process:
-                self._measurement.fail(f"expt's hook sent a report that cannot be read: {error}")
+                self._measurement.fail(f"expt's hook sent a report that cannot be read: {error!r}")
             return False
-        now = self._now()
+        now = time.monotonic()
         for event in received:
             if connection.process:
                 self._measurement.add(connection.process, event, now)
             elif isinstance(event, protocol.Hello) and self._is_token(event.token):
-                connection.process = self._measurement.add_process(connection.pid, event.python)
+                connection.process = self._measurement.add_process(event.python)
             else:
                 return False
         return True

@@ -16,10 +16,6 @@ def path_of(folder: Path, rank: int) -> Path:
     return folder / f"rank{rank}.log"
 
 
-def last_lines_of(folder: Path, rank: int) -> tuple[str, ...]:
-    return tuple(lines.last_lines(path_of(folder, rank)))
-
-
 class Log:
     """A rank's log file, and the listeners that read its output line by line."""
 

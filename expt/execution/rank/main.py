@@ -17,12 +17,13 @@ from expt import collectors, frameworks, redaction
 from expt.config import schema
 from expt.errors import BadInput, FailureKind, LaunchError
 from expt.execution.messages import SPEC_VARIABLE, Channel, Failed, Measured, RankSpec
-from expt.execution.rank import offer, own_tracking, profiling, timing
+from expt.execution.rank import offer, profiling, timing
 from expt.execution.rank.pacer import Pacer
 from expt.execution.rank.program import subject_of
 from expt.execution.rank.step_loop import StepLoop
 from expt.frameworks.base import Framework
 from expt.hardware import proc
+from expt.hook._expt_hook import remote
 from expt.hook._expt_hook.core import statements
 from expt.notes import Note
 from expt.step import Context
@@ -35,7 +36,7 @@ def run(channel: Channel, spec: RankSpec, inherited_pages: Counter[int] | None =
     os.register_at_fork(after_in_child=channel.socket.close)
     config, code = schema.from_tree(spec.config), 1
     try:
-        own_tracking.guard_this_process()
+        remote.install()  # a warm rank has not run the hook's `sitecustomize`
         channel.send(_measure(channel, spec, config, inherited_pages or Counter()))
         if "mpi4py.MPI" in sys.modules:
             sys.modules["mpi4py.MPI"].Finalize()

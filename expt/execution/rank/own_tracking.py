@@ -45,9 +45,3 @@ def of_rehearsal(
         "PYTHONPATH": os.pathsep.join(path),
         remote.VARIABLE: json.dumps({"scratch": str(scratch), "writable": entries}),
     }
-
-
-def guard_this_process() -> None:
-    """Under `of_rehearsal`'s environment, do for a Python that is already running what the
-    `sitecustomize` does for a new one. Otherwise do nothing."""
-    remote.install()

@@ -1,6 +1,7 @@
 """Takes one rank's loop through a launch, in step with the other ranks."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from types import UnionType
@@ -73,19 +74,16 @@ class Pacer:
         if turn.is_one_of_several:
             yield from self._take_turns(turn, observer)
         else:
-            yield from self._time(1.0, close_window)
+            yield from self._barrier(lambda: loop.run(1.0), close_window, Stop)
         observer.stop()
         if self.is_profiled:
             observer.observation()  # the profiler's memory and threads are not the rank's
             yield from self._barrier(loop.trace, Timed, Stop)
 
-    def _time(self, share: float, report: Callable[[], Timed]) -> Iterator[None]:
-        yield from self._barrier(lambda: self.loop.run(share), report, Stop)
-
     def _take_turns(self, turn: Turn | Stop, observer: Observer) -> Iterator[None]:
         idleness = Idleness()
         while isinstance(turn, Turn):
-            yield from self._time(turn.share, Timed)
+            yield from self._barrier(functools.partial(self.loop.run, turn.share), Timed, Stop)
             while not self.loop.pause():
                 yield
             observer.pause()

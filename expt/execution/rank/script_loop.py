@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from expt.errors import LaunchError
 from expt.execution.rank.hook_socket import HookSocket
+from expt.hook._expt_hook.protocol import Source
 from expt.notes import Note
 from expt.rehearsal import choice, tracing
 from expt.rehearsal.measurement import Measurement
@@ -21,12 +22,10 @@ _LONGEST_SAVE_SECONDS = 120
 class ScriptLoop(ProgramLoop):
     """Its socket feeds the hook's reports to its measurement, which says when a stage is over."""
 
-    def __init__(
-        self, settings: WindowSettings, directory: str, now: Callable[[], float] = time.monotonic
-    ) -> None:
-        self._settings, self._directory, self._now = settings, directory, now
-        self.measurement = Measurement(settings, now(), choice.expected_priority)
-        self.socket = HookSocket(self.measurement, now)
+    def __init__(self, settings: WindowSettings, directory: str) -> None:
+        self._settings, self._directory = settings, directory
+        self.measurement = Measurement(settings, time.monotonic(), choice.expected_priority)
+        self.socket = HookSocket(self.measurement)
         self._paused_at: float | None = None
         self._is_tracing = False
 
@@ -39,7 +38,7 @@ class ScriptLoop(ProgramLoop):
 
     def update(self) -> None:
         self.socket.read()
-        self.measurement.advance(self._now())
+        self.measurement.advance(time.monotonic())
 
     def first_step_at(self) -> float | None:
         leader = self.measurement.leader
@@ -50,7 +49,7 @@ class ScriptLoop(ProgramLoop):
 
     def run(self, share: float) -> bool:
         """Time the whole window, from the next step boundary on. A script takes no turns."""
-        self.measurement.open_window(self._now())
+        self.measurement.open_window(time.monotonic())
         return self.measurement.is_timed
 
     def trace(self) -> bool:
@@ -58,18 +57,18 @@ class ScriptLoop(ProgramLoop):
         if leader and not self._is_tracing:
             self._is_tracing = True
             self.socket.ask_to_trace(leader.process)
-        return leader is None or tracing.has_enough(leader, self._now())
+        return leader is None or tracing.has_enough(leader, time.monotonic())
 
     def pause(self) -> bool:
         """Have every process block for ever at its next step boundary, or before a save."""
         if self._paused_at is None:
-            self._paused_at = self._now()
+            self._paused_at = time.monotonic()
             self.measurement.park(self._paused_at)
             self.socket.ask_to_park()
             self.update()  # a save that began just before must be known
         # A save that waits for a rank which has paused would never end.
-        has_waited_enough = self._now() > self._paused_at + _LONGEST_SAVE_SECONDS
-        return has_waited_enough or self.measurement.is_safe_to_kill(self._now())
+        has_waited_enough = time.monotonic() > self._paused_at + _LONGEST_SAVE_SECONDS
+        return has_waited_enough or self.measurement.is_safe_to_kill(time.monotonic())
 
     def has_failed(self) -> bool:
         return self.measurement.failure is not None
@@ -102,8 +101,8 @@ class ScriptLoop(ProgramLoop):
         return tracing.traced_steps(self.measurement.leader)
 
     def _describe(self, result: LoopResult) -> Iterator[Note]:
-        yield Note("timed_loop", f"Timed {result.name} at {self._place(result.file, result.line)}.")
-        if others := {f"{x.name} at {self._place(x.file, x.line)}" for x in result.others}:
+        yield Note("timed_loop", f"Timed {self._named(result.source)}.")
+        if others := set(map(self._named, result.others)):
             text = f"workload.loop=FILE:LINE can choose another loop: {', '.join(sorted(others))}."
             yield Note("other_loops", text)
         if result.asides:
@@ -113,12 +112,13 @@ class ScriptLoop(ProgramLoop):
                 "fell in the window are the metrics named left_out_*.",
             )
 
-    def _place(self, file: str, line: int) -> str:
-        return f"{file.removeprefix(os.path.join(self._directory, ''))}:{line}"
+    def _named(self, source: Source) -> str:
+        file = source.file.removeprefix(os.path.join(self._directory, ""))
+        return f"{source.name} at {file}:{source.line}"
 
 
 def _metrics(result: LoopResult) -> dict[str, float]:
-    """Every launch gives every name, since a trial reports only those that all of its have."""
+    """Return the metrics, zeros too: a trial reports only those that all of its launches have."""
     metrics = {"warmup_seconds": result.warmup_seconds, "window_seconds": result.seconds}
     left_out = dict.fromkeys(("validation", "checkpoint", "other"), 0.0)
     for kind, aside in result.asides.items():

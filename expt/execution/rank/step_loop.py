@@ -74,7 +74,7 @@ class StepLoop(Loop):
         return True
 
     def run(self, share: float) -> bool:
-        """A part that overran is made up for in the next ones."""
+        """Time steps up to this share of the window, less what earlier turns overran."""
         steps, seconds = self.window_size
         done = min(len(caller.durations) for caller in self.timed)
         due_steps = math.ceil(share * steps - 1e-9) - done

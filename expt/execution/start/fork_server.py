@@ -14,13 +14,13 @@ import select
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import msgspec
 
 from expt import collectors, cpulist, frameworks, importing
 from expt.execution.messages import Endpoint
-from expt.execution.rank import measured, program, supervisor
+from expt.execution.rank import binding, measured, program, supervisor
 from expt.execution.start import warm_script
 from expt.hardware import proc
 
@@ -36,7 +36,8 @@ A lean server leaves these out, as expt's own workloads have no use for them."""
 def _warm_up(preload: str, is_lean: bool) -> measured.RunWarmRank:
     """Do the imports, and return the function that runs a rank in a fork of this process."""
     if preload == SCRIPT:
-        with _ending_if_abandoned(), _on_cpus(cpulist.parse(os.environ.pop(IMPORT_CPUS_VARIABLE))):
+        cpus = cpulist.parse(os.environ.pop(IMPORT_CPUS_VARIABLE))
+        with _ending_if_abandoned(), binding.confined(cpus):
             preloaded = warm_script.Preloaded()
             gc.collect()  # as in a cold start, the next full collection is then a long way off
         program.server_pages.update(proc.anonymous_pages(os.getpid())[0])
@@ -62,7 +63,7 @@ def _warm_up(preload: str, is_lean: bool) -> measured.RunWarmRank:
 
 @contextlib.contextmanager
 def _ending_if_abandoned() -> Iterator[None]:
-    """An import takes seconds, so a thread watches meanwhile for the job's end."""
+    """End this process if the job ends during the block. An import takes seconds."""
     imported = threading.Event()
 
     def leave_if_abandoned() -> None:
@@ -77,14 +78,6 @@ def _ending_if_abandoned() -> Iterator[None]:
     yield
     imported.set()
     watcher.join()
-
-
-@contextlib.contextmanager
-def _on_cpus(cpus: Iterable[int]) -> Iterator[None]:
-    own = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, own.intersection(cpus) or own)
-    yield
-    os.sched_setaffinity(0, own)
 
 
 def _leave_pipes() -> None:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import select
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Collection, Iterable
@@ -40,7 +39,7 @@ class LoggedProcess:
         self.log = log
         with log.open("ab") as file:
             self.popen = subprocess.Popen(
-                [*starter.argv, sys.executable, "-P", "-m", *module],
+                starter.command(*module),
                 env=starter.environment,
                 stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if piped else file,

@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping
 from importlib.machinery import PathFinder
 from typing import Any, NoReturn
 
+from .imports import WrappedLoader
+
 VARIABLE = "EXPT_FIRST_IMPORT"
 """Names the file through which a script asks for its launch to be started again."""
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "torch", "jax")
@@ -87,18 +89,9 @@ class Watch:
         spec: Any = PathFinder.find_spec(name, path, target) if name in FRAMEWORKS else None
         if spec is None or spec.loader is None:
             return None
-        spec.loader = _WatchedLoader(spec.loader, self._on_import)
+        spec.loader = WrappedLoader(spec.loader, self._execute)
         return spec
 
-
-class _WatchedLoader:
-    def __init__(self, loader: Any, on_import: Callable[[str], bool]) -> None:
-        self._loader, self._on_import = loader, on_import
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__spec__.loader = module.__loader__ = self._loader
-        if not self._on_import(module.__spec__.name):
-            self._loader.exec_module(module)
+    def _execute(self, name: str, run: Callable[[], None]) -> None:
+        if not self._on_import(name):
+            run()

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 Patch = Callable[[Any], None]
 
 
 class PatchingFinder:
-    """An entry of `sys.meta_path` that leaves the finding to the others."""
+    """An entry of `sys.meta_path` that patches modules, by name, which the other entries find."""
 
-    def __init__(self, patches: dict[str, Patch], before_import: Callable[[], None]) -> None:
-        self._patches, self._before_import = patches, before_import
+    def __init__(self, patches: dict[str, Patch]) -> None:
+        self._patches = patches
         self._searching: set[str] = set()
+
+    def install(self, loaded: Mapping[str, Any]) -> None:
+        """Patch the modules that are in `loaded` now, and the others when they are imported."""
+        present = {x: self._patches.pop(x) for x in list(self._patches) if loaded.get(x)}
+        sys.meta_path.insert(0, self)
+        for name, patch in present.items():
+            patch(loaded[name])
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self._patches or name in self._searching:
@@ -27,22 +35,24 @@ class PatchingFinder:
         finally:
             self._searching.discard(name)
         if spec is not None and spec.loader is not None:
-            self._before_import()
-            spec.loader = _PatchingLoader(spec.loader, self._patches)
+            spec.loader = WrappedLoader(spec.loader, self._execute)
         return spec
 
+    def _execute(self, name: str, run: Callable[[], None]) -> None:
+        run()
+        if patch := self._patches.pop(name, None):
+            patch(sys.modules[name])
 
-class _PatchingLoader:
-    def __init__(self, loader: Any, patches: dict[str, Patch]) -> None:
-        self._loader, self._patches = loader, patches
+
+class WrappedLoader:
+    """A loader that calls `execute(name, run)`, where `run` would execute the module."""
+
+    def __init__(self, loader: Any, execute: Callable[[str, Callable[[], None]], None]) -> None:
+        self._loader, self._execute = loader, execute
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def exec_module(self, module: Any) -> None:
-        name = module.__spec__.name
         module.__spec__.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
-        patch = self._patches.pop(name, None)
-        if patch is not None:
-            patch(sys.modules[name])
+        self._execute(module.__spec__.name, functools.partial(self._loader.exec_module, module))

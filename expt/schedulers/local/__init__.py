@@ -2,18 +2,18 @@
 
 import contextlib
 import dataclasses
-import os
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Generator, Iterator, Sequence
 
 from expt.config.schema import Config, Launcher
 from expt.errors import BadInput, BadKey, LaunchError
+from expt.execution.allocation import Allocation
 from expt.execution.plans import SweepPlan, Target
+from expt.execution.rank import binding
 from expt.execution.start import mpi
 from expt.placement.spec import LaunchSpec
 from expt.schedulers import shell
-from expt.schedulers.base import Callbacks, JobScript, Scheduler, refuse_keys
+from expt.schedulers.base import Callbacks, Scheduler, refuse_keys
 from expt.schedulers.local import allocation, leases
 from expt.schedulers.local.job import INTERRUPTED, LocalJob
 from expt.store import locks
@@ -47,12 +47,6 @@ class LocalScheduler(Scheduler):
             binds_ranks=held.binds_ranks,
         )
 
-    def dry_run(self, plan: SweepPlan, folder: Path) -> list[JobScript]:
-        return []
-
-    def require_available(self) -> None:
-        pass
-
     @contextlib.contextmanager
     def submit(
         self, store: SweepStore, plan: SweepPlan, callbacks: Callbacks
@@ -68,9 +62,9 @@ class LocalScheduler(Scheduler):
             )
 
         def while_starting() -> None:
-            """A framework's import leaves cores free, and nothing is measured yet."""
+            """Do the caller's work on the cores that a fork server's import leaves idle."""
             if any(trial.spec.fork_server for trial in plan.trials):
-                with _confined(cpus):
+                with binding.confined(cpus):
                     callbacks.while_starting()
 
         def wait() -> Generator[str, None, None]:
@@ -78,7 +72,7 @@ class LocalScheduler(Scheduler):
                 while not job.is_done():
                     time.sleep(_POLL_SECONDS)
                     yield ""
-            stack.enter_context(_confined(cpus))
+            stack.enter_context(binding.confined(cpus))  # the others may be another sweep's
 
         # Held to the end: drawing and importing MLflow would disturb the next sweep's first launch.
         with leases.held(wanted, on_wait), contextlib.ExitStack() as stack:
@@ -101,20 +95,13 @@ class LocalScheduler(Scheduler):
         mpiexec = [program, *mpi.unbinding_options(program)] if program else ["mpiexec"]
         return shell.with_launch_folder(spec, lambda spec: shell.on_this_machine(spec, mpiexec))
 
-    def tags(self, jobs: Iterable[str]) -> dict[str, str]:
-        return {}
-
-
-@contextlib.contextmanager
-def _confined(cpus: tuple[int, ...]) -> Iterator[None]:
-    """Keep this thread on the sweep's own CPUs, as the others may be another sweep's."""
-    own = os.sched_getaffinity(0)
-    with contextlib.suppress(OSError):  # under salloc they can be another machine's
-        os.sched_setaffinity(0, cpus)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, own)
+    @contextlib.contextmanager
+    def hold(self, spec: LaunchSpec, launcher: Launcher) -> Iterator[Allocation]:
+        nodes = len(spec.hosts)
+        held = allocation.current(launcher, nodes)
+        if len(held.machines) < nodes:
+            raise BadInput(f"This trial ran on {nodes} nodes. Run this inside `salloc -N {nodes}`.")
+        yield held
 
 
 SCHEDULER = LocalScheduler()

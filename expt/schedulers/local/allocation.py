@@ -1,9 +1,7 @@
 """The machines of a local job: this one, or those of the allocation that the shell holds."""
 
-import math
 import os
 import shutil
-import threading
 from dataclasses import replace
 
 from expt.config.schema import Config, Launcher
@@ -49,12 +47,3 @@ class LocalAllocation(Allocation):
 
     def rank_starter(self, config: Config, spec: LaunchSpec) -> Starter | None:
         return mpi.starter(config.launcher, len(spec.ranks)) if spec.rendezvous == "mpi" else None
-
-    def is_held(self) -> bool:
-        return True
-
-    def wait_for_scheduler(self, cause: str, stop: threading.Event) -> bool:
-        return False
-
-    def seconds_left(self) -> float:
-        return math.inf

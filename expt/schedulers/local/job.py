@@ -7,7 +7,6 @@ import shutil
 import signal
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from expt import signals
@@ -26,48 +25,39 @@ _A_YEAR_IN_MINUTES = 365 * 24 * 60
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _JobArguments:
-    """What submitit pickles and hands to the job's process."""
-
-    folder: Path
-    job: str
-    cpus: tuple[int, ...]
-    submitter: int
-    """The process id of the command that submitted the job."""
-    visible_devices: str | None
-    """The submitter's CUDA_VISIBLE_DEVICES, which submitit overwrites."""
-
-
 def _parent_pid(pid: int) -> int | None:
     """Return the id of a process's parent, or None if the process is gone."""
     after_name = text_of(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()
     return int(after_name[1]) if after_name else None
 
 
-def _run_job(arguments: _JobArguments) -> None:
-    """Run the sweep's launches and record how the job ended. submitit calls it in a new process."""
+def _run_job(
+    folder: Path, job: str, cpus: tuple[int, ...], submitter: int, visible_devices: str | None
+) -> None:
+    """Run the sweep's launches and record how the job ended. submitit calls it in a new process.
+
+    `visible_devices` is the submitting process's CUDA_VISIBLE_DEVICES, which submitit overwrites.
+    """
     from expt.execution.job import dispatch
 
-    store, controller = SweepStore(arguments.folder), os.getppid()
+    store, controller = SweepStore(folder), os.getppid()
     del os.environ["CUDA_VISIBLE_DEVICES"]
-    if arguments.visible_devices is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = arguments.visible_devices
+    if visible_devices is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible_devices
 
     def is_abandoned() -> bool:
         # submitit's controller stands between the submitter and this process.
-        has_lost_submitter = _parent_pid(controller) != arguments.submitter
-        return has_lost_submitter or store.cancel_request(arguments.job).exists()
+        return _parent_pid(controller) != submitter or store.cancel_request(job).exists()
 
     sweep = store.sweep
     nodes = max(trial.config.placement.nodes for trial in sweep.trials)
-    trials, hold = tuple(range(len(sweep.trials))), store.hold_request(arguments.job)
-    assignment = dispatch.Assignment(store, arguments.job, trials, arguments.cpus, hold)
+    trials = tuple(range(len(sweep.trials)))
+    assignment = dispatch.Assignment(store, job, trials, cpus, store.hold_request(job))
     end = dispatch.run(
         assignment, lambda: allocation.current(sweep.settings.launcher, nodes), is_abandoned
     )
     if end:
-        store.set_end(arguments.job, end)
+        store.set_end(job, end)
 
 
 class LocalJob:
@@ -94,13 +84,13 @@ class LocalJob:
         executor = submitit.LocalExecutor(jobs)
         executor.update_parameters(timeout_min=_A_YEAR_IN_MINUTES, stderr_to_stdout=True)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        arguments = _JobArguments(self._store.path, self._id, cpus, os.getpid(), visible)
+        arguments = self._store.path, self._id, cpus, os.getpid(), visible
         hold = self._store.hold_request(self._id)
         try:
             hold.touch()
             # submitit's controller inherits the mask, and so prints no traceback on Ctrl-C.
             with submitting_from(jobs), signals.deferred([signal.SIGINT]):
-                self._job = executor.submit(_run_job, arguments)
+                self._job = executor.submit(_run_job, *arguments)
             _log.debug("job %s started; its log is %s", self._id, self._job.paths.stdout)
             meanwhile()
             hold.unlink()

@@ -5,11 +5,13 @@ import functools
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
 from expt.config.schema import Config, Launcher
 from expt.errors import BadInput, BadKey
+from expt.execution.allocation import Allocation
 from expt.execution.plans import SweepPlan, Target
 from expt.placement.spec import LaunchSpec
 from expt.schedulers import shell
@@ -92,6 +94,11 @@ class SlurmScheduler(Scheduler):
 
     def shell_line(self, spec: LaunchSpec, config: Config) -> str:
         return shell.with_launch_folder(spec, lambda spec: line.render(spec, config))
+
+    def hold(self, spec: LaunchSpec, launcher: Launcher) -> AbstractContextManager[Allocation]:
+        from expt.schedulers.slurm import holding
+
+        return holding.hold(spec, launcher)
 
     def tags(self, jobs: Iterable[str]) -> dict[str, str]:
         return {"slurm.job_id": ",".join(jobs)}

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from expt.config import deferred
@@ -15,7 +16,7 @@ from expt.config.schema import Config, Launcher
 from expt.errors import LaunchError
 from expt.execution import network
 from expt.execution.allocation import Allocation, SchedulerDown, Starter
-from expt.execution.launch.coordinator import START_SECONDS
+from expt.execution.messages import Probed
 from expt.hardware import gpus
 from expt.placement.spec import LaunchSpec
 from expt.schedulers.slurm import commands, probe, queue
@@ -40,14 +41,13 @@ class SlurmAllocation(Allocation):
     def __init__(self, launcher: Launcher, nodes: int) -> None:
         self._launcher, self._job = launcher, os.environ["SLURM_JOB_ID"]
         try:
-            left = self._own_value(ask_patiently(*self._squeue("%L")))
-            self._deadline = time.monotonic() + (commands.seconds_in(left or "") or math.inf)
+            left = self._queued("%L", ask_patiently)
+            self._deadline = time.monotonic() + (commands.seconds_in(left) or math.inf)
             job = self._description()
             settings = commands.configuration(None, ask_patiently)
-            self._address = _address_towards(job, settings)
+            self.address = _address_towards(job, settings)
         except (SlurmError, OSError) as error:
             raise LaunchError(f"Slurm job {self._job} cannot be used: {error}") from None
-        self.address = self._address
         self.ports = slurm_options.ports(launcher) or _site_ports(settings)
         self._gpu_options = slurm_options.step_gpus(job, launcher)
         self._probes = self._probe(nodes)
@@ -72,10 +72,9 @@ class SlurmAllocation(Allocation):
 
     def is_held(self) -> bool:
         try:
-            state = self._own_value(ask(*self._squeue("%T")))
+            return not queue.has_lost_its_nodes(self._queued("%T", ask))
         except SlurmError:
             return True
-        return not queue.has_lost_its_nodes(state or "")
 
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
@@ -92,7 +91,7 @@ class SlurmAllocation(Allocation):
         return was_at_fault
 
     def _try_a_step(self) -> str | None:
-        """Start a step that has nothing of any trial's. Return why it failed, if it did."""
+        """Run `true` as a step on every node. Return why that failed, if it did."""
         hosts = f"--nodelist={','.join(machine.host for machine in self.machines)}"
         srun = self._srun(len(self.machines), 1, hosts, *_WHOLE_NODE)
         try:
@@ -118,14 +117,13 @@ class SlurmAllocation(Allocation):
         inherited = {k: v for k, v in os.environ.items() if not _JOB_SHAPE.match(k)}
         return Starter([*argv, *self._gpu_options, *extra, *options], ("SLURM_PROCID",), inherited)
 
-    def _probe(self, nodes: int) -> list[probe.Probe]:
+    def _probe(self, nodes: int) -> list[Probed]:
         """Run one task on each node, which Slurm gives all that the job holds there."""
         srun = self._srun(nodes, 1, *_WHOLE_NODE)
         deadline = time.monotonic() + commands.OUTAGE_SECONDS
         while True:
             try:
-                with network.listen(self._address, self.ports, nodes + 16) as server:
-                    return probe.collect(srun.argv, srun.environment, server, nodes, START_SECONDS)
+                return probe.collect(srun, self.address, self.ports, nodes)
             except (OSError, probe.ProbeFailed) as error:
                 if not commands.is_no_answer(str(error)) or time.monotonic() > deadline:
                     problem = f"srun could not start expt on {nodes} nodes: {error}"
@@ -138,12 +136,10 @@ class SlurmAllocation(Allocation):
         records = re.split(r"^(?=JobId=)", listing, flags=re.MULTILINE)
         return next((text for text in records if text.startswith(f"JobId={self._job} ")), listing)
 
-    def _squeue(self, column: str) -> list[str]:
-        columns = f"--format=%A|{column}"
-        return ["squeue", "--noheader", "--states=all", f"--jobs={self._job}", columns]
-
-    def _own_value(self, listing: str) -> str | None:
-        return next((row[1] for row in commands.rows(listing, 2) if row[0] == self._job), None)
+    def _queued(self, column: str, run: Callable[..., str]) -> str:
+        """Return one of squeue's columns for this job, or nothing if it is not listed."""
+        options = ["--noheader", "--states=all", f"--jobs={self._job}", f"--format=%A|{column}"]
+        return dict(commands.rows(run("squeue", *options), 2)).get(self._job, "")
 
 
 def _address_towards(job: str, settings: dict[str, str]) -> str:

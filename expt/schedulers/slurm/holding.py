@@ -54,7 +54,7 @@ def hold(spec: LaunchSpec, launcher: Launcher) -> Iterator[Allocation]:
 
 
 def _environment_of(holder: subprocess.Popen[bytes]) -> dict[str, str]:
-    """This waits for as long as the job is queued."""
+    """Return the environment that the holder prints, waiting while its job is queued."""
     assert holder.stdout
     printed = b""
     while not printed.endswith(b"\0\0"):

@@ -16,23 +16,14 @@ _DEFAULT_ARRAY_SIZE = 1001
 
 
 @dataclass(frozen=True)
-class Limit:
-    """What one partition, QoS or account allows."""
-
-    owner: str
-    seconds: float | None
-    jobs: int | None = None
-    """How many jobs a user may have in the queue."""
-
-
-@dataclass(frozen=True)
 class Limits:
-    """The tightest of the limits that apply to a job."""
+    """What a partition, a QoS or an account allows, or the tightest of their limits."""
 
     seconds: float | None = None
     seconds_from: str = ""
     """Whose limit `seconds` is."""
     jobs: int | None = None
+    """How many jobs a user may have in the queue."""
     array_size: int = _DEFAULT_ARRAY_SIZE
 
 
@@ -47,20 +38,20 @@ def read(launcher: Launcher) -> Limits:
     except (BadInput, SlurmError):
         return Limits()
     node = cluster.smallest(cluster.candidates(launcher))
-    found = [Limit("the partition's", node.most_seconds)]
+    found = [Limits(node.most_seconds, "the partition's")]
     if "slurmdbd" in settings.get("AccountingStorageType", ""):
         with contextlib.suppress(SlurmError):  # a site may keep its accounting private
             found += _accounting_limits(launcher, settings["ClusterName"], node.partition)
     shortest = min(found, key=lambda limit: limit.seconds or float("inf"))
     return Limits(
         shortest.seconds,
-        shortest.owner,
+        shortest.seconds_from,
         min((limit.jobs for limit in found if limit.jobs), default=None),
         max(int(settings.get("MaxArraySize", _DEFAULT_ARRAY_SIZE)), 1),
     )
 
 
-def _accounting_limits(launcher: Launcher, cluster_name: str, partition: str) -> list[Limit]:
+def _accounting_limits(launcher: Launcher, cluster_name: str, partition: str) -> list[Limits]:
     """Return the limits of the partition's QoS, of the job's QoS and of the user's association."""
     where = on_cluster(options.first_cluster(launcher))
     described = ask("scontrol", *where, "--oneliner", "show", "partition", partition)
@@ -75,10 +66,10 @@ def _accounting_limits(launcher: Launcher, cluster_name: str, partition: str) ->
     # What a QoS limits, it decides: an association's limit counts only where no QoS has one.
     seconds = None if any(limit.seconds for limit in found) else account.seconds
     jobs = None if any(limit.jobs for limit in found) else account.jobs
-    return [*found, Limit(account.owner, seconds, jobs)]
+    return [*found, Limits(seconds, account.seconds_from, jobs)]
 
 
-def _association(launcher: Launcher, cluster_name: str, partition: str) -> tuple[Limit, str]:
+def _association(launcher: Launcher, cluster_name: str, partition: str) -> tuple[Limits, str]:
     """Return the limits of the account that a job is charged to, and its default QoS."""
     user, on_this = pwd.getpwuid(os.getuid()).pw_name, f"cluster={cluster_name}"
     account = options.effective(launcher, "account")
@@ -92,14 +83,14 @@ def _association(launcher: Launcher, cluster_name: str, partition: str) -> tuple
         if row[0] == account.lower() and row[1] in (partition, "")
     ]
     if not own:
-        return Limit("", None), "normal"
+        return Limits(), "normal"
     _, _, default, allowed, wall, jobs = max(own, key=lambda row: row[1] == partition)
     only_one = allowed if "," not in allowed else ""
     return _limit(f"account {account}'s", wall, jobs), default or only_one or "normal"
 
 
-def _limit(owner: str, wall: str, jobs: str) -> Limit:
-    return Limit(owner, commands.seconds_in(wall), int(jobs) if jobs.isdigit() else None)
+def _limit(owner: str, wall: str, jobs: str) -> Limits:
+    return Limits(commands.seconds_in(wall), owner, int(jobs) if jobs.isdigit() else None)
 
 
 def _sacctmgr(entity: str, columns: str, *conditions: str) -> list[list[str]]:

@@ -124,6 +124,9 @@ def for_step(spec: LaunchSpec, launcher: Launcher, node_cpus: int) -> list[str]:
 
 
 def mpi_variables(spec: LaunchSpec) -> dict[str, str]:
-    """Over UCX, MPICH 5.0 pads its address to 4 KiB with whatever the heap holds. After
-    TensorFlow's import that overflows the lines of Slurm's pmi2 plugin, and ranks abort or hang."""
+    """Return the variables that keep the mpich wheel off UCX between nodes.
+
+    Over UCX, MPICH 5.0 pads its address to 4 KiB with whatever the heap holds. After
+    TensorFlow's import that overflows the lines of Slurm's pmi2 plugin, and ranks abort or hang.
+    """
     return {"MPIR_CVAR_CH4_NETMOD": "ofi"} if mpi.spans_nodes_on_the_wheel(spec) else {}

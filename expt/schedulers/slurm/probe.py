@@ -6,51 +6,42 @@ different nodes are mixed.
 
 import contextlib
 import os
-import secrets
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import msgspec
 
+from expt.execution.allocation import Starter
+from expt.execution.launch.coordinator import START_SECONDS
+from expt.execution.launch.server import RankServer
+from expt.execution.messages import ENDPOINT_VARIABLE, Channel, Endpoint, Join, Message, Probed
 from expt.hardware import allocators
-from expt.hardware.machine import Machine, this_machine
+from expt.hardware.machine import this_machine
 
-_VARIABLE = "EXPT_PROBE"
-_MODULE = "expt.schedulers.slurm.probe"
 _TRANSFER_SECONDS = 30
-_MOST_BYTES = 16 << 20
 
 
 class ProbeFailed(Exception):
     """Not every node answered. The message is the end of what srun and the nodes printed."""
 
 
-@dataclass(frozen=True)
-class Probe:
-    """One node's answer."""
+def collect(srun: Starter, address: str | None, ports: Sequence[int], nodes: int) -> list[Probed]:
+    """Run a probe on each node, and return the answers in node order."""
+    found: dict[int, Probed] = {}
 
-    token: str
-    position: int
-    machine: Machine
-    allocators: dict[str, str | None]
+    def keep(node: int, message: Message | None) -> None:
+        if isinstance(message, Probed):
+            found[node] = message
 
-
-def collect(
-    srun: list[str], environment: dict[str, str], server: socket.socket, nodes: int, seconds: float
-) -> list[Probe]:
-    """Run a probe on each node with the `srun` command, and return the answers in node order."""
-    token, deadline = secrets.token_hex(16), time.monotonic() + seconds
-    endpoint = msgspec.json.encode([*server.getsockname()[:2], token]).decode()
-    found: dict[int, Probe] = {}
-    server.settimeout(0.05)
-    with tempfile.TemporaryFile() as log:
+    server, deadline = RankServer(address, ports, nodes, keep), time.monotonic() + START_SECONDS
+    with contextlib.closing(server), tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
-            [*srun, sys.executable, "-P", "-m", _MODULE],
-            env=environment | {_VARIABLE: endpoint},
+            srun.command(__name__),
+            env=srun.environment | server.endpoint.as_variable(()),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -58,14 +49,8 @@ def collect(
         try:
             while len(found) < nodes and time.monotonic() < deadline:
                 has_ended = process.poll() is not None
-                try:
-                    connection = server.accept()[0]
-                except TimeoutError:
-                    if has_ended:
-                        break
-                    continue
-                if probe := _receive(connection, token):
-                    found[probe.position] = probe
+                if not server.poll() and has_ended:
+                    break
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(3)
         finally:
@@ -75,30 +60,20 @@ def collect(
             log.seek(0)
             said = " ".join(log.read().decode(errors="replace").split())[-400:]
             raise ProbeFailed(said or f"only {len(found)} answered")
-    return [found[position] for position in sorted(found)]
-
-
-def _receive(connection: socket.socket, token: str) -> Probe | None:
-    """Return the answer on this connection, or None if it is not one of ours."""
-    connection.settimeout(_TRANSFER_SECONDS)
-    try:
-        with connection, connection.makefile("rb") as stream:
-            probe = msgspec.json.decode(stream.read(_MOST_BYTES), type=Probe)
-    except (OSError, ValueError, msgspec.MsgspecError):
-        return None
-    return probe if secrets.compare_digest(probe.token.encode(), token.encode()) else None
+    return [found[node] for node in range(nodes)]
 
 
 def _answer() -> None:
-    host, port, token = msgspec.json.decode(os.environ[_VARIABLE], type=tuple[str, int, str])
-    libraries = {name: allocators.find(name) for name in allocators.PACKAGES}
-    probe = Probe(token, int(os.environ["SLURM_NODEID"]), this_machine(), libraries)
+    job = msgspec.json.decode(os.environ[ENDPOINT_VARIABLE], type=Endpoint)
+    answer = Probed(this_machine(), {name: allocators.find(name) for name in allocators.PACKAGES})
     try:
-        with socket.create_connection((host, port), _TRANSFER_SECONDS) as connection:
-            connection.sendall(msgspec.json.encode(probe))
+        with socket.create_connection((job.host, job.port), _TRANSFER_SECONDS) as connection:
+            channel = Channel(connection)
+            channel.send(Join(job.token, int(os.environ["SLURM_PROCID"]), (), ""))
+            channel.send(answer)
     except OSError as error:
         sys.exit(
-            f"{probe.machine.host} cannot reach port {port} of {host} ({error}). "
+            f"{answer.machine.host} cannot reach port {job.port} of {job.host} ({error}). "
             "Set launcher.ports to a range that the firewall lets through."
         )
 

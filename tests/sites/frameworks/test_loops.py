@@ -52,7 +52,7 @@ def test_a_compiled_model_is_timed_and_compiles_to_the_same_graphs(tmp_path):
         rank, result = run(tmp_path, ["torch_compiled.py", 10**6])
         graphs = alone.stdout.read()
     check(rank, result, 12, 0.02)
-    assert result.kind == "predict"
+    assert result.source.kind == "predict"
     assert graphs.startswith("GRAPHS") and graphs in rank.output.read_text()
 
 
@@ -60,7 +60,7 @@ def test_a_compiled_model_is_timed_and_compiles_to_the_same_graphs(tmp_path):
 def test_jax_is_timed_at_the_pace_of_the_device_which_python_overlaps(tmp_path, options):
     rank, result = run(tmp_path, ["jax_train.py", *options], {"PJRT_NPROC": "3"})
     check(rank, result, 24, 0.03)
-    assert (result.libraries.framework, result.name, result.libraries.intra_op) == (
+    assert (result.libraries.framework, result.source.name, result.libraries.intra_op) == (
         "jax",
         "update",
         3,
@@ -90,7 +90,7 @@ def test_a_jax_functions_batch_is_told_from_its_weights_or_is_unknown():
 def test_keras_counts_partial_batches_and_takes_a_policy_from_outside(tmp_path, backend):
     rank, result = run(tmp_path, ["keras_fit.py"], {"KERAS_BACKEND": backend}, precision="bfloat16")
     check(rank, result, 50, 0.02)
-    assert (result.libraries.framework, result.kind, result.compute_dtype) == (
+    assert (result.libraries.framework, result.source.kind, result.compute_dtype) == (
         backend,
         "fit",
         "bfloat16",

@@ -16,6 +16,7 @@ class Fetches:
     """Whether they were taken by a loop that has since stopped."""
 
     def add(self, start: float, samples: int, batches: int, pipeline: int | None) -> None:
+        """Counts what Python has just taken from an iterator for the next call."""
         if self.is_left_over:
             self.count, self.samples, self.seconds, self.is_left_over = 0, 0, 0.0, False
         self.seconds += time.monotonic() - start

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import protocol
-from ..imports import Patch, PatchingFinder
+from ..imports import PatchingFinder
 from . import user_code
 from .recorder import Recorder
 
@@ -48,8 +48,7 @@ class InstrumentingFinder(PatchingFinder):
     """An entry of `sys.meta_path` that patches each library which has an instrumentor."""
 
     def __init__(self, recorder: Recorder) -> None:
-        self._pending: dict[str, Patch] = {}
-        super().__init__(self._pending, lambda: None)
+        super().__init__({})
         self._recorder, self._unloaded = recorder, libraries()
         self._frameworks: set[str] = set()
         self._is_supported: dict[str, bool] = {}
@@ -68,7 +67,7 @@ class InstrumentingFinder(PatchingFinder):
         if instrumentor.runs_loops:
             self._frameworks.add(library)
         for name in instrumentor.patches:
-            self._pending[name] = functools.partial(self._patch, library, instrumentor, name)
+            self._patches[name] = functools.partial(self._patch, library, instrumentor, name)
 
     def _patch(self, library: str, instrumentor: Instrumentor, name: str, module: Any) -> None:
         version = str(getattr(sys.modules.get(library), "__version__", ""))

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import protocol
-from ..protocol import TRACE
 
 FLUSH_SECONDS = 0.25
 
@@ -97,7 +96,7 @@ class Link:
             return False
         with self.lock:
             try:
-                while connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT) == TRACE:
+                while connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT) == protocol.TRACE:
                     self._is_asked_to_trace = bool(connection.recv(1))
             except OSError as error:
                 return not isinstance(error, BlockingIOError)

@@ -226,10 +226,6 @@ class Recorder:
         finally:
             thread.depth -= 1
 
-    def add_fetch(self, start: float, samples: int, batches: int, pipeline: int | None) -> None:
-        """Counts what Python has just taken from an iterator for the next call."""
-        self.thread.fetches.add(start, samples, batches, pipeline)
-
     def note_exhausted(self, pipeline: int | None, start: float) -> None:
         """Charges the time of finding the end of the data to the loop that was reading it."""
         self.thread.fetches.has_reached_end = True
@@ -304,7 +300,7 @@ class Recorder:
         setattr(owner, name, watched)
 
     def abandon_call(self) -> None:
-        """After an exception. If a killed peer caused it, the program must not get to handle it."""
+        """Drops a call that raised, and parks if asked: a killed peer's error must go unseen."""
         self.thread.call = None
         self.link.park_if_asked()
 

@@ -29,15 +29,11 @@ def install() -> None:
 
 def run_on_import(statements: Mapping[str, str], may_raise: bool = True) -> None:
     """Run each module's statements now if it has been imported, else right after its import."""
-    waiting: dict[str, Patch] = {}
-    for name, code in statements.items():
-        run = functools.partial(_run, name, code, may_raise)
-        if name in sys.modules:
-            run(sys.modules[name])
-        else:
-            waiting[name] = run
-    if waiting:
-        sys.meta_path.insert(0, PatchingFinder(waiting, lambda: None))
+    patches: dict[str, Patch] = {
+        name: functools.partial(_run, name, code, may_raise) for name, code in statements.items()
+    }
+    if patches:
+        PatchingFinder(patches).install(sys.modules)
 
 
 def read_back(expressions: Mapping[str, str] | None = None) -> dict[str, Any]:

@@ -71,7 +71,7 @@ class _Counted:
             sizes = [int(shape[1])] * int(shape[0])
         else:
             sizes = [batches.first_size(batch) or 0]
-        recorder.add_fetch(start, sum(sizes), len(sizes), self._pipeline)
+        recorder.thread.fetches.add(start, sum(sizes), len(sizes), self._pipeline)
 
     def _queued(self) -> int:
         """The batches that are prepared ahead, by Keras's workers or a DataLoader's."""

@@ -62,11 +62,7 @@ def install(hidden: dict[str, Any] | None = None) -> None:
 
     loaded = collections.ChainMap(sys.modules, hidden or {})
     rules.configure(**json.loads(os.environ[VARIABLE]), modules=loaded)
-    patches: dict[str, Any] = {x: functools.partial(_patch, to) for x, to in _PATCHES.items()}
-    present = {name: patches.pop(name) for name in _PATCHES if loaded.get(name)}
-    sys.meta_path.insert(0, _Finder(patches, lambda: None))
-    for name, patch in present.items():
-        patch(loaded[name])
+    _Finder({name: functools.partial(_patch, to) for name, to in _PATCHES.items()}).install(loaded)
 
 
 def _patch(function: str, module: Any) -> None:

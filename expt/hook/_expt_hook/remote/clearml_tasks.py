@@ -40,7 +40,7 @@ def patch(clearml: Any) -> None:
         )
 
     def init(original: Any, *args: Any, **kwargs: Any) -> Any:
-        """A task of its own, as an earlier one could not be reset or started again."""
+        """Always make a new task, as an earlier one could not be reset or started again."""
         if is_discarded() and not os.environ.get("CLEARML_TASK_ID"):
             kwargs.update(reuse_last_task_id=False, continue_last_task=False)
         return original(*args, **kwargs)
@@ -94,7 +94,7 @@ def _query(service: str, action: str, body: dict[str, Any]) -> dict[str, Any] | 
 
 
 def _load(key: Any) -> dict[str, Any] | None:
-    """From a file, as ClearML reports from a process of its own."""
+    """Return what `_save` kept. It is a file, as ClearML reports from a process of its own."""
     try:
         with open(rules.scratch(f"clearml-{key}"), encoding="ascii") as file:
             return dict(json.load(file))

@@ -28,7 +28,7 @@ def patch(comet: Any) -> None:
     def get_artifact(
         experiment: Any, artifact_name: str, workspace: Any = None, version_or_alias: Any = None
     ) -> Any:
-        """Without the experiment's key, under which the server would record the use."""
+        """Fetch an artifact without the experiment's key, so the server records no use."""
         artifacts = importlib.import_module("comet_ml.artifacts")
         parsed = artifacts.parse_artifact_name(artifact_name)
         wanted = {

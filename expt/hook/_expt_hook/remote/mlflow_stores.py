@@ -58,7 +58,7 @@ class _Overlay:
 
     @functools.cached_property
     def _own(self) -> Any:
-        """A folder, which opens at once where a new database takes seconds."""
+        """The scratch store. It is a folder, as a new database would take seconds to open."""
         folder = rules.scratch(f"mlflow-{self.KIND}")
         os.makedirs(os.path.join(folder, self.SUBFOLDER), exist_ok=True)  # ranks would race to
         module = importlib.import_module(f"mlflow.store.{self.KIND}.file_store")

@@ -14,22 +14,18 @@ from . import rules, shadow
 
 def patch(orbax: Any) -> None:
     def save(original: Any, self: Any, directory: Any, *args: Any, **kwargs: Any) -> Any:
-        url = _url(directory)
+        url = os.fsdecode(directory)
         path = shadow.for_writing(url) if shadow.covers(url) else directory
         return original(self, path, *args, **kwargs)
 
     def read(original: Any, self: Any, directory: Any, *args: Any, **kwargs: Any) -> Any:
-        url = _url(directory)
+        url = os.fsdecode(directory)
         return original(self, shadow.local(url) if shadow.has(url) else directory, *args, **kwargs)
 
     for kind in (orbax.Checkpointer, orbax.AsyncCheckpointer):
         rules.around(kind, "save", save)
     for name in ("restore", "metadata"):
         rules.around(orbax.Checkpointer, name, read)
-
-
-def _url(directory: Any) -> str:
-    return str(os.fspath(directory))
 
 
 def patch_tensorstore(tensorstore: Any) -> None:

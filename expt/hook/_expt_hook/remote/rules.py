@@ -23,7 +23,7 @@ class RemoteWriteRefused(RuntimeError):
 
 
 def configure(scratch: str, writable: list[str], modules: Mapping[str, Any]) -> None:
-    """Read at the start, as a program may clear its environment later."""
+    """Keep the rehearsal's settings, as a program may clear its environment later."""
     journal = os.environ.get(JOURNAL_VARIABLE)
     _settings.update(scratch=scratch, writable=[plain(x) for x in writable], journal=journal)
     _settings["modules"] = modules

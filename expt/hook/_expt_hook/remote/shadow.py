@@ -57,7 +57,7 @@ def answers_for(url: str) -> bool:
 
 
 def answers_for_object(url: str) -> bool:
-    """The same where there are no folders, and one of that name says nothing of the object."""
+    """As `answers_for`, in a store without folders: a local folder there hides no object."""
     return answers_for(url) and not os.path.isdir(local(url))
 
 

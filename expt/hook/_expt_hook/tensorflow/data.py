@@ -15,7 +15,8 @@ from . import pipelines
 _PIPELINE, _FETCH = "_expt_pipeline", "_expt_fetch"
 
 
-def _module(name: str) -> Any:
+def internal(name: str) -> Any:
+    """Return a module under `tensorflow.python`."""
     return importlib.import_module("tensorflow.python." + name)
 
 
@@ -29,13 +30,13 @@ def note_iterators(recorder: Recorder, arguments: Any) -> None:
 def patch(tf: Any, recorder: Recorder) -> FetchCounter:
     counter = FetchCounter(tf)
     fetches = _Fetches(tf, recorder, counter)
-    iterator_class = _module("data.ops.iterator_ops").OwnedIterator
+    iterator_class = internal("data.ops.iterator_ops").OwnedIterator
     fetches.watch_creation(iterator_class)
     fetches.watch_closing(iterator_class)
     fetches.watch_fetch(iterator_class, "_next_internal", fetches.count_batch)
     fetches.watch_fetch(iterator_class, "get_next_as_optional", fetches.count_optional)
-    fetches.watch_optional(_module("data.ops.optional_ops")._OptionalImpl)
-    distributed = _module("distribute.input_lib")
+    fetches.watch_optional(internal("data.ops.optional_ops")._OptionalImpl)
+    distributed = internal("distribute.input_lib")
     fetches.watch_distribution(distributed.DistributedDataset)
     fetches.watch_distribution(distributed.DistributedDatasetsFromFunction)
     return counter
@@ -49,14 +50,14 @@ class FetchCounter:
 
     def __init__(self, tf: Any) -> None:
         self._tf = tf
-        self._read = _module("ops.gen_resource_variable_ops").read_variable_op
+        self._read = internal("ops.gen_resource_variable_ops").read_variable_op
         self._variable: Any = None
         self._taken = (0, 0)
 
     def take(self) -> tuple[int, int]:
         if self._variable is None:
             return 0, 0
-        with _module("eager.context").eager_mode():  # a flush may come while a graph is traced
+        with internal("eager.context").eager_mode():  # a flush may come while a graph is traced
             samples, count = self._read(self._variable.handle, self._tf.int64).numpy().tolist()
         before, self._taken = self._taken, (samples, count)
         return samples - before[0], count - before[1]
@@ -89,7 +90,7 @@ class FetchCounter:
         tf = self._tf
         if self._variable is None:
             # Not `tf.Variable`, which a strategy would mirror and a `tf.function` would refuse.
-            variable_class = _module("ops.resource_variable_ops").ResourceVariable
+            variable_class = internal("ops.resource_variable_ops").ResourceVariable
             with tf.init_scope(), tf.device("CPU:0"):
                 self._variable = variable_class([0, 0], dtype=tf.int64, trainable=False)
         with tf.device(self._variable.device):
@@ -212,7 +213,7 @@ class _Fetches:
 
     def _count_eager(self, iterator: Any, batch: Any, start: float) -> None:
         pipeline = getattr(iterator, _PIPELINE).number if hasattr(iterator, _PIPELINE) else None
-        self._recorder.add_fetch(start, batches.first_size(batch) or 0, 1, pipeline)
+        self._recorder.thread.fetches.add(start, batches.first_size(batch) or 0, 1, pipeline)
 
     def count_optional(self, iterator: Any, optional: Any, start: float) -> None:
         if self._is_visible():
@@ -226,6 +227,6 @@ class _Fetches:
         if self._recorder.thread.call is None or self._tf.executing_eagerly():
             return False
         graph = self._tf.compat.v1.get_default_graph()
-        if _module("ops.control_flow_util").GraphOrParentsInXlaContext(graph):
+        if internal("ops.control_flow_util").GraphOrParentsInXlaContext(graph):
             return False
         return hasattr(iterator, _PIPELINE) or getattr(iterator, "_dataset", None) is None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import importlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,14 +11,11 @@ from ..core import batches
 from ..core.devices import Device
 from ..core.recorder import Call, Recorder, Source, commonest_dtype
 from . import data
+from .data import internal
 
 _NAME = "tensorflow"
 _PRODUCTS = ("MatMul", "BatchMatMul", "Conv2D", "Conv3D", "Conv", "DepthwiseConv", "Einsum")
 _NOT_PRODUCTS = ("Convert",)
-
-
-def _module(name: str) -> Any:
-    return importlib.import_module("tensorflow.python." + name)
 
 
 def patch(tf: Any, recorder: Recorder) -> None:
@@ -39,16 +35,16 @@ def patch(tf: Any, recorder: Recorder) -> None:
         return recorder.begin(source, batches.common_size(arguments))
 
     polymorphic = type(tf.function(lambda: None))
-    concrete = _module("eager.function").ConcreteFunction
+    concrete = internal("eager.function").ConcreteFunction
     for function_class in (polymorphic, concrete):
         _watch_graphs(tf, recorder, function_class)
         recorder.watch_calls(function_class, "__call__", begin_function)
-    recorder.watch_calls(_module("distribute.distribute_lib").StrategyBase, "run", begin_run)
-    watch_optimizer(recorder, _module("training.optimizer").Optimizer, "apply_gradients")
+    recorder.watch_calls(internal("distribute.distribute_lib").StrategyBase, "run", begin_run)
+    watch_optimizer(recorder, internal("training.optimizer").Optimizer, "apply_gradients")
     recorder.watch_saves(tf.train.Checkpoint, "save")
     recorder.watch_saves(tf.train.Checkpoint, "write")
     recorder.watch_saves(tf.train.CheckpointManager, "save")
-    recorder.watch_saves(_module("saved_model.save"), "save_and_return_nodes")
+    recorder.watch_saves(internal("saved_model.save"), "save_and_return_nodes")
     recorder.report_runtime()
     recorder.link.flush()
 
@@ -144,8 +140,8 @@ class TensorFlowDevice(Device):
 
     def __init__(self, tf: Any, counter: data.FetchCounter) -> None:
         self._tf, self._counter = tf, counter
-        self._context = _module("eager.context")
-        self._no_tape = _module("pywrap_tfe").TFE_Py_TapeSetIsEmpty
+        self._context = internal("eager.context")
+        self._no_tape = internal("pywrap_tfe").TFE_Py_TapeSetIsEmpty
         self._gpus: list[str] | None = None
 
     def is_eager(self) -> bool:
@@ -169,7 +165,7 @@ class TensorFlowDevice(Device):
         # The getters know only what the program has set, which beats the environment.
         threading = self._tf.config.threading
         return {
-            "onednn": bool(_module("util._pywrap_util_port").IsMklEnabled()),
+            "onednn": bool(internal("util._pywrap_util_port").IsMklEnabled()),
             "intra_op": threading.get_intra_op_parallelism_threads() or None,
             "inter_op": threading.get_inter_op_parallelism_threads() or None,
         }

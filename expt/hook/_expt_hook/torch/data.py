@@ -111,7 +111,7 @@ class _Loaders:
             sizes = vars(iterator).get(_SIZES)
             size = sizes.popleft() if sizes else None
             if is_visible:
-                recorder.add_fetch(start, size or count(iterator, batch) or 0, 1, pipeline)
+                recorder.thread.fetches.add(start, size or count(iterator, batch) or 0, 1, pipeline)
             return batch
 
         iterator_class.__next__ = watched

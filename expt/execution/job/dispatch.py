@@ -147,7 +147,7 @@ class _Job:
             return None
 
     def _next_launches(self) -> list[LaunchKey]:
-        """In a search this is a decision, which is stored before it is acted on."""
+        """Return the launches to run next. A search's choice is stored before it is acted on."""
         if not self.sweep.is_search or self.sweep.extensions:  # an extended search is over
             search = self.store.search_state()
             due = schedule.due_launches(self.sweep, self.history, search, self.configs)
@@ -172,7 +172,7 @@ class _Job:
                 self.stop.set()
 
     def _start_fork_servers(self) -> None:
-        """All imports at once, before any window. A serial search pays only for those it tries."""
+        """Do all imports before any window. A serial search starts each server as it needs it."""
         if self.sweep.is_search and self.width == 1:
             return
         keys: dict[str | None, None] = {}
@@ -188,7 +188,7 @@ class _Job:
                     server.wait_until_ready(self.stop)
 
     def _spec(self, config: Config) -> LaunchSpec:
-        """A trial's launch, while no other is running."""
+        """Return the spec that a trial's launch has while no other is running."""
         return self.runner.spec_for(config, self.free_lanes[: lanes.needed(config, self.topology)])
 
     def _dispatch(self, keys: deque[LaunchKey], pool: ThreadPoolExecutor) -> bool:

@@ -83,7 +83,7 @@ class _Leader:
         try:
             if starter:
                 self._starter = subprocess.Popen(
-                    [*starter.argv, sys.executable, "-P", "-m", real_job.__name__],
+                    starter.command(real_job.__name__),
                     env=starter.environment | server.endpoint.as_variable(starter.rank_variables),
                     start_new_session=True,  # or Ctrl-C would reach it, and it would kill the ranks
                 )

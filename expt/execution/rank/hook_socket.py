@@ -110,10 +110,10 @@ class HookSocket:
     def _receive(self, connection: _Connection, line: bytes) -> bool:
         """Returns whether the connection is one to keep."""
         try:
-            received = [_DECODERS[name].decode(fields) for name, fields in _LINE.decode(line)]
-        except (KeyError, msgspec.DecodeError, UnicodeDecodeError) as error:
+            received = _decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
             if connection.process:
-                self._measurement.fail(f"expt's hook sent a report that cannot be read: {error!r}")
+                self._measurement.fail(f"expt's hook sent a report that cannot be read: {error}")
             return False
         now = time.monotonic()
         for event in received:
@@ -134,6 +134,14 @@ class HookSocket:
         del self._connections[connection.socket.fileno()]
         self._epoll.unregister(connection.socket)
         connection.socket.close()
+
+
+def _decode(line: bytes) -> list[protocol.Message]:
+    """Return a line's messages. Raises `msgspec.DecodeError` if it holds anything else."""
+    try:
+        return [_DECODERS[name].decode(fields) for name, fields in _LINE.decode(line)]
+    except KeyError as name:
+        raise msgspec.DecodeError(f"no message is called {name}") from None
 
 
 def _send(connection: _Connection, request: bytes) -> None:

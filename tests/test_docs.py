@@ -45,8 +45,11 @@ def every_key_row():
     return rows
 
 
-def test_the_reference_has_every_key_with_its_type_default_and_meaning():
-    assert re.findall(r"^\| `.*", page("keys.md"), re.MULTILINE) == every_key_row()
+def test_keys_md_has_every_key_with_its_type_default_and_meaning():
+    listed, rows = re.findall(r"^\| `.*", page("keys.md"), re.MULTILINE), every_key_row()
+    missing = [row for row in rows if row not in listed]
+    assert not missing, "\n".join(["Add to docs/keys.md:", *missing])
+    assert listed == rows
 
 
 def test_the_reference_has_every_finding_and_no_other():

@@ -40,6 +40,8 @@ class Knob:
     """`SECTION.NAME`, where the section is one of knobs in `config/schema.py`, as `runtime`."""
     VARIABLES: ClassVar[Mapping[str, str]] = {}
     """The variable that takes the value, by the framework that reads it, or `ANY`."""
+    ONLY_FOR: ClassVar[str] = ""
+    """The one framework that it reaches, if it does not reach all."""
     USELESS_WITH: ClassVar[Mapping[str, Sequence[Any]]] = {}
     """Other knobs' values beside which it does nothing, by key."""
     EXPRESSION: ClassVar[str] = ""
@@ -107,7 +109,7 @@ class Knob:
 
     def why_ignored(self) -> str | None:
         """Return why `framework`, which a launch was seen to use, takes no notice of it."""
-        return None
+        return None if self.ONLY_FOR in ("", self.framework) else f"only {self.ONLY_FOR} reads it"
 
     def read_back(self, seen: Any, rank: Any) -> NoEffect | None:
         """Return what shows that the value was not in force in a rank, even if it is the default.

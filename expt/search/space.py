@@ -103,6 +103,8 @@ def _knob_axes(config: Config, names: list[str], installed: Collection[str] = ()
     """Return the values that the knobs offer for any of the frameworks with these names."""
     axes: Axes = {}
     for knob in (knob for name in names for knob in config.knobs(name)):
+        if knob.ONLY_FOR not in ("", knob.framework):
+            continue
         options = (replace(knob, value=value) for value in knob.values_to_try())
         if values := [
             x.value for x in options if not x.is_set or x.library() in (None, *installed)

@@ -95,3 +95,12 @@ def test_a_statement_runs_in_our_own_rank_and_is_named_to_a_real_job(shell, add_
     )
     assert trial["launches"][0]["ranks"][0]["observed"]["knobs"] == {"runtime.level": 2}
     assert "itself: json.level = 2" in shell.run("exec", shell.folder().path, "--", "true").stderr
+
+
+def test_a_knob_of_one_framework_is_not_tried_on_another(shell, add_knob):
+    source = architecture_examples()["expt/knobs/matmul.py"]
+    tried = "    def values_to_try(self): return ['highest', 'high']\n\n    def statements"
+    add_knob(source.replace("    def statements", tried))
+    for framework in ("torch", "jax"):
+        planned = shell.run("plan", "--tune", f"workload.framework={framework}", "--", "true")
+        assert ("precision.matmul" in planned.stdout) == (framework == "torch")

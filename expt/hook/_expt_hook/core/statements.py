@@ -5,7 +5,6 @@ Running them needs no supervisor, so a real job gets the same as the launches th
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import os
@@ -42,8 +41,12 @@ def read_back(expressions: Mapping[str, str] | None = None) -> dict[str, Any]:
         expressions = json.loads(os.environ.get(EXPRESSIONS_VARIABLE) or "{}")
     values = {}
     for key, expression in expressions.items():
-        with contextlib.suppress(NameError):
+        try:
             values[key] = eval(expression, dict(sys.modules))
+        except NameError:
+            pass
+        except Exception as error:
+            raise ValueError(f"{key} cannot be read back with {expression}: {error}") from error
     return values
 
 

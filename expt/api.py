@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from expt import schedulers
+from expt import commandline, schedulers
 from expt.driver import composing, planning, state
 from expt.driver.composing import Arguments, Composed
 from expt.errors import BadInput
@@ -76,11 +76,10 @@ def sweeps(outputs: str | os.PathLike[str] = "outputs") -> list[Sweep]:
 def _arguments(overrides: Words | Arguments, command: Words, config_dirs: Words) -> Arguments:
     if isinstance(overrides, Arguments):
         return overrides
-    words = _text("overrides", overrides)
-    cut = words.index("--") if "--" in words else len(words)
+    own, after = commandline.split(_text("overrides", overrides))
     return Arguments(
-        [word for word in words[:cut] if word not in ("-m", "--multirun")],
-        [*words[cut + 1 :], *_text("command", command)],
+        [word for word in own if word not in ("-m", "--multirun")],
+        [*after[1:], *_text("command", command)],
         _text("config_dirs", config_dirs),
     )
 

@@ -1,4 +1,4 @@
-"""A launch's metrics from its GPUs' sensors and its CPUs' energy counters."""
+"""A launch's metrics from its GPUs' sensors and its CPUs' counters of traffic and energy."""
 
 from collections.abc import Callable, Sequence
 from statistics import fmean
@@ -37,7 +37,7 @@ def _of_gpus(ranks: Sequence[RankRecord]) -> dict[str, float]:
 def _of_cpus(ranks: Sequence[RankRecord]) -> dict[str, float]:
     firsts = [group[0].observation for group in grouped(ranks, lambda rank: rank.host)]
     found: dict[str, float] = {}
-    for name in ("cpu_watts", "dram_watts"):
+    for name in ("read_gb_per_s", "write_gb_per_s", "cpu_watts", "dram_watts"):
         found |= _combined(name, sum, [getattr(seen, name, None) for seen in firsts])
     return found
 

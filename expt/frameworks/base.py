@@ -9,6 +9,7 @@ from typing import Any
 from expt.config.schema import Config
 from expt.errors import LaunchError
 from expt.hardware.proc import Thread, Waits
+from expt.hook._expt_hook.core.devices import Device
 from expt.step import Context
 from expt.trace import Trace
 
@@ -94,12 +95,9 @@ class Framework:
         """In a rank, after its window: the settings that were really in force."""
         return {}
 
-    def start_trace(self, folder: Path) -> None:
-        """In a rank: start the framework's own profiler. Raises LaunchError if it cannot."""
+    def device(self) -> Device:
+        """In a rank: the hook's handle on it, which runs its profiler as it does in a script."""
         raise LaunchError(f"expt cannot profile {self.title}")
-
-    def stop_trace(self) -> None:
-        """In a rank: stop the profiler, and write its trace to `start_trace`'s folder."""
 
     def read_trace(self, folder: Path) -> Trace:
         """The trace that a rank, or the hook in a script, wrote. Raises LaunchError if none."""

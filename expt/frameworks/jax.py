@@ -10,7 +10,7 @@ from expt.config.schema import Config
 from expt.frameworks import native_pools, ranks, xplane
 from expt.frameworks.base import Facts, Framework
 from expt.hardware.proc import Thread, Waits
-from expt.hook._expt_hook.jax.functions import start_trace as start_jax_trace
+from expt.hook._expt_hook.jax.functions import JaxDevice
 from expt.step import Context
 from expt.trace import Trace
 
@@ -85,16 +85,10 @@ class Jax(Framework):
         majors = [int(found[1]) for x in capabilities if (found := re.match(r"(\d+)\.", x))]
         return {"gpu_capability": min(majors, default=None)}
 
-    def start_trace(self, folder: Path) -> None:
+    def device(self) -> JaxDevice:
         import jax
 
-        with ranks.starting_profiler(RuntimeError, jax.profiler.TraceAnnotation):
-            start_jax_trace(jax, str(folder))
-
-    def stop_trace(self) -> None:
-        import jax
-
-        jax.profiler.stop_trace()
+        return JaxDevice(jax)
 
     def read_trace(self, folder: Path) -> Trace:
         return xplane.read(folder)

@@ -1,19 +1,16 @@
-"""What every framework does in a rank: importing itself, setting up Keras, starting a profiler."""
+"""What every framework does in a rank: importing itself, seeding, and setting up Keras."""
 
 import contextlib
 import functools
 import importlib
 import random
 import sys
-import time
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from expt.config.schema import Config
 from expt.errors import BadKey, LaunchError
 from expt.frameworks import native_pools
 from expt.hook._expt_hook.imports import PatchingFinder
-from expt.hook._expt_hook.protocol import CLOCK_MARK
 from expt.step import Context
 from expt.workloads.base import POLICIES
 
@@ -78,15 +75,3 @@ def require_keras_backend(config: Config, framework: str) -> None:
             "env.KERAS_BACKEND",
             f"is {backend}, but workload.framework is {framework}. Either key is enough.",
         )
-
-
-@contextlib.contextmanager
-def starting_profiler(failure: type[Exception], annotate: Callable[[str], Any]) -> Iterator[None]:
-    """Around a profiler's start: explain its `failure`, or mark our clock's time in its trace."""
-    try:
-        yield
-    except failure as error:
-        cause = getattr(error, "message", error)
-        raise LaunchError(f"the profiler could not start: {cause}") from None
-    with annotate(f"{CLOCK_MARK} {time.monotonic()!r}"):
-        pass

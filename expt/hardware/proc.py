@@ -122,6 +122,11 @@ def name_of(pid: int) -> str:
     return text_of(Path(f"/proc/{pid}/comm"))
 
 
+def parent_of(pid: int) -> int | None:
+    """The id of a process's parent, or None if the process is gone."""
+    return int(stat[1]) if (stat := _stat(pid)) else None
+
+
 def has_hosts_pids() -> bool:
     """Whether processes have the numbers here that they have outside any container."""
     return pid_namespace() == _FIRST_PID_NAMESPACE
@@ -183,7 +188,7 @@ def children(pid: int) -> list[int]:
         lists = (text_of(Path(f"/proc/{pid}/task/{tid}/children")) for tid in thread_ids(pid))
         return [int(child) for text in lists for child in text.split()]
     pids = map(int, filter(str.isdigit, os.listdir("/proc")))
-    return [other for other in pids if _stat(other)[1:2] == [str(pid)]]
+    return [other for other in pids if parent_of(other) == pid]
 
 
 def descendants(pid: int) -> list[int]:

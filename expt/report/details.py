@@ -66,6 +66,8 @@ def facts(result: TrialResult) -> dict[str, str]:
     percentiles = _PERCENTILES if "step_ms_mean" in result.metrics else ()
     known = [name for name in _LABELS if name in (*result.metrics, *percentiles)]
     for name in (*known, *(n for n in result.metrics if n not in (*_LABELS, *_HIDDEN))):
+        if name.startswith("left_out_") and not result.metrics[name]:
+            continue
         label = _LABELS.get(name) or config.workload.metric_label(name)
         found[label] = number(result.metrics.get(name))
     if not result.observed_intra_op:

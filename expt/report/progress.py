@@ -36,7 +36,6 @@ class ProgressDisplay:
             self._total = sum(sweep.planned_launches(trial.index) for trial in sweep.trials)
         for record in done:
             self._add(record)
-        self._budget = budget.total_seconds(sweep, self._history)
         self._bar = Progress(
             BarColumn(),
             MofNCompleteColumn(),
@@ -58,7 +57,6 @@ class ProgressDisplay:
         for record in fresh:
             self._add(record)
         if fresh:
-            self._announce_budget()
             self._left, self._estimated_at = self._seconds_left(), time.monotonic()
         left = self._left and max(self._left - (time.monotonic() - self._estimated_at), 1)
         outlook = waiting or (f"about {duration(left)} left" if left else "")
@@ -86,17 +84,6 @@ class ProgressDisplay:
         if not self._bar.disable:
             self._bar.stop()
 
-    def _announce_budget(self) -> None:
-        """Say what `tune.budget=auto` comes to, once a launch has shown that."""
-        if not self._sweep.is_search:
-            return
-        before, self._budget = self._budget, budget.total_seconds(self._sweep, self._history)
-        if self._sweep.settings.tune.budget == "auto" and self._budget > before:
-            print_status(
-                f"Launches take long, so the budget is {duration(self._budget)}. "
-                "tune.budget=SECONDS sets another."
-            )
-
     def _add(self, record: LaunchRecord) -> None:
         trial = record.key.trial
         expected = self._expected(trial)
@@ -115,7 +102,7 @@ class ProgressDisplay:
 
     def _seconds_left(self) -> float:
         if self._total is None:
-            return max(self._budget - self._seconds, 0)
+            return max(budget.total_seconds(self._sweep, self._history) - self._seconds, 0)
         return (self._total - len(self._seen)) * self._seconds / len(self._seen)
 
     def _line(self, record: LaunchRecord, done: int, outlook: str) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import yaml
 
-from expt import schedulers
+from expt import commandline, schedulers
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult
 from expt.config import overrides
@@ -19,17 +19,14 @@ from expt.store.folder import SweepStore
 
 def study(trial: Trial) -> str:
     """Return the YAML of a study that runs this trial alone."""
-    arguments = list(trial.overrides)
-    cut = arguments.index("--") if "--" in arguments else len(arguments)
-    flags = [text for text in arguments[:cut] if text.startswith("--")]
-    pairs = (
-        overrides.parse(text, lambda group: ()) for text in arguments[:cut] if text not in flags
-    )
+    own, command = commandline.split(trial.overrides)
+    flags = [text for text in own if text.startswith("--")]
+    pairs = (overrides.parse(text, lambda group: ()) for text in own if text not in flags)
     settings = {
         name: values[0] for name, values in pairs if not name.startswith(("tune.", "outputs"))
     }
-    if arguments[cut + 1 :]:
-        settings["workload.argv"] = arguments[cut + 1 :]
+    if command[1:]:
+        settings["workload.argv"] = list(command[1:])
     groups = [{f"override /{name}": settings.pop(name)} for name in GROUPS if name in settings]
     needs = f" It needs {' '.join(flags)!r}." if flags else ""
     body = yaml.safe_dump({"defaults": groups, **settings}, sort_keys=False, allow_unicode=True)

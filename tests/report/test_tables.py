@@ -1,5 +1,6 @@
 import csv
 import io
+from dataclasses import replace
 
 import pytest
 
@@ -60,3 +61,9 @@ def test_cpus_are_labelled_by_rank_and_many_ranks_stay_short():
     assert details.cpus_by_rank([rank_of(0, "0-1")]) == "r0: 0-1"
     many = [rank_of(n, str(n)) for n in range(128)]
     assert details.cpus_by_rank(many) == "r0: 0; r1: 1; …; r127: 127"
+
+
+def test_time_that_was_left_out_is_shown_only_if_there_was_some(result):
+    metrics = {"left_out_validation_seconds": 1.5, "left_out_checkpoint_seconds": 0.0}
+    facts = details.facts(replace(result.trials[0], metrics=metrics))
+    assert facts.keys() & metrics.keys() == {"left_out_validation_seconds"}

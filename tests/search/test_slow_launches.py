@@ -12,7 +12,7 @@ from expt.cli import invocation
 from expt.driver import composing, planning
 from expt.errors import FailureKind
 from expt.execution.plans import Target
-from expt.report import document, progress
+from expt.report import document, progress, words
 from expt.report.ranking import standing
 from expt.store.records import Failure, Status
 from tests.search.simulation import run_search, search_of
@@ -106,9 +106,8 @@ def test_the_default_budget_follows_the_cost_of_a_launch(start, least, most, cap
     display = progress.ProgressDisplay(result.sweep, [], 300, 1)
     for record in records:
         display.update([record])
-    assert capsys.readouterr().err.count("so the budget is") == (start > 1)
-    progress.ProgressDisplay(result.sweep, records[:-1], None, 1).update(records)
-    assert "so the budget is" not in capsys.readouterr().err, "it is no news to `extend`"
+    left = result.tuning.budget - sum(record.seconds for record in records)
+    assert capsys.readouterr().err.endswith(f"(about {words.duration(max(left, 1))} left)\n")
 
 
 @pytest.mark.parametrize("budget", [45, 100, 200, 300])

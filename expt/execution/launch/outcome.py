@@ -11,7 +11,6 @@ from expt.config.schema import Config
 from expt.errors import FailureKind, LaunchError
 from expt.execution.launch import attribution
 from expt.execution.launch.coordinator import LaunchLog, RankState
-from expt.hardware.topology import grouped
 from expt.notes import Note
 from expt.placement.plan import RankPlan
 from expt.placement.spec import LaunchSpec
@@ -166,9 +165,4 @@ def _usage_metrics(ranks: Sequence[RankRecord]) -> dict[str, float]:
     }
     if all(one.peak_memory_bytes for one in seen):
         metrics["peak_memory_mb"] = sum(one.peak_memory_bytes or 0 for one in seen) / 1e6
-    firsts = [group[0].observation for group in grouped(ranks, lambda rank: rank.host)]
-    for name in ("read_gb_per_s", "write_gb_per_s"):
-        counted = [getattr(one, name, None) for one in firsts]
-        if None not in counted:
-            metrics[name] = sum(value or 0 for value in counted)
     return metrics

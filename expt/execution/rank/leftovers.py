@@ -26,7 +26,7 @@ def wait_for(outputs: Collection[int], wait: Callable[[float], None]) -> Leftove
     start, pids = time.monotonic(), _living()
     if not pids:
         return None
-    names = tuple(dict.fromkeys(text_of(Path(f"/proc/{pid}/comm")) for pid in pids))
+    names = tuple(dict.fromkeys(map(proc.name_of, pids)))
     checked_at, demand, is_busy = start, _cpu_demand(pids), True
     while pids and is_busy and time.monotonic() - start < _BUSY_GRACE_SECONDS:
         wait(0.005)

@@ -2,12 +2,14 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from expt.errors import LaunchError
 from expt.frameworks.base import Framework
 from expt.hook._expt_hook.core.sampling import Sampler
+from expt.hook._expt_hook.protocol import CLOCK_MARK
 from expt.rehearsal.tracing import TracedSteps
 from expt.store import profiles
 from expt.store.profiles import RankProfile
@@ -26,15 +28,20 @@ class RankProfiler:
         is_over = threading.Event()
         sampler = Sampler(is_over.is_set, lambda: None)
         try:
-            self._framework.start_trace(self._folder)
+            device = self._framework.device()
+            device.start_trace(str(self._folder))
+            with device.mark(f"{CLOCK_MARK} {time.monotonic()!r}"):
+                pass
         except LaunchError as refusal:
             self.error = str(refusal)
+        except Exception as error:
+            self.error = f"the profiler could not start: {error}"
         sampler.thread.start()
         yield sampler
         is_over.set()
         sampler.thread.join()
         if not self.error:
-            self._framework.stop_trace()
+            device.stop_trace()
 
 
 def store_profile(steps: TracedSteps, framework: Framework, folder: Path) -> None:

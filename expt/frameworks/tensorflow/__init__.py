@@ -11,6 +11,7 @@ from expt.frameworks import native_pools, ranks, xplane
 from expt.frameworks.base import Facts, Framework
 from expt.frameworks.tensorflow import pools, registries
 from expt.hardware.proc import Thread, Waits
+from expt.hook._expt_hook.tensorflow.functions import TensorFlowDevice
 from expt.step import Context
 from expt.trace import Trace
 
@@ -98,16 +99,10 @@ class TensorFlow(Framework):
         capability = _gpu_capability() if context.gpus else None
         return {"onednn": _uses_onednn(), "gpu_capability": capability}
 
-    def start_trace(self, folder: Path) -> None:
+    def device(self) -> TensorFlowDevice:
         import tensorflow as tf
 
-        with ranks.starting_profiler(tf.errors.OpError, tf.profiler.experimental.Trace):
-            tf.profiler.experimental.start(str(folder))
-
-    def stop_trace(self) -> None:
-        import tensorflow as tf
-
-        tf.profiler.experimental.stop()
+        return TensorFlowDevice(tf)
 
     def read_trace(self, folder: Path) -> Trace:
         return xplane.read(folder)

@@ -9,7 +9,7 @@ from expt.config.schema import Config
 from expt.frameworks import native_pools, ranks
 from expt.frameworks.base import Facts, Framework
 from expt.frameworks.torch import kineto
-from expt.hook._expt_hook.torch.modules import TRACE_FILE, TorchTrace
+from expt.hook._expt_hook.torch.modules import TRACE_FILE, TorchDevice
 from expt.step import Context
 from expt.trace import Trace
 
@@ -31,7 +31,6 @@ class Torch(Framework):
     )
 
     _gpus: list[int]
-    _trace: TorchTrace
 
     def variables(self, config: Config) -> dict[str, str]:
         ranks.require_keras_backend(config, self.name)
@@ -95,14 +94,10 @@ class Torch(Framework):
             ),
         }
 
-    def start_trace(self, folder: Path) -> None:
+    def device(self) -> TorchDevice:
         import torch
 
-        with ranks.starting_profiler(RuntimeError, torch.profiler.record_function):
-            self._trace = TorchTrace(torch, str(folder))
-
-    def stop_trace(self) -> None:
-        self._trace.stop()
+        return TorchDevice(torch)
 
     def read_trace(self, folder: Path) -> Trace:
         return kineto.read(folder / TRACE_FILE)

@@ -12,7 +12,6 @@ from pathlib import Path
 from expt import signals
 from expt.execution.job import rehearsals
 from expt.hardware import proc, syscalls
-from expt.hardware.sysfs import text_of
 from expt.lines import last_lines
 from expt.schedulers.local import allocation
 from expt.schedulers.submission import submitting_from
@@ -23,12 +22,6 @@ INTERRUPTED = JobState(Status.CANCELLED, "interrupted")
 
 _A_YEAR_IN_MINUTES = 365 * 24 * 60
 _log = logging.getLogger(__name__)
-
-
-def _parent_pid(pid: int) -> int | None:
-    """Return the id of a process's parent, or None if the process is gone."""
-    after_name = text_of(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()
-    return int(after_name[1]) if after_name else None
 
 
 def _run_job(
@@ -47,7 +40,7 @@ def _run_job(
 
     def is_abandoned() -> bool:
         # submitit's controller stands between the submitter and this process.
-        return _parent_pid(controller) != submitter or store.cancel_request(job).exists()
+        return proc.parent_of(controller) != submitter or store.cancel_request(job).exists()
 
     sweep = store.sweep
     nodes = max(trial.config.placement.nodes for trial in sweep.trials)

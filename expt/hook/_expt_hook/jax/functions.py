@@ -146,16 +146,6 @@ class _Calls:
         self._recorder.end(call)
 
 
-def start_trace(jax: Any, folder: str) -> None:
-    """Starts JAX's profiler, without its costly tracing of Python. expt's own ranks use it too."""
-    if not hasattr(jax.profiler, "ProfileOptions"):
-        jax.profiler.start_trace(folder)
-        return
-    options = jax.profiler.ProfileOptions()
-    options.python_tracer_level = 0
-    jax.profiler.start_trace(folder, profiler_options=options)
-
-
 class JaxDevice(Device):
     name, paces_itself = _NAME, True
 
@@ -182,7 +172,14 @@ class JaxDevice(Device):
         return {"intra_op": threads or None}
 
     def start_trace(self, folder: str) -> None:
-        start_trace(self._jax, folder)
+        """Starts the profiler without its costly tracing of Python, where that can be left out."""
+        profiler = self._jax.profiler
+        if not hasattr(profiler, "ProfileOptions"):
+            profiler.start_trace(folder)
+            return
+        options = profiler.ProfileOptions()
+        options.python_tracer_level = 0
+        profiler.start_trace(folder, profiler_options=options)
 
     def stop_trace(self) -> None:
         self._jax.profiler.stop_trace()

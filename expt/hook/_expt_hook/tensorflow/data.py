@@ -27,8 +27,7 @@ def note_iterators(recorder: Recorder, arguments: Any) -> None:
             recorder.thread.fetches.pipeline = getattr(leaf, _PIPELINE).number
 
 
-def patch(tf: Any, recorder: Recorder) -> FetchCounter:
-    counter = FetchCounter(tf)
+def patch(tf: Any, recorder: Recorder, counter: FetchCounter) -> None:
     fetches = _Fetches(tf, recorder, counter)
     iterator_class = internal("data.ops.iterator_ops").OwnedIterator
     fetches.watch_creation(iterator_class)
@@ -39,7 +38,6 @@ def patch(tf: Any, recorder: Recorder) -> FetchCounter:
     distributed = internal("distribute.input_lib")
     fetches.watch_distribution(distributed.DistributedDataset)
     fetches.watch_distribution(distributed.DistributedDatasetsFromFunction)
-    return counter
 
 
 class FetchCounter:

@@ -19,7 +19,9 @@ _NOT_PRODUCTS = ("Convert",)
 
 
 def patch(tf: Any, recorder: Recorder) -> None:
-    recorder.devices.add(TensorFlowDevice(tf, data.patch(tf, recorder)))
+    device = TensorFlowDevice(tf)
+    data.patch(tf, recorder, device.counter)
+    recorder.devices.add(device)
     recorder.devices.use(_NAME)
 
     def begin_function(args: Any, kwargs: Any) -> Call:
@@ -138,8 +140,8 @@ def _concrete_functions(function: Any) -> list[Any]:
 class TensorFlowDevice(Device):
     name = _NAME
 
-    def __init__(self, tf: Any, counter: data.FetchCounter) -> None:
-        self._tf, self._counter = tf, counter
+    def __init__(self, tf: Any) -> None:
+        self._tf, self.counter = tf, data.FetchCounter(tf)
         self._context = internal("eager.context")
         self._no_tape = internal("pywrap_tfe").TFE_Py_TapeSetIsEmpty
         self._gpus: list[str] | None = None
@@ -159,7 +161,7 @@ class TensorFlowDevice(Device):
                 self._tf.raw_ops.SyncDevice()
 
     def take_compiled_fetches(self) -> tuple[int, int]:
-        return self._counter.take()
+        return self.counter.take()
 
     def runtime(self) -> dict[str, Any]:
         # The getters know only what the program has set, which beats the environment.

@@ -229,27 +229,11 @@ def _inspect(seen: dict[str, int], around: dict[str, int], source: Source) -> No
         source.dtype = commonest_dtype(seen or around)
 
 
-class TorchTrace:
-    """A run of PyTorch's profiler, which starts now. expt's own ranks use it too."""
-
-    def __init__(self, torch: Any, folder: str) -> None:
-        kinds = torch.profiler.ProfilerActivity
-        activities = [kinds.CPU, *([kinds.CUDA] if torch.cuda.is_initialized() else [])]
-        self._folder, self._profile = folder, torch.profiler.profile(activities=activities)
-        self._profile.start()
-
-    def stop(self) -> None:
-        self._profile.stop()
-        os.makedirs(self._folder, exist_ok=True)
-        self._profile.export_chrome_trace(os.path.join(self._folder, TRACE_FILE))
-
-
 class TorchDevice(Device):
     name, binds_trace_to_thread = _NAME, True
 
     def __init__(self, torch: Any) -> None:
         self._torch, self._is_compiled = torch, _compiler_tests(torch)[1]
-        self._trace: TorchTrace | None = None
 
     def is_eager(self) -> bool:
         """False under torch.jit.trace and torch.compile."""
@@ -269,11 +253,15 @@ class TorchDevice(Device):
         return {"intra_op": self._torch.get_num_threads()}
 
     def start_trace(self, folder: str) -> None:
-        self._trace = TorchTrace(self._torch, folder)
+        torch, kinds = self._torch, self._torch.profiler.ProfilerActivity
+        activities = [kinds.CPU, *([kinds.CUDA] if torch.cuda.is_initialized() else [])]
+        self._folder, self._profile = folder, torch.profiler.profile(activities=activities)
+        self._profile.start()
 
     def stop_trace(self) -> None:
-        if self._trace is not None:
-            self._trace.stop()
+        self._profile.stop()
+        os.makedirs(self._folder, exist_ok=True)
+        self._profile.export_chrome_trace(os.path.join(self._folder, TRACE_FILE))
 
     def mark(self, name: str) -> Any:
         return self._torch.profiler.record_function(name)

@@ -6,6 +6,8 @@ import signal
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+GRACE_VARIABLE, GRACE_SECONDS = "EXPT_GRACE_SECONDS", 30
+"""How long the other ranks of a real job have to save when one has failed, as under torchrun."""
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

@@ -39,6 +39,7 @@ PROGRAMS = ROOT / "tests/programs"
 SHARED = ROOT.parent / "shared/data"
 PYTHON = sys.executable
 BRIEF = ("measure.repeats=1", "measure.seconds=0.2", "measure.warmup=0")
+GRACE_SECONDS = 1
 WRITES_HERE = "workload.writable=[.]"
 """For a program that tells its test, in files, what it did."""
 
@@ -112,6 +113,7 @@ class Shell:
         # Importing Keras imports scikit-learn, which sets KMP_ variables in the tests' own process.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("KMP_")}
         self.env = inherited | {"EXPT_LEASE_FILE": str(path / ".leases"), "TEST_MARK": self.mark}
+        self.env["EXPT_GRACE_SECONDS"] = str(GRACE_SECONDS)
 
     def __enter__(self):
         return self
@@ -206,7 +208,7 @@ def seen_both_ways(shell, *overrides):
     own = ("+env.MINE='a b'", f"workload.stdin={shell.write('input', 'fed')}", "tune.budget=0.001")
     seen.mkdir()
     command = ("--", "sh", PROGRAMS / "describe_rank.sh", seen)
-    shell.run("tune", *settings, *own, *overrides, *command, env=stray)
+    shell.run("tune", WRITES_HERE, *settings, *own, *overrides, *command, env=stray)
     in_sweep = {path.name: path.read_text() for path in seen.iterdir()}
     shutil.rmtree(seen)
     seen.mkdir()

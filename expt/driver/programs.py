@@ -21,6 +21,7 @@ _STARTERS = re.compile(
     r"(python|pypy)[\d.]*|(ba|da|z|k)?sh|Rscript|julia|lua|perl|ruby|node|java"
     r"|env|time|timeout|nice|nohup|stdbuf|taskset|numactl|uv|poetry|pixi|conda|(micro)?mamba"
     r"|make|just|npm|cargo|docker|podman"
+    r"|torch\.distributed\.\w+|accelerate\.commands\.launch|cProfile"
     r"|torchrun|accelerate|deepspeed|horovodrun|srun|mpirun|mpiexec|singularity|apptainer|.*\.sif"
 )
 """Interpreters and wrappers, which only start the program that a later word names."""
@@ -28,7 +29,10 @@ _LONGEST_COMMAND = 80
 
 
 def identity(argv: Sequence[str], directory: str) -> tuple[str, ...]:
-    """Return the executable, unless it only starts another, and the script, module or code."""
+    """Return the executable, unless it only starts another, and the script, module or code.
+
+    A module or a shell script may be a launcher, so a script that follows one counts as well.
+    """
     executable: tuple[str, ...] = ()
     is_starting = True
     for before, word in itertools.pairwise(["", *argv]):
@@ -36,10 +40,12 @@ def identity(argv: Sequence[str], directory: str) -> tuple[str, ...]:
         if _STARTERS.fullmatch(os.path.basename(word)):
             is_starting = True
         elif word.endswith(_SCRIPTS) and not re.match(r"-|[\w.+]+=", word) and " -" not in word:
-            return *executable, path
+            executable, is_starting = (*executable, path), False
+            if not word.endswith("sh"):
+                break
         elif is_starting and before == "-m" and all(map(str.isidentifier, word.split("."))):
-            file = os.path.join(directory, f"{word.replace('.', '/')}.py")
-            return *executable, os.path.realpath(file)
+            file = os.path.realpath(os.path.join(directory, f"{word.replace('.', '/')}.py"))
+            executable, is_starting = (*executable, file), not os.path.isfile(file)
         elif is_starting and re.fullmatch("-l?c", before) and not word.isdecimal():
             return *executable, word
         elif not executable and (not before or os.path.isfile(path) or shutil.which(word)):

@@ -123,7 +123,7 @@ def _why_no_winner(tuning: Tuning, result: SweepResult) -> str:
     if tuning.stock.over_memory_limit:
         return "none both ran and met tune.max_memory"
     if tuning.winner:
-        return "in fresh launches, its best and the defaults failed or missed the latency limit"
+        return "in fresh launches, its best and the defaults failed or missed a limit"
     return "those all failed"
 
 

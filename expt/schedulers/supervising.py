@@ -6,17 +6,27 @@ As under `expt exec`, SIGINT, SIGTERM and SIGHUP go to the ranks, which are then
 import shlex
 from collections.abc import Sequence
 
+from expt.signals import GRACE_SECONDS, GRACE_VARIABLE
+
 _NOTE_SIGNALS = "trap asked=1 INT TERM HUP; trap : USR1 USR2; asked="
 
 # sh cannot wait for whichever job ends first. So each rank writes its pid to a pipe, and later its
 # status. It starts through a second setsid, which forks: after `&` it would ignore SIGINT.
 _RANK = f'{_NOTE_SIGNALS}; echo $$ >&3; "$@"; echo $$ $? $asked >&3'
 _OPEN_PIPE = 'd=$(mktemp -d) && mkfifo "$d/p" && exec 3<>"$d/p" 4<"$d/p" && rm -r "$d" || exit'
+# SIGUSR1 and SIGUSR2 go to a rank's first process alone, as they could kill its workers.
+_SIGNAL_RANK = 'case $1 in USR?) pkill -$1 -P $p;; *) kill -s $1 -- "-$p";; esac'
 _PASS_ON = (
-    "pids= code=0 asked= sent=; "
-    'send() { for p in $(echo $2); do kill -s $1 -- "-$p"; done 2>/dev/null; }; '
+    "pids= code=0 asked= sent= timer=; "
+    f"send() {{ for p in $(echo $2); do {_SIGNAL_RANK}; done 2>/dev/null; }}; "
+    """for s in USR1 USR2; do trap "woken=1; send $s \\"\\$pids\\"" $s; done; """
     """pass() { asked=1 sent=$1 woken=1; send $1 "$pids"; }; trap 'pass KILL' QUIT; """
     'for s in INT TERM HUP; do trap "pass $s" $s; done'
+)
+_STOP_OTHERS = (
+    'sent=KILL asked=1; send TERM "$pids"; '
+    f"( trap 'kill $!; exit' TERM; sleep ${{{GRACE_VARIABLE}:-{GRACE_SECONDS}}} & wait; "
+    'send KILL "$pids" ) >/dev/null 2>&1 & timer=$!'
 )
 # After a signal it reads on until the pipe closes, as `sh run.sh` ends before the program under it.
 _AWAIT_RANKS = (
@@ -24,7 +34,7 @@ _AWAIT_RANKS = (
     'read -r pid end why <&4 || { [ "$woken" ] && continue; break; }; '
     'if [ -z "$end" ]; then pids="$pids $pid"; [ -z "$sent" ] || send $sent $pid; continue; fi; '
     "left=$((left - 1)) asked=$asked$why; [ $code != 0 ] || code=$end; "
-    '[ $code = 0 ] || [ "$asked" ] || { sent=KILL; send KILL "$pids"; }; done; '
+    f'[ $code = 0 ] || [ "$asked" ] || {{ {_STOP_OTHERS}; }}; done; kill $timer 2>/dev/null; '
     "[ $code$left = 00 ] || exit $((code ? code : 137))"
 )
 
@@ -37,14 +47,14 @@ _STAY = (
 )
 IDS = '"$ids"'
 """Within `shielded`, a file in which the job notes where to send signals."""
-SIGNAL_GROUPS = f'for p in $(cat {IDS}); do kill -s $1 -- "-$p"; done 2>/dev/null'
+SIGNAL_GROUPS = f"for p in $(cat {IDS}); do {_SIGNAL_RANK}; done 2>/dev/null"
 """Sends the signal `$1` to the ranks that run under `staying(IDS)`."""
 
 
 def together(commands: Sequence[str]) -> str:
     """A subshell that runs the commands at once, and ends with the status of the first to fail.
 
-    A failure that no signal asked for kills the others.
+    A failure that no signal asked for stops the others, and kills them after a grace period.
     """
     start = f'rank() {{ setsid setsid sh -c {shlex.quote(_RANK)} sh "$@" </dev/null 4<&-; }}'
     ranks = " ".join(f"rank {command};" for command in commands)
@@ -63,9 +73,10 @@ def shielded(starter: str, signal_ranks: str) -> str:
     """
     return (
         f"( ids=$(mktemp) || exit; asked= job=; "
-        f"pass() {{ asked=$2; if [ -s {IDS} ]; then {signal_ranks}; else kill $job; fi; }}; "
+        f"pass() {{ asked=${{2:-$asked}}; if [ -s {IDS} ]; then {signal_ranks}; "
+        'elif [ "$2" ]; then kill $job; fi; }; '
         "trap 'pass HUP 129' HUP; trap 'pass INT 130' INT; trap 'pass TERM 143' TERM; "
-        "trap 'pass KILL 137' QUIT; "
+        "trap 'pass KILL 137' QUIT; trap 'pass USR1' USR1; trap 'pass USR2' USR2; "
         # salloc refuses a terminal that it does not control.
         f"[ -t 0 ] && exec </dev/null; exec 3<&0; setsid {starter} <&3 3<&- & job=$!; "
         "while wait $job; code=$?; kill -0 $job 2>/dev/null; do :; done; "

@@ -8,10 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from expt.execution.launch.foreground import GRACE_SECONDS
 from expt.execution.messages import ENDPOINT_VARIABLE
 from expt.execution.rank import real_job
-from tests.support import BOTH, FIRST, PROGRAMS, PYTHON, ROOT, SECOND, need_numactl, until
+from tests.support import (
+    BOTH,
+    FIRST,
+    GRACE_SECONDS,
+    PROGRAMS,
+    PYTHON,
+    ROOT,
+    SECOND,
+    need_numactl,
+    until,
+)
 
 SAVING = (PYTHON, PROGRAMS / "saving.py")
 RATE = ("workload.metric='rate (\\d+)'", "workload.reduce=sum", "measure.repeats=1")

@@ -49,6 +49,11 @@ def said_by_exec(command, name=None):
         ("env A=1 ./one", "env A=1 ./two", False),
         ("./one train.py", "./two train.py", False),
         ("wrapper a.sh", "wrapper b.sh", False),
+        ("python train.py", "python -m torch.distributed.run train.py", True),
+        ("python -m cProfile -o out a.py", "python -m cProfile -o out b.py", False),
+        ("python -m some.launcher a.py", "python -m some.launcher b.py", False),
+        ("python -m some.launcher -m a", "python -m some.launcher -m b", False),
+        ("sh launch.sh a.py", "sh launch.sh b.py", False),
         ("make train", "make evaluate", False),
     ],
 )

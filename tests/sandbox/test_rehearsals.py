@@ -123,3 +123,8 @@ def test_explain_discards_the_writes_of_a_command_that_runs_to_its_end(shell):
     shell.run("measure.repeats=1", "--", "sh", "-c", "echo run >> log")
     shell.run("explain")
     assert (shell.path / "log").read_text() == "run\n"
+
+
+def test_a_search_discards_the_writes_of_a_command_that_runs_to_its_end(user):
+    report = user.json("tune", "tune.budget=0.001", "--", "rm", "runs/best")
+    assert report["trials"][0]["launches"][0]["discarded_writes"] == [str(user.path / "runs/best")]

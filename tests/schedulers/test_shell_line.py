@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from expt.schedulers.shell import as_script
 from expt.schedulers.supervising import together
 from tests.schedulers.interrupting import check_interrupted_line
 from tests.support import need_programs, seen_both_ways, until
@@ -40,6 +41,29 @@ def test_ranks_that_succeed_are_all_waited_for(paste):
 def test_a_rank_that_fails_stops_the_others_and_gives_its_status(shell, paste, ranks):
     assert paste(together(ranks)) == "status 3\n"
     until(lambda: not shell.processes(), seconds=10)
+
+
+def test_the_peers_of_a_rank_that_fails_have_time_to_save(shell, paste):
+    saving = """sh -c 'trap "sleep 0.3; touch saved; exit" TERM; touch started; sleep 500'"""
+    shell.env["EXPT_GRACE_SECONDS"] = "500"
+    assert paste(together([saving, FAILING])).endswith("status 3\n")
+    assert (shell.path / "saved").exists()
+    until(lambda: not shell.processes(), seconds=10)
+
+
+@pytest.mark.parametrize("rendezvous", ["none", "mpi"])
+def test_a_warning_of_preemption_reaches_the_ranks_and_ends_nothing(shell, rendezvous):
+    ranks = ("placement=inherit", "placement.ranks=2", f"workload.rendezvous={rendezvous}")
+    shell.run("measure.repeats=1", *ranks, "--", "true")
+    job = "trap 'kill $!; touch warned$EXPT_RANK; exit 0' USR1; "
+    job += "sleep 500 & touch up$EXPT_RANK; wait"
+    line = shell.run("exec", shell.folder().path, "--print", "--", "sh", "-c", job).stdout
+    argv = ["sh", shell.write("job.sh", as_script(line.strip()))]
+    process = subprocess.Popen(argv, cwd=shell.path, env=shell.env, stdin=subprocess.DEVNULL)
+    until(lambda: len(list(shell.path.glob("up*"))) == 2)
+    process.send_signal(signal.SIGUSR1)
+    assert process.wait(60) == 0
+    assert len(list(shell.path.glob("warned*"))) == 2
 
 
 def test_a_rank_that_cannot_start_stops_those_that_start_after_it(paste):

@@ -20,8 +20,10 @@ _PROGRAMS_OWN_FAILURES = (FailureKind.EXIT_STATUS, FailureKind.EXCEPTION, Failur
 def is_rehearsed(config: Config, store: SweepStore) -> bool:
     """Whether the writes of a trial's launches in this sweep are to be discarded."""
     workload = config.workload
-    is_explained = workload.OWN_CODE and store.path.parent.name == "explanations"
-    return (workload.is_cut_short() or is_explained) and "/" not in workload.writable_paths()
+    # A search may give up any launch, and `explain` runs ones that the user did not declare.
+    is_our_choice = store.sweep.is_search or store.path.parent.name == "explanations"
+    is_wanted = workload.is_cut_short() or (workload.OWN_CODE and is_our_choice)
+    return is_wanted and "/" not in workload.writable_paths()
 
 
 def jobs_with_writes(store: SweepStore) -> list[str]:

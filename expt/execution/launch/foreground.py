@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from expt import signals
-from expt.errors import LaunchError, StoppedEarly
+from expt.errors import BadInput, LaunchError, StoppedEarly
 from expt.execution import network
 from expt.execution.allocation import Allocation, Starter
 from expt.execution.launch.server import RankServer, RankSpecs
@@ -21,9 +21,6 @@ from expt.execution.rank import process, real_job, supervisor
 from expt.execution.rank.real_job import ENDING, PRIVATE
 from expt.placement.spec import LaunchSpec
 from expt.store import files
-
-GRACE_SECONDS = 5.0
-"""How long the other ranks have between SIGTERM and SIGKILL, after one has failed unasked."""
 
 
 def run(
@@ -71,6 +68,10 @@ class _Leader:
     """Tells each rank's supervisor what to run, passes signals on, and waits for the ends."""
 
     def __init__(self, size: int, address: str | None, ports: Sequence[int]) -> None:
+        grace = os.environ.get(signals.GRACE_VARIABLE) or str(signals.GRACE_SECONDS)
+        if not grace.isdecimal():
+            raise BadInput(f"{signals.GRACE_VARIABLE}={grace}: give a whole number of seconds.")
+        self._grace = int(grace)
         self._size, self._server = size, RankServer(address, ports, size, self._handle)
         self._starter: subprocess.Popen[bytes] | None = None
         self._ended: set[int] = set()
@@ -137,7 +138,7 @@ class _Leader:
         self._status = status
         if not self._was_asked and len(self._ended) < self._size:
             _say(f"expt: rank {rank} ended with status {status}; stopping the others.")
-            self._deadline = time.monotonic() + GRACE_SECONDS
+            self._deadline = time.monotonic() + self._grace
             self._signal_ranks(signal.SIGTERM)
 
     def _pass_on(self, number: int) -> None:

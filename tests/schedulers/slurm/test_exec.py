@@ -5,9 +5,8 @@ import subprocess
 
 import pytest
 
-from expt.execution.launch.foreground import GRACE_SECONDS
 from tests.cli.test_exec import SAVING, await_files, execute, start
-from tests.support import PYTHON, free_port, until
+from tests.support import GRACE_SECONDS, PYTHON, free_port, until
 
 LIMIT = 'squeue -h -j "$SLURM_JOB_ID" -o %l'
 PLAIN, MPI = (("--trial", f"workload.rendezvous={name}") for name in ("tf_config", "mpi"))

@@ -80,7 +80,6 @@ def test_a_ranks_children_die_when_all_of_expt_is_killed_at_once(shell, verb, re
     job = ("placement.ranks=2", f"workload.rendezvous={rendezvous}")
     if verb:
         shell.run(*job, "measure.repeats=1", "--", "true")
-        verb = (*verb, shell.folder().path.name)
     children = "sleep 501 & setsid sleep 502 & (setsid sleep 503 &); sleep 1.5"
     command = ("--", "sh", "-c", f"{children}; touch started$EXPT_RANK; sleep 504")
     process = shell.start(*(*verb, shell.folder().path) if verb else job, *command)

@@ -121,7 +121,7 @@ def test_the_programs_own_versions_are_recorded_and_compared(shell):
     before = shell.folder().path
     stand_in(shell, "keras.__version__ = '1.upgraded'\ntrain()")
     changes = shell.json("compare", before, shell.folder().path)["environment_changes"]
-    assert changes["keras"] == ["0.stand-in", "1.upgraded"]
+    assert changes["keras"] == ["3.0.stand-in", "1.upgraded"]
     assert "tensorflow" not in shell.json("report")["environment"]
 
 

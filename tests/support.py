@@ -36,6 +36,7 @@ from expt.store.records import (
 
 ROOT = Path(__file__).parent.parent
 PROGRAMS = ROOT / "tests/programs"
+WITHOUT_EXTRAS = str(PROGRAMS / "without_extras")
 SHARED = ROOT.parent / "shared/data"
 PYTHON = sys.executable
 BRIEF = ("measure.repeats=1", "measure.seconds=0.2", "measure.warmup=0")
@@ -125,10 +126,15 @@ class Shell:
 
     def start(self, *arguments, env=None, whole=False, prefix=()):
         program = ["-m", "expt"] if whole else ["-P", str(PROGRAMS / "quick_expt.py")]
+        env = self.env | (env or {})
+        if not whole:
+            env["PYTHONPATH"] = os.pathsep.join(
+                filter(None, [env.get("PYTHONPATH"), WITHOUT_EXTRAS])
+            )
         return subprocess.Popen(
             ["taskset", "-c", BOTH, *prefix, PYTHON, *program, *map(str, arguments)],
             cwd=self.path,
-            env=self.env | (env or {}),
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -89,7 +89,7 @@ def test_a_search_is_read_from_its_decisions_and_reading_writes_nothing(shell, m
     shell.wait(start(shell, code + "'sh', '-c', 'echo rate: 1$TF_ENABLE_ONEDNN_OPTS.00'])"))
     folder = shell.folder().path
     before = snapshot(folder)
-    for name in ("advance", "replay"):
+    for name in ("advance", "recover"):
         monkeypatch.setattr(sampler, name, lambda *_: pytest.fail("the search was replayed"))
     assert expt.load(folder).best.config["runtime"]["onednn"] is True
     shell.json("status"), shell.json("report"), shell.json("compare", folder, folder)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.rehearsal.driver import PROGRAMS, Rank, measure
+from tests.support import WITHOUT_EXTRAS
 
 PYTHON = sys.executable
 pytestmark = pytest.mark.tensorflow
@@ -36,7 +37,8 @@ def check(rank, result, samples, seconds):
 def run(folder, argv, samples, seconds, **settings):
     if isinstance(argv, str):
         argv = [PYTHON, PROGRAMS / argv]
-    with Rank(argv, folder, variables={"PYTHONPATH": str(PROGRAMS)}, **settings) as rank:
+    variables = {"PYTHONPATH": f"{PROGRAMS}:{WITHOUT_EXTRAS}"}
+    with Rank(argv, folder, variables=variables, **settings) as rank:
         [result] = measure(rank)
         check(rank, result, samples, seconds)
     assert not list(folder.glob("after_the_loop*"))

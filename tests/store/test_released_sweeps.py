@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from expt.cli.main import main
 from expt.store.folder import SweepStore
 from tests.store.test_format import holds
 
@@ -55,11 +56,22 @@ def test_it_opens_whole(shell, name):
     assert holds(json.loads(done.stdout), then)
 
 
-@pytest.mark.parametrize("name", LAUNCHES)
-def test_it_syncs(shell, name):
+@pytest.fixture(scope="module")
+def empty_store(tmp_path_factory):
     from mlflow import MlflowClient
 
-    shell.run("sync", copy_of(shell, name), whole=True)
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_it_syncs(shell, empty_store, name):
+    from mlflow import MlflowClient
+
+    sweep = copy_of(shell, name)
+    shutil.copy(empty_store, sweep.parent)
+    assert main(["sync", str(sweep)]) == 0
     then = json.loads((Path(__file__).parent / name / "report.json").read_text())
     client = MlflowClient(f"sqlite:///{shell.path}/outputs/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("command").experiment_id])

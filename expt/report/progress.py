@@ -26,6 +26,7 @@ class ProgressDisplay:
         """`estimate` is the sweep's expected seconds, and `width` how many launches run at once."""
         self._sweep, self._width = sweep, width
         self._seen: set[LaunchKey] = set()
+        self._succeeded: set[int] = set()
         self._history = schedule.by_trial(())
         self._seconds = 0.0
         self._left, self._estimated_at, self._last_reason = estimate, time.monotonic(), ""
@@ -90,13 +91,15 @@ class ProgressDisplay:
         self._seen.add(record.key)
         self._history[trial].append(record)
         self._seconds += record.seconds / self._width
+        if record.throughput:
+            self._succeeded.add(trial)
         if self._total is not None:
             self._total += self._expected(trial) - expected
 
     def _expected(self, trial: int) -> int:
         """How many launches a trial will have had in the end, as far as is known."""
         done = self._history[trial]
-        if schedule.is_hopeless(done):
+        if trial not in self._succeeded and schedule.is_hopeless(done):
             return len(done)
         return max(self._sweep.planned_launches(trial), len(done))
 

@@ -19,7 +19,7 @@ def test_the_precision_matrix_runs_over_four_gpus_and_survives_a_segfault(shell)
     }
     command = ("--", "sh", PROGRAMS / "pool_job.sh", "${vars.batch}", "${precision.name}")
     study = ("study=precision_matrix", "launcher.gpus=[0,1,2,3]", "measure.repeats=1")
-    report = shell.json(*study, *command, env=conflicting, status=1)
+    report = shell.json(*study, "shell={}", *command, env=conflicting, status=1)
     combinations, used = set(), set()
     for trial in report["trials"]:
         (launch,), config = trial["launches"], trial["config"]

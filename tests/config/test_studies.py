@@ -153,7 +153,7 @@ def test_a_note_names_those_of_its_keys_that_were_overridden(shell):
         (["--", "echo", "${vars.a}", "${vars.b}"], []),
         (["+env.B=${vars.b}", "workload.m=${vars.a}"], []),
         (["workload=matmul"], ["vars.a", "vars.b"]),
-        (["workload=python", "workload.target=expt.examples.dense:build"], []),
+        (["workload=python", "workload.target=tests.programs.dense:build"], []),
     ],
 )
 def test_a_swept_value_that_changes_nothing_gets_a_note(arguments, idle):

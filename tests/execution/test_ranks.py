@@ -106,7 +106,8 @@ def trials(module_shell):
     names = ["logged_sleep", "slowing", *FAULTS]
     own = {"hangs": {"measure.timeout": 3}, "deaf": {"precision": "mixed"}}
     cases = [{"workload.target": target(name), **own.get(name, {})} for name in names]
-    cases.append({"workload.target": "expt.examples.dense:build", "workload.args": {"batch": 4}})
+    cases.append({"workload.target": "dense:build", "workload.args": {"batch": 4}})
+    module_shell.write("dense.py", (PROGRAMS / "dense.py").read_text())
     module_shell.write("s.yaml", json.dumps({"workload": "python", "cases": cases}))
     window = ("measure.repeats=1", "measure.seconds=0.7", "measure.warmup=0")
     report = module_shell.json("study=s.yaml", "placement.ranks=2", *window, status=1)

@@ -1,4 +1,4 @@
-"""A step for `workload=python workload.target=expt.examples.dense:build`."""
+"""A step for `workload=python`, named as a module."""
 
 import tensorflow as tf
 

@@ -179,7 +179,7 @@ model = keras.saving.load_model("ram://bucket/best.keras")
 print(value.numpy(), model.count_params(), *tf.io.gfile.glob("ram://bucket/run/*.index"))
 tf.io.write_file("ram://bucket/note", "text")
 shadow.SCHEMES = set()
-assert not tf.io.gfile.glob(["ram://bucket/*", "ram://bucket/run/*"])
+assert not (sent := tf.io.gfile.glob(["ram://bucket/*", "ram://bucket/run/*"])), sent
 """
     done = rehearse(program)
     assert done.stdout.split() == ["2", "2", "ram://bucket/run/ckpt-3.index"]

@@ -10,7 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-BRIEF = ("measure.repeats=2", "measure.seconds=0.1", "measure.warmup=0")
+# A shorter window has no figures for the rest of the machine.
+BRIEF = ("measure.repeats=2", "measure.seconds=0.45", "measure.warmup=0")
 # What lies below these depends on the machine, the noise or the user.
 OPEN_ENDED = (
     *("environment", "evidence", "varied", "env", "tables", "bytes_by_node", "readings"),

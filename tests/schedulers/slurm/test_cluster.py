@@ -61,6 +61,7 @@ def test_trials_share_one_exclusive_allocation_and_start_warm(shell, cluster):
 @pytest.mark.sites
 def test_launches_across_two_nodes_take_turns_through_one_port(shell, cluster):
     sweep = ("placement.nodes=2", "placement.ranks=1", "+vars.i=1,2", "measure.interleave=true")
+    sweep += ("placement.gpus_per_rank=0",)
     port = f"launcher.ports={free_port()}"
     report = shell.json(SLURM, *test_turns.LOGGED, *test_turns.SHORT, *sweep, port)
     for launch in test_turns.check_turns(shell, report, 10):

@@ -23,6 +23,7 @@ _WRITERS = (
     ("training.saver", "Saver.save", 2, "save_path"),
     ("saved_model.save", "save_and_return_nodes", 1, "export_dir"),
     ("ops.gen_summary_ops", "create_summary_file_writer", 1, "logdir"),
+    ("ops.gen_io_ops", "write_file", 0, "filename"),  # a later `import tensorflow.io` takes this
     ("data.ops.dataset_ops", "DatasetV2.save", 1, "path"),
     ("data.ops.dataset_ops", "DatasetV2.snapshot", 1, "path"),
     ("data.ops.dataset_ops", "DatasetV2.cache", 1, "filename"),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 folder, size = Path(sys.argv[1]), int(sys.argv[2]) << 10
 if not folder.exists():
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for number in range(2000):
         (folder / f"{number}.bin").write_bytes(bytes(size))
 Path("checkpoint").write_text("")

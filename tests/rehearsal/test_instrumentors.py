@@ -111,7 +111,7 @@ while True:
 """
     argv = ("workload.max_warmup=1", "--", PYTHON, shell.write("train.py", script))
 
-    trial = shell.trial("workload=script", *BRIEF, *argv, env={"PYTHONPATH": str(copy)})
+    trial = shell.trial("workload=script", *BRIEF, *argv, env={"PYTHONPATH": str(copy)}, whole=True)
 
     assert (trial["status"], trial["unit"]) == ("ok", "samples/s")
     assert "Timed partial_fit at train.py:5" in shell.run("report").stdout

@@ -214,7 +214,7 @@ def seen_both_ways(shell, *overrides):
     own = ("+env.MINE='a b'", f"workload.stdin={shell.write('input', 'fed')}", "tune.budget=0.001")
     seen.mkdir()
     command = ("--", "sh", PROGRAMS / "describe_rank.sh", seen)
-    shell.run("tune", WRITES_HERE, *settings, *own, *overrides, *command, env=stray)
+    shell.run("tune", "workload.writable=[/]", *settings, *own, *overrides, *command, env=stray)
     in_sweep = {path.name: path.read_text() for path in seen.iterdir()}
     shutil.rmtree(seen)
     seen.mkdir()

@@ -11,7 +11,7 @@ from tests.store.test_released_sweeps import (
     UNFINISHED,
     movable_copy,
 )
-from tests.support import by_name, until
+from tests.support import WRITES_HERE, by_name, until
 
 RATE = r"workload.metric='rate: (\S+)'"
 # It prints the product of its arguments and of the number in the file `speed`.
@@ -139,7 +139,7 @@ def test_an_interrupted_extension_resumes(shell, sweep):
 
 
 def test_a_value_added_to_a_search_is_tried_on_its_winner_and_can_win(shell, sweep):
-    sweep("+vars.batch=1,2", "measure.repeats=3", "threading=omp1", verb=["tune"])
+    sweep("+vars.batch=1,2", "measure.repeats=3", "threading=omp1", WRITES_HERE, verb=["tune"])
     report = shell.json("extend", "vars.batch=6")
     assert ran(shell).count("6") >= 3
     assert "vars.batch=6" in report["tuning"]["chosen"]

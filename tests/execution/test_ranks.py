@@ -45,7 +45,7 @@ def test_a_warm_rank_has_its_own_trials_settings_and_nothing_of_the_last(shell):
         "TF_NUM_INTEROP_THREADS": "7",
     }
     job = ("study=s.yaml", f"workload.target={target('introspect')}", "shell={}")
-    report = shell.json(*job, *BRIEF[1:], env=conflicting)
+    report = shell.json(*job, *BRIEF[1:], env=conflicting, whole=True)  # scikit-learn has OpenMP
     expected = [
         ("warm", SECOND, 4, 4, "4", 4, "bfloat16", False),
         ("warm", BOTH, 2, 2, None, 2, "float32", True),

@@ -13,6 +13,7 @@ NAMES = (
     "fidelity",
     "planted",
     "scripts",
+    "forecasts",
     "hook",
     "rehearsals",
     "commands",

@@ -34,7 +34,8 @@ def run(folder: Path) -> Iterator[Row]:
 def _script(folder: Path, name: str, *keys: str) -> Row:
     folder.mkdir()
     command = (sys.executable, str(_PROGRAMS / f"scripts/{name}.py"))
-    (trial,) = expt(folder, "workload=script", *_ONCE, *keys, "--", *command).report["trials"]
+    sweep = ("workload=script", "workload.whole_job=false", *_ONCE, *keys)
+    (trial,) = expt(folder, *sweep, "--", *command).report["trials"]
     own = sum(
         _own_pace(folder / f"steps.log{rank['rank']}", rank["metrics"]["window_seconds"])
         for rank in trial["launches"][0]["ranks"]

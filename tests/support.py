@@ -199,7 +199,8 @@ def check_job_of_two(folder, trial, samples):
     assert trial["throughput"] <= 1.03 * 2 * samples / 0.03
     for rank in ranks:
         seconds = rank["metrics"]["window_seconds"]
-        assert rank["throughput"] * seconds / rank["steps"] == pytest.approx(samples)
+        in_window = rank["metrics"]["step_throughput"] * seconds
+        assert in_window / rank["steps"] == pytest.approx(samples)
         lines = (folder / f"steps.log{rank['rank']}").read_text().splitlines()
         assert rank["steps"] < len(lines)
         assert seconds < float(lines[-1].split()[0]) - float(lines[0].split()[0])

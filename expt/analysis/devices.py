@@ -16,9 +16,10 @@ def metrics(launch: LaunchRecord, workload: BaseWorkload) -> dict[str, float]:
     # A figure that a command prints may be of any part of the time in which power was measured.
     is_of_same_time = workload.TIMES_STEPS or workload.whole_run() is not None
     if is_of_same_time and launch.throughput and (launch.unit or "").endswith("/s"):
+        in_window = launch.metrics.get("step_throughput", launch.throughput)
         for device in ("gpu", "cpu"):
             if watts := found.get(f"{device}_watts"):
-                found[f"{device}_joules_per_item"] = watts / launch.throughput
+                found[f"{device}_joules_per_item"] = watts / in_window
     return found
 
 

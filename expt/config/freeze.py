@@ -140,6 +140,7 @@ def _compose(
             f"{limits.SWEEP_BYTES >> 20} MiB together. Pass long text in a file."
         )
     config = rules.with_latency_limit(typed.build(tree, known.sections))
+    config = dataclasses.replace(config, workload=config.workload.completed(config.env))
     rules.check(config)
     if not config.workload.APPLIES_PRECISION and config.precision.name != "float32":
         other = trees.resolved(raw | {"precision": raw["precision"] | {"name": "float32"}})

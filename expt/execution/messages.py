@@ -100,10 +100,14 @@ class Signal(_Message, frozen=True):
 
 class Ready(_Message, frozen=True):
     step_seconds: float = 0.0
+    steps_taken: int | None = None
+    """Given by a rank that is ready to be hurried."""
 
 
 class Go(_Message, frozen=True):
     slowest_step_seconds: float = 0.0
+    most_steps_taken: int | None = None
+    """None unless every rank has given its own."""
 
 
 class Timed(_Message, frozen=True):

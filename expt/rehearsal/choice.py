@@ -26,10 +26,10 @@ class Priority(enum.IntEnum):
 
 
 def priority(source: Source) -> Priority:
-    if source.kind == "forward":
-        return Priority.NONE  # a part of its optimizer's step
     if source.trains:
         return Priority.TRAINING
+    if source.kind == "forward":
+        return Priority.NONE  # a part of its optimizer's step
     if source.kind == "function" and source.dtype is None:
         return Priority.FUNCTION
     return Priority.INFERENCE

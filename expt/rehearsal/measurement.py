@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from expt.errors import LaunchError
 from expt.hook._expt_hook import protocol
 from expt.notes import Note
-from expt.rehearsal.choice import Priority
+from expt.rehearsal.choice import Priority, priority
 from expt.rehearsal.process import Candidate, Process
 from expt.rehearsal.result import LoopResult
 from expt.rehearsal.settings import WindowSettings
@@ -100,6 +100,14 @@ class Measurement:
         step = self.leader.loop.last_step_seconds if self.leader else 0.0
         return now - self._parked >= max(_STUCK_SECONDS, 2 * step)
 
+    def is_of_whole_job(self, leader: Candidate) -> bool:
+        """Whether a loop stands for the job. One that the user chose beside training does not."""
+        if not any(stretch.cost.steps for stretch in leader.timeline.stretches) or self.failure:
+            return False
+        trains = any(source.trains for source in leader.process.sources.values())
+        is_aside = trains and not leader.source.trains
+        return not (is_aside or leader.loop.was_given_up)
+
     def result(self) -> LoopResult:
         if self.failure:
             raise LaunchError(self.failure)
@@ -111,7 +119,8 @@ class Measurement:
             leader, window = self._longest_unfinished(leader.priority)
         self._refuse_twins(leader, window)
         files = tuple(sorted(self._files_read))
-        return LoopResult(leader, window, self._seen_loops(leader), self._notes(leader), files)
+        others, notes = self._seen_loops(leader), self._notes(leader)
+        return LoopResult(leader, window, others, notes, files, self._settings.samples_per_step)
 
     def _candidates(self) -> list[Candidate]:
         return [candidate for process in self.processes for candidate in process.candidates]
@@ -144,8 +153,8 @@ class Measurement:
             and not (process.current or process.has_ended or process.is_serving)
         ]
 
-    def _longest_unfinished(self, priority: Priority) -> tuple[Candidate, Window]:
-        equals = [each for each in self._candidates() if each.priority == priority]
+    def _longest_unfinished(self, wanted: Priority) -> tuple[Candidate, Window]:
+        equals = [each for each in self._candidates() if each.priority == wanted]
         windows = [(each, each.loop.unfinished_window()) for each in equals]
         candidate, window = max(windows, key=lambda pair: pair[1].seconds)
         least = min(self._settings.seconds / 4, 1.0)
@@ -185,7 +194,7 @@ class Measurement:
             for process in self.processes
             for number, calls in process.calls.items()
             if calls > 1
-            and process.sources[number].kind != "forward"
+            and priority(process.sources[number]) > Priority.NONE
             and not (timed and (process, number) == (timed.process, timed.number))
         ]
         loops.sort(key=lambda loop: -loop[0])

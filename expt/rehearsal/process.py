@@ -1,12 +1,13 @@
 """What one process has reported, and the loop that each of its threads runs."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from expt.hook._expt_hook import protocol
 from expt.rehearsal.choice import Priority, matches, priority
 from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.steps import StepCutter
+from expt.rehearsal.timeline import Timeline
 from expt.rehearsal.window import LoopHistory
 
 _MOST_PIPELINES_KEPT = 1000
@@ -21,6 +22,11 @@ class Candidate:
     number: int
     cutter: StepCutter
     loop: LoopHistory
+    timeline: Timeline
+    calls_before: int
+    """Its source's calls up to the start of its timeline."""
+    step_sources: list[int] = field(default_factory=list)
+    """Those of its latest step before it was hurried."""
 
     @property
     def source(self) -> protocol.Source:
@@ -29,7 +35,7 @@ class Candidate:
     @property
     def parts(self) -> list[protocol.Source]:
         """The sources whose calls made up the latest step, the anchor first."""
-        return [self.process.sources[n] for n in dict.fromkeys([self.number, *self.cutter.parts])]
+        return [self.process.sources[n] for n in dict.fromkeys([self.number, *self.step_sources])]
 
     @property
     def priority(self) -> Priority:
@@ -55,6 +61,7 @@ class Process:
         self.tracing: protocol.Tracing | None = None
         self.traced: protocol.Traced | None = None
         self._pipelines: dict[int, protocol.Stages] = {}
+        self._latest_calls: dict[int, protocol.Call] = {}
         self._calls_since_step: defaultdict[int, Counter[int]] = defaultdict(Counter)
 
     def add(self, event: protocol.Message, now: float, opened: float | None) -> None:
@@ -79,6 +86,29 @@ class Process:
                 self.saving_threads.add(event.thread)
             case protocol.Span() | protocol.Epoch() | protocol.Saved():
                 self._add_between_steps(event)
+            case _:
+                self._add_to_timeline(event)
+
+    def _add_to_timeline(self, event: protocol.Message) -> None:
+        if isinstance(event, protocol.Unreached | protocol.Hurried):
+            for hurried in (x for x in self.current.values() if x.timeline.is_hurried):
+                hurried.timeline.add(event)
+            return
+        source = self.sources.get(getattr(event, "source", -1))
+        if not (source and (candidate := self.current.get(source.thread))):
+            return
+        timeline = candidate.timeline
+        if isinstance(event, protocol.NextPhase) and source.number != candidate.cutter.anchor:
+            latest = self._latest_calls[source.number]
+            candidate.cutter = StepCutter(latest, self.sources, self._pipelines)
+        elif source.number != candidate.cutter.anchor:
+            return
+        elif isinstance(event, protocol.Position):
+            timeline.add_position(event, candidate.loop.is_warm)
+        elif isinstance(event, protocol.Periodic):
+            timeline.add_periodic(event, candidate.cutter.add_periodic(event))
+        else:
+            timeline.add(event)
 
     def _add_pipeline(self, pipeline: protocol.Pipeline) -> None:
         self._pipelines[pipeline.number] = pipeline.stages
@@ -104,17 +134,24 @@ class Process:
         source = self.sources[call.source]
         self.calls[call.source] += 1
         self.first_calls.setdefault(call.source, call.start)
+        self._latest_calls[call.source] = call
         since_step = self._calls_since_step[source.thread]
         since_step[call.source] += 1
         current = self.current.get(source.thread)
         if self._takes_over(call, current, since_step[call.source]):
             cutter = StepCutter(call, self.sources, self._pipelines)
-            loop = LoopHistory(self._settings, call.end, self.calls[call.source])
-            self.current[source.thread] = Candidate(self, call.source, cutter, loop)
+            calls = self.calls[call.source]
+            loop, timeline = LoopHistory(self._settings, call.end, calls), Timeline(call.end)
+            self.current[source.thread] = Candidate(
+                self, call.source, cutter, loop, timeline, calls
+            )
             self.candidates.append(self.current[source.thread])
             since_step.clear()
         elif current and (step := current.cutter.add_call(call)):
             current.loop.add(step, opened)
+            current.timeline.add_step(step)
+            if not current.timeline.is_hurried:
+                current.step_sources = current.cutter.parts
             since_step.clear()
 
     def _takes_over(
@@ -128,6 +165,8 @@ class Process:
         """
         source, calls = self.sources[call.source], self.calls[call.source]
         if priority(source) == Priority.NONE or not matches(source, self._settings.loop):
+            return False
+        if current and current.timeline.is_hurried:
             return False
         if current is None or priority(source) > current.priority:
             return calls >= 2 or source.name == "fit"

@@ -1,13 +1,17 @@
 """The figure for a timed loop, and what the reader should know about it."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from expt.hook._expt_hook.protocol import Source
 from expt.notes import Note
+from expt.rehearsal import counting
+from expt.rehearsal.cost import Cost
+from expt.rehearsal.forecast import Forecast, Observed, WholeJob
 from expt.rehearsal.process import Candidate
-from expt.rehearsal.steps import ScriptStep
+from expt.rehearsal.settings import JobSettings
 from expt.rehearsal.window import Window
 
 
@@ -15,6 +19,15 @@ from expt.rehearsal.window import Window
 class Aside:
     seconds: float
     count: int
+
+
+@dataclass(frozen=True)
+class JobResult:
+    throughput: float
+    """Over all of the job's time but its start-up."""
+    tokens_per_second: float
+    forecast: Forecast
+    notes: tuple[Note, ...]
 
 
 class LoopResult:
@@ -27,12 +40,18 @@ class LoopResult:
         others: list[Source],
         notes: Iterable[Note],
         files: tuple[str, ...],
+        samples_per_step: float | None,
     ) -> None:
         """`others` are the program's other loops, and `files` its own source files."""
         self.source, self.window, self.others, self.files = timed.source, window, others, files
-        samples = count_samples(window.steps)
+        self.timed = timed
+        self.count = counting.count_samples(window.steps, samples_per_step)
+        samples = self.count and self.count.samples
         self.steps, self.seconds = window.count, window.seconds
         self.throughput = (samples or window.count) / window.seconds
+        """Of the steps alone."""
+        self.tokens_per_second = sum(step.tokens for step in window.steps) / window.seconds
+        self.batch_mark = next((x.batch_mark for x in timed.parts if x.batch_mark), None)
         self.unit = "samples/s" if samples else "steps/s"
         self.step_ms = [1e3 * x.seconds / x.count for x in window.steps for _ in range(x.count)]
         """One for each step. Steps that ran in one call share its time equally."""
@@ -47,6 +66,33 @@ class LoopResult:
         self.libraries = timed.process.libraries
         self.versions = {"python": timed.process.python, **self.libraries.versions}
         self.notes = [*_window_notes(window, samples, self.ended_early), *notes]
+
+    def whole_job(self, settings: JobSettings, launched: float, has_ended: bool) -> JobResult:
+        """Return the whole job's figures. `launched` is when its start-up began."""
+        timed, window, steps = self.timed, self.window, self.window.steps
+        process = timed.process
+        working = [*timed.parts, *(x for x in process.sources.values() if x.trains)]
+        began = min(process.first_calls.get(source.number, math.inf) for source in working)
+        samples = [sum(x.fetched or 0 for x in steps), sum(x.given or 0 for x in steps)]
+        timed_steps = Cost({"steps": window.seconds}, window.count, *samples)
+        batches = sum(step.batches for step in steps) or window.count
+        length = timed.loop.stages.epoch_length
+        observed = Observed(
+            start_up_seconds=began - launched,
+            lead_in_seconds=timed.timeline.start - began,
+            first_steps=timed_steps * (timed.calls_before / sum(step.calls for step in steps)),
+            epoch_steps=length and length * window.count / batches,
+            period=timed.loop.period,
+            is_settled=window.obstacle is None,
+            has_ended=has_ended,
+        )
+        job = WholeJob(timed.timeline, observed, settings)
+        cost, origin = job.cost, self.count and self.count.origin
+        work = {"loader": cost.fetched, "arguments": cost.given}.get(origin or "")
+        work = work or cost.steps * self.throughput * self.seconds / self.steps
+        return JobResult(
+            work / cost.seconds, cost.tokens / cost.seconds, job.forecast(), (*job.notes(),)
+        )
 
     def observed(self) -> dict[str, object]:
         """Values for fields of the rank's observation, which beat what was seen from outside."""
@@ -64,15 +110,6 @@ class LoopResult:
         return {name: value for name, value in seen.items() if value is not None}
 
 
-def count_samples(steps: Sequence[ScriptStep]) -> int | None:
-    """Count samples by the iterators if every step read from one, else by the calls' arguments."""
-    if all(step.fetched for step in steps):
-        return sum(step.fetched or 0 for step in steps)
-    if all(step.given is not None for step in steps):
-        return sum(step.given or 0 for step in steps) or None
-    return None
-
-
 def _sum_asides(window: Window) -> dict[str, Aside]:
     lengths: defaultdict[str, list[float]] = defaultdict(list)
     for kind, step in window.left_out:
@@ -83,12 +120,12 @@ def _sum_asides(window: Window) -> dict[str, Aside]:
     return {kind: Aside(sum(seconds), len(seconds)) for kind, seconds in lengths.items()}
 
 
-def _window_notes(window: Window, samples: int | None, ended_early: bool) -> Iterator[Note]:
+def _window_notes(window: Window, samples: float | None, ended_early: bool) -> Iterator[Note]:
     if not samples:
         yield Note.doubt(
             "unknown_batch_size",
             "The size of the loop's batches cannot be known, so the unit is steps a second, "
-            "and batch sizes cannot be compared.",
+            "and batch sizes cannot be compared. workload.samples_per_step gives it.",
         )
     if window.obstacle:
         yield Note.doubt(
@@ -110,7 +147,7 @@ def _window_notes(window: Window, samples: int | None, ended_early: bool) -> Ite
         yield Note.doubt(
             "shuffle_left_out",
             "Each epoch begins by filling a large shuffle buffer. An epoch is too long to be "
-            "timed whole, so that wait is not in the figure.",
+            "timed whole, so that wait is not in step_throughput.",
         )
     if not all(step.synced for step in window.steps):
         yield Note(

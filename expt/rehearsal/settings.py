@@ -8,6 +8,16 @@ INJECTED_FOLDER = Path(__file__).resolve().parents[1] / "hook"
 
 
 @dataclass(frozen=True)
+class JobSettings:
+    """What the user says of a whole job, for its forecast."""
+
+    epochs: float | None = None
+    steps: float | None = None
+    has_peers: bool = False
+    """Whether other ranks take the same steps, and so must skip at the same ones."""
+
+
+@dataclass(frozen=True)
 class WindowSettings:
     seconds: float
     """The shortest window."""
@@ -25,3 +35,9 @@ class WindowSettings:
     """The longest wait for a loop, or for its next step, in seconds. None sets no limit."""
     give_up_below: float | None = None
     """The throughput below which a loop's first steps serve as its window."""
+    samples_per_step: float | None = None
+    """The count that the user gives, in place of what is seen."""
+    job: JobSettings | None = None
+    """None times the steps alone."""
+    saved_seconds: float = 0.0
+    """The part of the program's start-up that a warm start has spared it."""

@@ -51,6 +51,7 @@ class LoopHistory:
         self.last_end = start
         self.window: Window | None = None
         """Set when it is complete."""
+        self.was_given_up = False
         self.window_start: float | None = None
         self._obstacle: str | None = None
         self._timed: list[ScriptStep] = []
@@ -59,7 +60,7 @@ class LoopHistory:
         self._due_seconds = settings.seconds
         self._has_whole_epochs = False
         self._recent: deque[ScriptStep] = deque(maxlen=_MOST_STEPS_KEPT)
-        self._stages = Stages()
+        self.stages = Stages()
         self._steps_in_epoch = calls_before
         self._epoch_length: int | None = None
 
@@ -71,13 +72,18 @@ class LoopHistory:
     def last_step_seconds(self) -> float:
         return self._recent[-1].seconds if self._recent else 0.0
 
+    @property
+    def period(self) -> int:
+        """The steps after which the input comes round: workers that are behind deliver together."""
+        return max(self.stages.workers, 1)
+
     def add(self, step: ScriptStep, opened: float | None) -> None:
         """`opened` is when the window was asked for. It starts at a step's end after that."""
         self.last_end = step.end
         self._recent.append(step)
         if self.window:
             return
-        self._stages = step.new_input or self._stages
+        self.stages = step.new_input or self.stages
         if step.opens_epoch:
             self._epoch_length, self._steps_in_epoch = self._steps_in_epoch, 0
         self._steps_in_epoch += 1
@@ -89,6 +95,7 @@ class LoopHistory:
         elif steps := self._losing_steps():
             self.warmup.end, start = step.end, steps[0].end - steps[0].seconds
             self.window = self._make_window(steps, start, "it was below workload.give_up_below")
+            self.was_given_up = True
 
     def _losing_steps(self) -> list[ScriptStep]:
         """The warm-up's last steps, if each is too slow and they are long enough to matter."""
@@ -143,7 +150,8 @@ class LoopHistory:
         if self._timed_seconds < self._due_seconds:
             return
         self._has_whole_epochs = self._has_whole_epochs or not self._needs_rest_of_epoch()
-        if not (self._has_whole_epochs and step.synced):
+        has_whole_periods = len(self._timed) % self.period == 0 or self._epoch_length
+        if not (self._has_whole_epochs and step.synced and has_whole_periods):
             return
         window = self._make_window(self._timed, start, self._obstacle)
         shortfall = self._settings.seconds - window.seconds
@@ -159,6 +167,7 @@ class LoopHistory:
     def _has_drifted(self, steps: list[ScriptStep]) -> bool:
         half = len(steps) // 2
         epochs = sum(step.opens_epoch for step in steps)
+        half -= half % self.period
         if self._epoch_length and epochs and self._has_short_epochs(steps):
             half = epochs // 2 * self._epoch_length  # the pace may well vary within an epoch
         return 0 < half < len(steps) and paces_differ(steps[:half], steps[-half:], _DRIFT)
@@ -178,7 +187,7 @@ class LoopHistory:
 
     def _is_short_epoch(self, step_seconds: float, batches_a_step: int) -> bool:
         """By its steps alone, since a long pause between epochs is a reason to include it."""
-        length = self._epoch_length or (self._stages.epoch_length or 0) / batches_a_step
+        length = self._epoch_length or (self.stages.epoch_length or 0) / batches_a_step
         return length > 0 and length * step_seconds <= self._longest_short_epoch()
 
     def _longest_short_epoch(self) -> float:
@@ -187,8 +196,8 @@ class LoopHistory:
 
     def _has_large_shuffle(self) -> bool:
         """If so, much of an epoch's input is read in its first step, and none in its last ones."""
-        length = self._stages.length or self._epoch_length
-        return length is not None and self._stages.shuffled > 0.05 * length
+        length = self.stages.length or self._epoch_length
+        return length is not None and self.stages.shuffled > 0.05 * length
 
     def _make_window(self, steps: list[ScriptStep], start: float, obstacle: str | None) -> Window:
         """Leaves out what is rare in the real job, but would weigh much in a short window."""

@@ -13,7 +13,7 @@ from expt.analysis.summary.notes import ROUNDING_ADVICE
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult, missed_limits
 from expt.analysis.summary.tuning import Tuning
-from expt.report import doubts
+from expt.report import doubts, job_time
 from expt.report.words import count, number, ratio_span, span
 from expt.store.explanations import Explanation
 from expt.store.records import Status, Sweep
@@ -55,7 +55,8 @@ def build(
     statements = [
         Statement(
             facts,
-            _sentence(facts, result, sweep) + _drift(facts),
+            " ".join(filter(None, [job_time.sentence(facts), _sentence(facts, result, sweep)]))
+            + _drift(facts),
             " ".join(_reason(facts, result, explanations, sweep)) or None,
             _command(facts, result, sweep),
         )

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from expt.analysis.summary.trial import TrialResult
 from expt.hardware.topology import grouped
-from expt.report.words import MISSING, number
+from expt.report.words import MISSING, clock_time, number
 from expt.store.records import RankRecord
 
 _MOST_MASKS = 4
 _LABELS = {
     "gflops": "GFLOP/s",
+    "step_throughput": "steps alone",
+    "tokens_per_s": "tokens/s",
     "step_ms_mean": "step ms, mean",
     "step_ms_median": "step ms, median",
     "step_ms_p95": "step ms, p95",
@@ -61,6 +63,10 @@ def facts(result: TrialResult) -> dict[str, str]:
         "CPUs observed": cpus_by_rank(ranks),
         **{name: number(value) for name, value in result.resolved.items() if name not in _LAYOUT},
     }
+    if result.job and result.job.seconds:
+        found["time to finish"] = clock_time(result.job.seconds)
+    if result.samples_per_step:
+        found["samples a step"] = f"{number(result.samples_per_step)}, from {result.samples_from}"
     if config.workload.adds_up_ranks(len(ranks)):
         found["per rank"] = number(result.throughput / len(workers))
     percentiles = _PERCENTILES if "step_ms_mean" in result.metrics else ()

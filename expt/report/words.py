@@ -34,6 +34,17 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+def clock_time(seconds: float) -> str:
+    """Return a duration in its two largest units, such as `9 h 40 min`."""
+    if seconds < 10:
+        return f"{seconds:.2g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
+    hours, rest = divmod(round(seconds / 60), 60)
+    return f"{hours} h {rest:02} min" if hours < 48 else f"{hours // 24:,} d {hours % 24} h"
+
+
 def count(amount: int, noun: str) -> str:
     """Return an amount with its noun, such as `1 trial` or `2 launches`."""
     if amount != 1:

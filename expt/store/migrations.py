@@ -35,7 +35,7 @@ T = TypeVar("T")
 _MISSING_WORKLOAD_KEYS: dict[str, Tree] = {
     "command": {"framework": "tensorflow"},
     "python": {"framework": "tensorflow"},
-    "script": {"framework": "tensorflow"},
+    "script": {"framework": "tensorflow", "whole_job": False},
     "model": {"max_drift": None},
 }
 """By workload, what a key came to before it existed, where that is not its default."""

@@ -10,6 +10,7 @@ from expt.hardware.nvml import GpuUse
 from expt.hardware.proc import ThreadRecord
 from expt.hardware.topology import Gpu
 from expt.notes import Note
+from expt.rehearsal.forecast import Forecast
 from expt.workloads.base import Table
 from expt.workloads.programs import Leftovers
 
@@ -289,6 +290,10 @@ class LaunchRecord:
     """The first hundred paths and addresses that a rehearsal would have changed."""
     files: dict[str, str] = field(default_factory=dict)
     """A digest of each source file of its own that a script had imported."""
+    samples_per_step: float | None = None
+    """A script's, over all ranks of its job."""
+    samples_from: str | None = None
+    forecast: Forecast | None = None
     is_in_round: bool = True
     """Whether it is compared with the other trials' launches that have its repeat number."""
 

@@ -17,7 +17,7 @@ from expt import plugins
 from expt.errors import BadInput, BadKey, suggest
 from expt.workloads.base import BaseWorkload, Workload
 
-_SHARED = ("base", "kfac_shapes", "loop", "mpi", "programs", "readings", "tensors")
+_SHARED = ("base", "imports", "kfac_shapes", "loop", "mpi", "programs", "readings", "tensors")
 
 
 def built_in() -> tuple[str, ...]:

@@ -87,6 +87,10 @@ class BaseWorkload:
 
     # Before a sweep starts.
 
+    def completed(self, env: Mapping[str, str]) -> "BaseWorkload":
+        """A copy whose `auto` keys are filled in from the user's files, as the sweep stores it."""
+        return self
+
     def validate(self, precision: str) -> None:
         """Raise BadInput for what the keys' types cannot express."""
 
@@ -150,6 +154,10 @@ class BaseWorkload:
     def notes(self) -> Iterable[Note]:
         """What a reader must know beside the numbers."""
         return ()
+
+    def step_identity(self) -> object:
+        """What decides a step's work, if steps a second cannot be ranked where that differs."""
+        return None
 
     def long_run_hint(self) -> str | None:
         """How to make its launches shorter, for when one takes over `LONG_RUN_SECONDS`."""

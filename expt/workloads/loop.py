@@ -15,6 +15,8 @@ class Loop:
 
     runs_by_itself = False
     """Whether it takes steps without being asked to, so that its window has no common start."""
+    can_be_hurried = False
+    """Whether it is a part of a job, through the rest of which it can be taken after its window."""
     step_seconds = 0.0
     """A warm step's length, if it is known. The pacer replaces it with the slowest rank's."""
 
@@ -28,6 +30,14 @@ class Loop:
 
     def trace(self) -> bool:
         """Take further steps under the profiler, after the window."""
+        return True
+
+    def progress(self) -> tuple[float, int | None]:
+        """Return a step's seconds and the steps so far. The second is None if it cannot go on."""
+        return 0.0, None
+
+    def hurry(self, step_seconds: float, steps_taken: int | None) -> bool:
+        """Run some of each further part of the job. The arguments are the ranks' highest."""
         return True
 
     def pause(self) -> bool:
@@ -71,6 +81,10 @@ class ProgramLoop(Loop):
 
     def read_line(self, line: str) -> None:
         """Take a line of the program's output, before any secret in it is masked."""
+
+    def was_derailed(self, status: int) -> bool:
+        """Return whether the program may have failed with this status only for being hurried."""
+        return False
 
     def first_step_at(self) -> float | None:
         """Return when the first step began, by `time.monotonic`, if that is known."""

@@ -15,9 +15,9 @@ from typing import Any, get_args
 from expt.errors import BadInput, BadKey, LaunchError, suggest
 from expt.finite import require_finite
 from expt.keys import key
-from expt.notes import Note
 from expt.sandbox import journal
 from expt.step import Context, Step
+from expt.workloads import imports
 from expt.workloads.base import FrameworkName, OwnWorkload, Workload
 
 _PRECISION_UNUSED = (
@@ -36,7 +36,7 @@ class Python(OwnWorkload, Workload):
     args: dict[str, Any] = key({}, "Keyword arguments for the function.")
     unit: str | None = key(None, "The unit of throughput, unless the step names one.")
     framework: FrameworkName = key(
-        "auto", "What the function uses; auto is `env.KERAS_BACKEND`, else TensorFlow."
+        "auto", "What the function uses; auto is `env.KERAS_BACKEND`, else by its imports."
     )
 
     BUILDS_OWN_GRAPHS = READS_VARS = True
@@ -45,20 +45,14 @@ class Python(OwnWorkload, Workload):
         names = (self.framework, env.get("KERAS_BACKEND", ""))
         return next((x for x in names if x in get_args(FrameworkName)[1:]), self.FRAMEWORK)
 
-    def notes(self) -> tuple[Note, ...]:
-        source = self.target.rpartition(":")[0]
-        if self.framework != "auto" or not source.endswith(".py"):
-            return ()
-        imported = _imported(ast.parse(Path(source).expanduser().read_bytes()))
-        others = [] if imported & {"tensorflow", "keras"} else sorted(imported & {"jax", "torch"})
-        return tuple(
-            Note.warning(
-                "other_framework",
-                f"{source} imports {name}, but its ranks are set up for TensorFlow, so keys "
-                f"may miss it and steps may not be waited for. Add workload.framework={name}.",
-            )
-            for name in others[:1]
-        )
+    def completed(self, env: Mapping[str, str]) -> "Python":
+        if self.framework != "auto" or "KERAS_BACKEND" in env:
+            return self
+        imported = imports.reached_from(self.target.rpartition(":")[0])
+        if imported & {"tensorflow", "keras"} and "jax" not in imported:
+            return self
+        names: tuple[FrameworkName, ...] = ("jax", "torch")  # JAX may take input from either other
+        return replace(self, framework=next((x for x in names if x in imported), "auto"))
 
     def throughput_unit(self) -> str:
         return self.unit or self.UNIT
@@ -161,18 +155,7 @@ def _takes_context(function: Callable[..., Any], args: dict[str, Any]) -> bool:
 def _stands_alone(tree: ast.Module) -> bool:
     """Whether the file imports nothing that could build Keras layers for it."""
     libraries = {"tensorflow", "torch", "jax", "numpy", "expt"}
-    return _imported(tree) <= {*libraries, *sys.stdlib_module_names}
-
-
-def _imported(tree: ast.Module) -> set[str]:
-    """The packages that a file imports."""
-    imported = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            imported |= {alias.name.partition(".")[0] for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            imported.add((node.module or "").partition(".")[0])
-    return imported
+    return imports.named_in(tree) <= {*libraries, *sys.stdlib_module_names}
 
 
 def _keras_computes_in(dtype: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from expt.errors import LaunchError
 from expt.notes import Note
+from expt.rehearsal.forecast import Forecast
 from expt.workloads.programs import Leftovers
 
 _MOST_STEPS_SENT = 20_000
@@ -33,6 +34,12 @@ class Reading:
     """The program's own Python and libraries."""
     files: tuple[str, ...] = ()
     """The source files of its own that it had imported, by their absolute paths."""
+    samples_per_step: float | None = None
+    """It and the next three are given only for a script."""
+    samples_from: str | None = None
+    batch_mark: str | None = None
+    """The same in ranks that work on the same samples."""
+    forecast: Forecast | None = None
     seconds: float = 0.0
     """The window's length. It and the fields below are given only for expt's own steps."""
     flops_per_item: float = 0.0

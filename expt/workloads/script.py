@@ -1,16 +1,23 @@
-"""An unchanged Python program, whose loop expt finds, times for a moment, and ends."""
+"""An unchanged Python program, whose loop expt finds and times, and whose job it then rehearses."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from expt.errors import BadKey, FailureKind, LaunchError
 from expt.keys import key
-from expt.rehearsal.settings import WindowSettings
+from expt.notes import Note
+from expt.rehearsal.forecast import Forecast
+from expt.rehearsal.settings import JobSettings, WindowSettings
 from expt.workloads.base import ProgramWorkload
-from expt.workloads.readings import Figure, RankRun, merged
+from expt.workloads.readings import Figure, RankRun, Reading, merged
 
 _FEWEST_STEPS = 5
+_RATES = {"step_throughput", "tokens_per_s"}
+"""The metrics that add up over ranks, as the throughput does."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +34,21 @@ class Script(ProgramWorkload):
     give_up_below: float | None = key(
         None, "A rank below this throughput is timed by three steps; `tune` sets it.", above=0
     )
+    whole_job: bool = key(True, "Rehearse every part of the job; false times its steps alone.")
+    epochs: float | None = key(
+        None, "The job's length in epochs, where it cannot be seen.", above=0
+    )
+    steps: int | None = key(None, "The job's length in steps, where it cannot be seen.", low=1)
+    samples_per_step: float | None = key(
+        None, "The whole job's samples in a step, where they cannot be seen.", above=0
+    )
 
     UNIT = "samples/s"
 
     def validate(self, precision: str) -> None:
         self.program().validate()
+        if self.epochs and self.steps:
+            raise BadKey("workload.steps", "and workload.epochs both give a length. Set only one.")
         if len(self.argv) > 1 and os.path.basename(self.argv[0]).startswith("python"):
             flags = self.argv[1]
             if flags[:1] == "-" and flags[1:].isalpha() and set(flags) & set("IES"):
@@ -48,6 +65,7 @@ class Script(ProgramWorkload):
         return replace(self, give_up_below=max(throughput, self.give_up_below or 0))
 
     def follow(self, rank: int, window: WindowSettings) -> WindowSettings:
+        has_peers = self.rendezvous != "none"
         return replace(
             window,
             min_steps=max(window.min_steps, _FEWEST_STEPS),
@@ -55,6 +73,8 @@ class Script(ProgramWorkload):
             loop=self.loop,
             patience=self.patience,
             give_up_below=self.give_up_below,
+            samples_per_step=self.samples_per_step,
+            job=JobSettings(self.epochs, self.steps, has_peers) if self.whole_job else None,
         )
 
     def combine(self, runs: Sequence[RankRun]) -> Figure:
@@ -64,15 +84,54 @@ class Script(ProgramWorkload):
                 raise LaunchError(f"rank {rank}: {reading.error}", FailureKind.NO_MATCH, rank)
         if len({reading.unit for reading in readings}) > 1:
             raise LaunchError("the batch is known in some ranks and not in others")
-        rates = [reading.throughput or 0.0 for reading in readings]
         is_one_job = self.rendezvous != "none"
-        # Each rank of a job has samples of its own, but they all take the same steps.
-        shares_steps = is_one_job and readings[0].unit != self.UNIT
-        job = merged(readings, min(rates) if shares_steps else sum(rates), is_one_job)
-        return Figure(job, tuple(readings))
+        shares = self._shares(readings) if is_one_job else [1.0] * len(readings)
+        ranks = tuple(_share_of(x, share) for x, share in zip(readings, shares, strict=True))
+        job = merged(ranks, sum(rank.throughput or 0.0 for rank in ranks), is_one_job)
+        for name in _RATES.intersection(job.metrics):
+            job.metrics[name] = sum(rank.metrics.get(name, 0.0) for rank in ranks)
+        samples = [rank.samples_per_step or 0.0 for rank in ranks]
+        per_step = sum(samples) if is_one_job else fmean(samples)
+        forecast = _longest([rank.forecast for rank in ranks])
+        job = replace(job, samples_per_step=per_step or None, forecast=forecast)
+        return Figure(job, ranks if readings[0].unit == self.UNIT else tuple(readings))
+
+    def _shares(self, readings: Sequence[Reading]) -> list[float]:
+        """Return the share of each rank's figure that counts, so that nothing counts twice."""
+        if self.samples_per_step or readings[0].unit != self.UNIT:
+            return [1 / len(readings)] * len(readings)  # they all take the same steps
+        marks = Counter(reading.batch_mark for reading in readings)
+        return [1 / marks[x.batch_mark] if x.batch_mark else 1.0 for x in readings]
 
     def measuring_method(self) -> str:
+        if self.whole_job:
+            return "a rehearsal of the whole job"
         return "timed steps of the program's own loop"
+
+    def notes(self) -> Iterator[Note]:
+        if not self.whole_job:
+            yield Note("steps_alone", "The throughput is of the steps alone, not of the whole job.")
+
+    def step_identity(self) -> object:
+        return self.argv if self.whole_job else None
+
+
+def _share_of(reading: Reading, share: float) -> Reading:
+    rates = {name: share * reading.metrics[name] for name in _RATES.intersection(reading.metrics)}
+    return replace(
+        reading,
+        throughput=share * (reading.throughput or 0.0),
+        samples_per_step=reading.samples_per_step and share * reading.samples_per_step,
+        metrics=reading.metrics | rates,
+    )
+
+
+def _longest(forecasts: Sequence[Forecast | None]) -> Forecast | None:
+    """Return the forecast of the rank that ends last, or one that is withheld."""
+    known = [forecast for forecast in forecasts if forecast]
+    return max(
+        known, key=lambda x: (x.seconds or math.inf, x.epoch_seconds or math.inf), default=None
+    )
 
 
 WORKLOAD = Script

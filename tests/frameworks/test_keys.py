@@ -40,11 +40,25 @@ def test_a_functions_framework_follows_its_keras_backend_and_may_not_contradict_
         )
 
 
-def test_a_function_of_another_framework_is_told_to_say_so(tmp_path):
-    (tmp_path / "own.py").write_text("import jax.numpy\ndef build(): pass")
-    words = ("workload=python", f"workload.target={tmp_path}/own.py:build")
-    assert "Add workload.framework=jax" in str(trials_of(*words)[0].notes)
-    assert not trials_of(*words, "workload.framework=jax")[0].notes
+@pytest.mark.parametrize("target", ["package/own.py:build", "package.own:build"])
+@pytest.mark.parametrize(
+    ("statement", "framework"),
+    [
+        ("import jax.numpy, torch", "jax"),
+        ("from torch import nn", "torch"),
+        ("import torch, tensorflow", "tensorflow"),
+        ("import numpy", "tensorflow"),
+    ],
+)
+def test_a_functions_framework_is_found_in_what_it_imports(
+    tmp_path, monkeypatch, target, statement, framework
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/own.py").write_text("from . import layers\ndef build(): pass")
+    (tmp_path / "package/layers.py").write_text(statement)
+    config = config_of("workload=python", f"workload.target={target}")
+    assert frameworks.for_trial(config).name == framework
 
 
 @pytest.mark.parametrize(

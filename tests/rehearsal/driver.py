@@ -94,6 +94,10 @@ def measure(*ranks):
     """Each rank's result, from one common window. The programs are killed."""
     pump_until(ranks, lambda loop: loop.warm_up())
     pump_until(ranks, lambda loop: loop.run(1.0))
+    if ranks[0].loop.can_be_hurried:
+        seconds, steps = zip(*(rank.loop.progress() for rank in ranks), strict=True)
+        most = None if None in steps else max(steps)
+        pump_until(ranks, lambda loop: loop.hurry(max(seconds), most))
     pump_until(ranks, lambda loop: loop.pause())
     for rank in ranks:
         rank.kill()

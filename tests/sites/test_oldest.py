@@ -34,7 +34,8 @@ def test_a_script_on_the_oldest_version_is_counted_and_its_precision_is_read(
     assert (trial["framework"], trial["unit"]) == (libraries[0], "samples/s")
     assert rank["observed"]["compute_dtype"] == precision
     seconds = rank["metrics"]["window_seconds"]
-    assert rank["throughput"] * seconds / rank["steps"] == pytest.approx(samples)
+    assert rank["metrics"]["step_throughput"] * seconds / rank["steps"] == pytest.approx(samples)
+    assert trial["job"]["seconds"] > 100
     assert (rank["metrics"]["left_out_checkpoint_seconds"] > 0) == ("keras" in libraries)
     for library in libraries:
         instrumentor = importlib.import_module(f"expt.hook._expt_hook.{library}").INSTRUMENTOR

@@ -48,7 +48,10 @@ def test_a_sweep_over_the_scripts_own_batch_size_ranks_in_samples(shell):
     small, large = report["trials"]
     for trial, batch in ((small, 10), (large, 100)):
         assert trial["unit"] == "samples/s"
-        assert trial["throughput"] * trial["metrics"]["step_ms_mean"] == pytest.approx(1e3 * batch)
+        metrics = trial["metrics"]
+        assert metrics["step_throughput"] * metrics["step_ms_mean"] == pytest.approx(1e3 * batch)
+        assert (trial["samples_per_step"], trial["samples_from"]) == (batch, "arguments")
+        assert trial["job"]["seconds"] >= 0.99 * 10_000 * (200 / batch) * 0.03
         assert trial["metrics"]["step_ms_median"] >= 30
     assert large["ratio_to_best"] == 1
     assert f"Timed fit at {SCRIPTS}/fit_arrays.py:" in " ".join(report["notes"])
@@ -123,6 +126,38 @@ def test_the_programs_own_versions_are_recorded_and_compared(shell):
     changes = shell.json("compare", before, shell.folder().path)["environment_changes"]
     assert changes["keras"] == ["3.0.stand-in", "1.upgraded"]
     assert "tensorflow" not in shell.json("report")["environment"]
+
+
+def test_a_script_that_fails_only_when_hurried_keeps_its_figure_and_gets_no_forecast(shell):
+    code = """
+        model, losses = keras.Model(), []
+        for step in range(10**6):
+            losses.append(model.train_on_batch(keras.Batch()))
+            losses[step]
+    """
+    trial = stand_in(shell, code)
+    assert 0 < trial["throughput"] <= 500 and trial["job"]["seconds"] is None
+    assert "unreached_part" in trial["note_codes"]
+
+
+def test_the_users_own_count_and_length_stand_and_steps_may_be_timed_alone(shell):
+    keys = ("workload.samples_per_step=7", "workload.steps=1000", "workload.whole_job=true,false")
+    shell.write("job.py", PRELUDE + "train()")
+    report = shell.json(*SCRIPT, *keys, "--", PYTHON, "job.py", env=WITHOUT_TENSORFLOW)
+    whole, alone = report["trials"]
+    assert (whole["samples_per_step"], whole["samples_from"]) == (7, "workload.samples_per_step")
+    working = whole["job"]["seconds"] - whole["job"]["parts"]["start-up"]
+    assert whole["throughput"] * working == pytest.approx(7000)
+    assert (alone["job"], alone["throughput"]) == (None, alone["metrics"]["step_throughput"])
+    assert "steps_alone" in alone["note_codes"]
+
+
+def test_steps_that_may_differ_in_work_are_not_ranked_together():
+    words = ("+vars.size=1,2", "threading.intra_op=1,2", "--", PYTHON, "x.py", "${vars.size}")
+    sweep = Sweep("s", 0.0, (), ".", trials_of(*SCRIPT, *words))
+    for unit, sizes in (("steps/s", [2, 2]), ("samples/s", [4])):
+        launches = [launch_of(index, 0, 10.0 + index, unit=unit) for index in range(4)]
+        assert list(map(len, results.summarize(sweep, launches, {}, {}).rankings())) == sizes
 
 
 def test_a_program_that_ends_early_is_measured_as_far_as_it_went(shell):

@@ -11,7 +11,7 @@ def straggler(evidence: Evidence) -> Iterator[Finding]:
     times = {
         rank.rank: rank.metrics.get("task_ms")
         or rank.metrics.get("compute_ms")
-        or 1 / rank.throughput
+        or 1 / rank.metrics.get("step_throughput", rank.throughput)
         for rank, _ in evidence.timed
         if rank.throughput
     }

@@ -141,12 +141,19 @@ def ranking_only(sweep: Sweep, records: Iterable[LaunchRecord], machines: Machin
 
 
 def _comparable(results: Sequence[TrialResult]) -> list[list[TrialResult]]:
-    """Group trials by workload and unit. One that has not run goes with its workload's others."""
+    """Group trials by workload and unit. One that has not run goes with its workload's others.
+
+    Steps a second are compared only where the steps do the same work.
+    """
     units = {r.trial.config.workload.name: r.unit for r in results if r.values}
 
-    def kind(result: TrialResult) -> tuple[str, str]:
-        name = result.trial.config.workload.name
-        return name, result.unit if result.values else units.get(name, result.unit)
+    def kind(result: TrialResult) -> tuple[object, ...]:
+        config, name = result.trial.config, result.trial.config.workload.name
+        unit = result.unit if result.values else units.get(name, result.unit)
+        step = config.workload.step_identity() if unit == "steps/s" else None
+        if step is None:
+            return name, unit
+        return name, unit, step, config.placement.ranks, config.placement.nodes
 
     return grouped(results, kind)
 

@@ -11,8 +11,10 @@ from expt.analysis.inference import rounds
 from expt.analysis.inference.rounds import DECIDED_LOSS, Sample
 from expt.analysis.inference.statistics import ALPHA, Estimate, Interval
 from expt.analysis.scheduling import schedule
+from expt.analysis.summary import forecasts
 from expt.config.schema import Trial
 from expt.notes import Note
+from expt.rehearsal.forecast import Forecast
 from expt.store.records import LaunchRecord, Status, Sweep
 from expt.workloads.base import Table
 
@@ -139,6 +141,21 @@ class TrialResult:
     @property
     def throughput(self) -> float | None:
         return fmean(self.values) if self.values else None
+
+    @property
+    def samples_per_step(self) -> float | None:
+        counts = [x.samples_per_step for x in self.counted if x.samples_per_step]
+        return fmean(counts) if counts else None
+
+    @property
+    def samples_from(self) -> str | None:
+        """How a script's samples were counted."""
+        return next((x.samples_from for x in self.counted if x.samples_from), None)
+
+    @cached_property
+    def job(self) -> Forecast | None:
+        """How long a script's whole job takes."""
+        return forecasts.pooled([x.forecast for x in self.counted if x.forecast])
 
     @cached_property
     def example(self) -> LaunchRecord | None:

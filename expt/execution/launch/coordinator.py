@@ -166,8 +166,10 @@ class Coordinator:
             assert self._participant
             return self._participant.wait([x for x in arrivals if isinstance(x, Offer | Waiting)])
         if isinstance(first, messages.Ready):
-            paces = (x.step_seconds for x in arrivals if isinstance(x, messages.Ready))
-            return messages.Go(max(paces))
+            ready = [x for x in arrivals if isinstance(x, messages.Ready)]
+            taken = [x.steps_taken for x in ready if x.steps_taken is not None]
+            most = max(taken) if len(taken) == len(ready) else None
+            return messages.Go(max(x.step_seconds for x in ready), most)
         return messages.Stop() if isinstance(first, messages.Timed) else messages.Finish()
 
     def _note_failure(self, state: RankState) -> None:

@@ -139,6 +139,9 @@ def _with_figure(record: LaunchRecord, figure: Figure) -> LaunchRecord:
         rounding=figure.job.rounding,
         notes=figure.job.notes,
         versions=figure.job.versions,
+        samples_per_step=figure.job.samples_per_step,
+        samples_from=figure.job.samples_from,
+        forecast=figure.job.forecast,
         files=named_files.digests_of(figure.job.files),
     )
 

@@ -6,6 +6,7 @@ import os
 import secrets
 import select
 import socket
+import struct
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -71,9 +72,15 @@ class HookSocket:
             _send(connection, protocol.PARK)
 
     def ask_to_trace(self, process: Process) -> None:
+        self._ask(process, protocol.TRACE)
+
+    def ask_to_hurry(self, process: Process, plan: protocol.Hurry) -> None:
+        self._ask(process, protocol.HURRY + struct.pack(protocol.HURRY_FORMAT, *plan))
+
+    def _ask(self, process: Process, request: bytes) -> None:
         for connection in self._connections.values():
             if connection.process is process:
-                _send(connection, protocol.TRACE)
+                _send(connection, request)
 
     def close(self) -> None:
         """Any process that is left kills itself, at once if parked, else at its next step."""

@@ -77,6 +77,8 @@ class _MeasuredRank:
         elif monitor:
             monitor.sample()  # a process's mask can be read until it is reaped
         code = rank.reap()
+        if monitor and has_ended and monitor.loop.was_derailed(code):
+            is_measured = True
         left_running = None
         if monitor and has_ended and not code:
             left_running = leftovers.wait_for((out, err), lambda s: log.pump_any((out, err), s))

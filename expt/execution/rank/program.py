@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from dataclasses import dataclass, field, replace
 
 from expt import collectors
 from expt.collectors.base import Subject
@@ -21,8 +22,17 @@ _UPDATE_SECONDS = 0.1
 _SAMPLING_SHARE = 0.001
 """Of one core, at most, in a timed window. A sample's cost grows with the program's threads."""
 
-server_pages: Counter[int] = Counter()
-"""By NUMA node, the bytes that a warm script shares with its fork server, which fills this in."""
+
+@dataclass
+class WarmServer:
+    """What a warm script has from its fork server, which fills this in."""
+
+    pages: Counter[int] = field(default_factory=Counter)
+    """By NUMA node, the bytes that they share."""
+    import_seconds: float = 0.0
+
+
+server = WarmServer()
 
 
 def subject_of(spec: RankSpec, config: Config) -> Subject:
@@ -35,7 +45,7 @@ def subject_of(spec: RankSpec, config: Config) -> Subject:
         is_first_on_node=spec.plan.local_rank == 0,
         has_node_to_itself=spec.has_node_to_itself,
         spare_cpus=spec.spare_cpus,
-        inherited_pages=server_pages,
+        inherited_pages=server.pages,
     )
 
 
@@ -48,6 +58,7 @@ class ProgramMonitor:
     def __init__(self, channel: Channel, spec: RankSpec, config: Config) -> None:
         measure = config.measure
         window = WindowSettings(measure.seconds, measure.min_steps, measure.warmup, spec.trace)
+        window = replace(window, saved_seconds=server.import_seconds)
         assert isinstance(config.workload, ProgramWorkload)
         found = config.workload.follow(spec.plan.rank, window)
         self.loop = found if isinstance(found, ProgramLoop) else ScriptLoop(found, spec.directory)

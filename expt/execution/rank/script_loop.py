@@ -8,9 +8,9 @@ from expt.errors import LaunchError
 from expt.execution.rank.hook_socket import HookSocket
 from expt.hook._expt_hook.protocol import Source
 from expt.notes import Note
-from expt.rehearsal import choice, tracing
+from expt.rehearsal import choice, hurrying, tracing
 from expt.rehearsal.measurement import Measurement
-from expt.rehearsal.result import LoopResult
+from expt.rehearsal.result import JobResult, LoopResult
 from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.tracing import TracedSteps
 from expt.workloads.loop import ProgramLoop
@@ -24,10 +24,13 @@ class ScriptLoop(ProgramLoop):
 
     def __init__(self, settings: WindowSettings, directory: str) -> None:
         self._settings, self._directory = settings, directory
+        self._launched = time.monotonic() - settings.saved_seconds
         self.measurement = Measurement(settings, time.monotonic(), choice.expected_priority)
         self.socket = HookSocket(self.measurement)
         self._paused_at: float | None = None
+        self._hurried_at: float | None = None
         self._is_tracing = False
+        self.can_be_hurried = settings.job is not None
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         # It is killed, and what it had buffered would be missing from its log.
@@ -59,6 +62,31 @@ class ScriptLoop(ProgramLoop):
             self.socket.ask_to_trace(leader.process)
         return leader is None or tracing.has_enough(leader, time.monotonic())
 
+    def progress(self) -> tuple[float, int | None]:
+        leader = self.measurement.leader
+        if not (leader and leader.loop.window and self.measurement.is_of_whole_job(leader)):
+            return 0.0, None
+        return hurrying.call_seconds(leader), leader.process.calls[leader.number]
+
+    def hurry(self, step_seconds: float, steps_taken: int | None) -> bool:
+        leader, job, window = self.measurement.leader, self._settings.job, self._settings.seconds
+        if not (job and job.has_peers):
+            step_seconds, steps_taken = self.progress()
+        if not (job and leader) or steps_taken is None:
+            return True
+        if self._hurried_at is None:
+            self._hurried_at, leader.timeline.is_hurried = time.monotonic(), True
+            agreed = steps_taken if job.has_peers else None
+            plan = hurrying.plan(leader, window, step_seconds, agreed)
+            self.socket.ask_to_hurry(leader.process, plan)
+        return hurrying.has_enough(leader, window, time.monotonic() - self._hurried_at)
+
+    def was_derailed(self, status: int) -> bool:
+        """A signal, as for want of memory, would end the real job too."""
+        self.update()
+        leader = self.measurement.leader
+        return status > 0 and bool(leader and leader.timeline.is_altered)
+
     def pause(self) -> bool:
         """Have every process block for ever at its next step boundary, or before a save."""
         if self._paused_at is None:
@@ -78,6 +106,15 @@ class ScriptLoop(ProgramLoop):
         self.update()
         return self.measurement.result()
 
+    def job_result(self, result: LoopResult) -> JobResult | None:
+        """Return the whole job's figures, or None if the steps alone are timed."""
+        job = self._settings.job
+        if not (job and self.measurement.is_of_whole_job(result.timed)):
+            return None
+        has_ended = result.timed.process.has_ended and self._paused_at is None
+        is_natural = result.ended_early or (has_ended and not result.timed.timeline.is_altered)
+        return result.whole_job(job, self._launched, is_natural)
+
     def finish(self) -> Reading:
         try:
             result = self.result()
@@ -85,11 +122,20 @@ class ScriptLoop(ProgramLoop):
             return Reading(error=str(error).rstrip("."))
         finally:
             self.socket.close()
+        job = None if self._settings.trace else self.job_result(result)
+        figures, count = job or result, result.count
+        metrics = _metrics(result)
+        if figures.tokens_per_second:
+            metrics["tokens_per_s"] = figures.tokens_per_second
         return Reading(
-            throughput=result.throughput,
+            throughput=figures.throughput,
             unit=result.unit,
-            metrics=_metrics(result),
-            notes=(*self._describe(result), *result.notes),
+            metrics=metrics,
+            notes=(*self._describe(result, job), *result.notes, *(job.notes if job else ())),
+            samples_per_step=count and count.samples / result.steps,
+            samples_from=count and count.origin,
+            batch_mark=result.batch_mark,
+            forecast=job and job.forecast,
             steps=result.steps,
             step_ms=step_sample(result.step_ms),
             observed=result.observed(),
@@ -100,12 +146,12 @@ class ScriptLoop(ProgramLoop):
     def traced_steps(self) -> TracedSteps:
         return tracing.traced_steps(self.measurement.leader)
 
-    def _describe(self, result: LoopResult) -> Iterator[Note]:
+    def _describe(self, result: LoopResult, job: JobResult | None) -> Iterator[Note]:
         yield Note("timed_loop", f"Timed {self._named(result.source)}.")
         if others := set(map(self._named, result.others)):
             text = f"workload.loop=FILE:LINE can choose another loop: {', '.join(sorted(others))}."
             yield Note("other_loops", text)
-        if result.asides:
+        if result.asides and not job:
             yield Note(
                 "asides_left_out",
                 "Validation, checkpoints and one-off pauses are left out of the figure. Those that "
@@ -119,7 +165,11 @@ class ScriptLoop(ProgramLoop):
 
 def _metrics(result: LoopResult) -> dict[str, float]:
     """Return the metrics, zeros too: a trial reports only those that all of its launches have."""
-    metrics = {"warmup_seconds": result.warmup_seconds, "window_seconds": result.seconds}
+    metrics = {
+        "step_throughput": result.throughput,
+        "warmup_seconds": result.warmup_seconds,
+        "window_seconds": result.seconds,
+    }
     left_out = dict.fromkeys(("validation", "checkpoint", "other"), 0.0)
     for kind, aside in result.asides.items():
         left_out[kind if kind in left_out else "other"] += aside.seconds

@@ -14,6 +14,7 @@ import select
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 
 import msgspec
@@ -38,9 +39,11 @@ def _warm_up(preload: str, is_lean: bool) -> measured.RunWarmRank:
     if preload == SCRIPT:
         cpus = cpulist.parse(os.environ.pop(IMPORT_CPUS_VARIABLE))
         with _ending_if_abandoned(), binding.confined(cpus):
+            began = time.monotonic()
             preloaded = warm_script.Preloaded()
+            program.server.import_seconds = time.monotonic() - began
             gc.collect()  # as in a cold start, the next full collection is then a long way off
-        program.server_pages.update(proc.anonymous_pages(os.getpid())[0])
+        program.server.pages.update(proc.anonymous_pages(os.getpid())[0])
         return preloaded.run
     with _ending_if_abandoned():
         from expt.execution.rank import main as rank

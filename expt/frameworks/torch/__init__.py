@@ -9,7 +9,7 @@ from expt.config.schema import Config
 from expt.frameworks import native_pools, ranks
 from expt.frameworks.base import Facts, Framework
 from expt.frameworks.torch import kineto
-from expt.hook._expt_hook.torch.modules import TRACE_FILE, TorchDevice
+from expt.hook._expt_hook.torch.device import TRACE_FILE, TorchDevice
 from expt.step import Context
 from expt.trace import Trace
 

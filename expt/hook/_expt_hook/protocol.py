@@ -12,6 +12,9 @@ TRACE = b"t"
 """The supervisor's request to start the profiler."""
 PARK = b"p"
 """The supervisor's request to block for ever at the next step boundary."""
+HURRY = b"h"
+"""The supervisor's request to hurry through the job. A `Hurry` follows, packed by HURRY_FORMAT."""
+HURRY_FORMAT = "=qqqqd"
 
 CLOCK_MARK = "expt clock"
 """Names the event of a trace that ties it to `time.monotonic()`. The time follows the name."""
@@ -28,6 +31,20 @@ class Settings(NamedTuple):
     token: str
     trace: str | None = None
     """The folder for the profiler's trace, if one will be asked for."""
+
+
+class Hurry(NamedTuple):
+    """How to hurry through the rest of a job."""
+
+    source: int
+    """The one whose calls are the loop's steps."""
+    first_call: int
+    """The call of that source at which to begin, counted from its first. 0 is the next."""
+    run: int
+    """The calls that run between two skips."""
+    stops: int
+    """The skips that it takes to cross a long pass."""
+    call_seconds: float
 
 
 class Hello(NamedTuple):
@@ -71,7 +88,7 @@ class Source(NamedTuple):
     number: int
     thread: int
     kind: str
-    """fit, evaluate, predict, function, optimizer, or forward: a model called under a tape."""
+    """fit, evaluate, predict, function, optimizer, backward, or forward: a model under a tape."""
     name: str
     file: str
     line: int
@@ -79,6 +96,10 @@ class Source(NamedTuple):
     dtype: str | None
     """The type of its matrix products and convolutions. None if it has none."""
     xla: bool
+    explores: bool = False
+    """Whether it is a model in training mode that runs without gradients, as in a rollout."""
+    batch_mark: str | None = None
+    """The same in ranks that work on the same samples. None if each has its own."""
 
 
 class Stages(NamedTuple):
@@ -95,6 +116,8 @@ class Stages(NamedTuple):
     fills_cache: bool = False
     cache_length: int | None = None
     """After how many batches the caches are full."""
+    workers: int = 0
+    """How many processes take turns to deliver a batch."""
 
 
 class Pipeline(NamedTuple):
@@ -121,6 +144,105 @@ class Call(NamedTuple):
     synced: bool = True
     """Whether the device had finished its work at `end`."""
     pipeline: int | None = None
+    batches: int = 0
+    """How many `fetched` came in."""
+    tokens: int = 0
+    """Those in the fetched batches, without padding."""
+    relayed: tuple[int, int] = (0, 0)
+    """The samples and the batches that threads with no loop have fetched since the last call."""
+    repeats: bool = False
+    """Whether this forward pass follows another with no backward pass between them."""
+
+
+class Place(NamedTuple):
+    """How far one loop has got."""
+
+    site: int
+    left: int | None
+    """The iterations of this pass after the current one."""
+
+
+class Limit(NamedTuple):
+    """A count that ends the job if it reaches zero."""
+
+    name: str
+    gap: int
+    is_hint: bool = False
+    """Whether it is only meant to end with the job, as a learning rate's schedule is."""
+
+
+class Position(NamedTuple):
+    """The loops around the call that has just been reported, outermost first."""
+
+    source: int
+    end: float
+    places: list[Place]
+    limits: list[Limit]
+
+
+def count_same_passes(earlier: list[Place], later: list[Place]) -> int:
+    """Returns how many loops, from the outermost, are still in the same pass.
+
+    The last of them is the one that has advanced.
+    """
+    for depth, (before, now) in enumerate(zip(earlier, later)):
+        if before.site != now.site:
+            return depth
+        if before.left is not None and now.left is not None and before.left != now.left:
+            return depth + (now.left < before.left)
+    same = min(len(earlier), len(later))
+    return max((at + 1 for at in range(same) if later[at].left is None), default=same)
+
+
+class Skipped(NamedTuple):
+    """Iterations of one of the latest position's loops have been left out."""
+
+    source: int
+    depth: int
+    iterations: int
+
+
+class Shortened(NamedTuple):
+    """Batches of a validation have been left out, which would have taken this long."""
+
+    source: int
+    at: float
+    seconds: float
+
+
+class Periodic(NamedTuple):
+    """Work that comes every `period` iterations of a loop was made to come now."""
+
+    source: int
+    depth: int
+    period: float
+    start: float
+    end: float
+
+
+class Overhead(NamedTuple):
+    """Time that went on hurrying, since the latest position."""
+
+    source: int
+    seconds: float
+
+
+class NextPhase(NamedTuple):
+    """Training goes on in another outermost loop, with this source's calls as its steps."""
+
+    source: int
+
+
+class Unreached(NamedTuple):
+    """The job has a part that it cannot be hurried to."""
+
+    part: str
+
+
+class Hurried(NamedTuple):
+    """Every part that can be reached has run. Until it is complete, more would run again."""
+
+    is_complete: bool
 
 
 class Span(NamedTuple):
@@ -192,6 +314,14 @@ Message = Union[
     Source,
     Pipeline,
     Call,
+    Position,
+    Skipped,
+    Shortened,
+    Periodic,
+    Overhead,
+    NextPhase,
+    Unreached,
+    Hurried,
     Span,
     Epoch,
     Saving,

@@ -60,7 +60,7 @@ def test_a_jax_function_is_waited_for_whatever_it_returns_and_is_explained(shell
 def test_a_loaders_worker_counts_for_its_rank_and_waiting_for_it_is_input_bound(shell):
     trial = shell.trial(*SCRIPT, *TRAIN, "--sleep=0", "--cpu-ms=2", "--worker=spawn")
     seen, window = observed(trial), trial["metrics"]["window_seconds"]
-    samples = trial["throughput"] * window
+    samples = trial["metrics"]["step_throughput"] * window
     assert seen["user_seconds"] + seen["system_seconds"] >= 0.8 * 0.002 * samples
     assert trial["framework"] == "torch" and "other processes" not in str(trial["notes"])
     [explained] = shell.json("explain")["trials"]

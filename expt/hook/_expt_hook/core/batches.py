@@ -61,6 +61,12 @@ def first_size(batch: Any) -> int | None:
     return None
 
 
+def rows_of_only_item(batch: Any) -> int | None:
+    """The first array's second dimension, if its first is 1."""
+    shape = next((leaf.shape for leaf in leaves(batch) if _rows(leaf) is not None), ())
+    return int(shape[1]) if len(shape) > 1 and shape[0] == 1 else None
+
+
 def common_size(arguments: Any) -> int | None:
     """The leading dimension that most arrays share, or None if no majority does."""
     sizes = [rows for rows in map(_rows, leaves(arguments)) if rows is not None]
@@ -68,3 +74,13 @@ def common_size(arguments: Any) -> int | None:
         if 2 * sizes.count(size) > len(sizes):
             return size
     return None
+
+
+def count_tokens(batch: Any) -> int:
+    """The tokens in a tokenizer's batch. A mask on a GPU is not read, as that would wait for it."""
+    if not isinstance(batch, Mapping):
+        return 0
+    ids, mask = batch.get("input_ids"), batch.get("attention_mask")
+    if mask is None:
+        return int(ids.numel()) if hasattr(ids, "numel") else 0
+    return int(mask.count_nonzero()) if getattr(mask, "is_cpu", False) and mask.ndim == 2 else 0

@@ -30,6 +30,9 @@ class Device:
     def synchronize(self) -> None:
         """Waits for all work that has been started."""
 
+    def keep_pace(self, source: object) -> None:
+        """Waits for the work of a source's previous call, if it `paces_itself` in this way."""
+
     def take_compiled_fetches(self) -> tuple[int, int]:
         """The samples and batches that compiled code has fetched since this was last asked."""
         return 0, 0

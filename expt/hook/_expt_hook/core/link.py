@@ -8,6 +8,7 @@ import os
 import select
 import signal
 import socket
+import struct
 import sys
 import threading
 import time
@@ -27,6 +28,7 @@ class Link:
         self._socket: socket.socket | None = None
         self.before_flush: Callable[[], None] = lambda: None
         self.start_trace: Callable[[], None] = lambda: None
+        self.start_hurry: Callable[[protocol.Hurry], None] = lambda _: None
         self.reset()
 
     def reset(self) -> None:
@@ -46,7 +48,7 @@ class Link:
     def is_connected(self) -> bool:
         return self._socket is not None
 
-    def hurry(self) -> None:
+    def look_soon(self) -> None:
         """Has the next boundary look for the supervisor's requests."""
         self._due = 0.0
 
@@ -96,17 +98,27 @@ class Link:
             return False
         with self.lock:
             try:
-                while connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT) == protocol.TRACE:
-                    self._is_asked_to_trace = bool(connection.recv(1))
+                while self._take_request(connection):
+                    pass
             except OSError as error:
                 return not isinstance(error, BlockingIOError)
         return True
+
+    def _take_request(self, connection: socket.socket) -> bool:
+        """Returns whether there was one to take. PARK stays, for every thread to find."""
+        request = connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        if request == protocol.TRACE:
+            self._is_asked_to_trace = bool(connection.recv(1))
+        elif request == protocol.HURRY:
+            packed = connection.recv(1 + struct.calcsize(protocol.HURRY_FORMAT), socket.MSG_WAITALL)
+            self.start_hurry(protocol.Hurry(*struct.unpack(protocol.HURRY_FORMAT, packed[1:])))
+        return request in (protocol.TRACE, protocol.HURRY)
 
     def park_if_asked(self, can_wait: bool = False) -> None:
         if self._socket is None or not self.is_asked_to_park():
             return
         if self.before_parking() and can_wait:
-            self.hurry()
+            self.look_soon()
         else:
             self._park(self._socket)
 

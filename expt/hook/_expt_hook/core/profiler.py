@@ -65,7 +65,7 @@ class Profiler:
 
     def _finish(self) -> None:
         if self._device.binds_trace_to_thread:
-            self._link.hurry()
+            self._link.look_soon()
             self._has_stopped.wait()
             self._has_stepped_on.wait(self._end - self._start)  # which is two steps at least
         else:

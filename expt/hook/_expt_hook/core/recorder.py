@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import os
 import sys
 import threading
 import time
@@ -13,56 +12,22 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import protocol
+from ..hurry.guide import Guide
+from ..hurry.passes import InputPass
 from . import statements, user_code
 from .counts import UncountedCalls
 from .devices import Device, Devices
-from .fetches import Fetches
+from .fetches import Fetches, Relay
 from .link import Link
+from .sources import Call, Source
 
 SYNC_SECONDS = 0.25
-"""How often each source waits for a device that runs ahead of Python."""
+"""How often each source waits for a device that runs behind Python and has no pacer."""
 
-_MOST_DESCRIPTIONS = 3  # reading a graph is slow, and some programs retrace at every step
+_STEPS_APART = 4  # the most training calls between two calls of a model that runs in every step
 _TRIAL_CALLS = 3  # a source that has not fetched inside its graph by then never does
 _PACKAGES = ("tensorflow", "keras", "tf_keras", "numpy")
 _HELPER_THREADS = ("_DummyThread", "_MirroredReplicaThread")
-
-
-class Source:
-    """One place in the program that calls one function, optimizer or Keras method."""
-
-    def __init__(
-        self, number: int, kind: str, name: str, site: tuple[str, int], device: Device
-    ) -> None:
-        self.number, self.kind, self.name, self.device = number, kind, name, device
-        self.file, self.line = os.path.abspath(site[0]), site[1]
-        self.trains = kind in ("fit", "optimizer")
-        self.dtype: str | None = None
-        self.xla = False
-        self.fetches_per_step = 0
-        """Set where a call may hold several steps: one fetch for each local replica."""
-        self.may_fetch_in_graph, self.fetches_in_graph = True, False
-        self.counted_calls = self.usual_samples = self.usual_steps = 0
-        self.runs_ahead = False
-        """Whether its calls return before the device has done their work."""
-        self.descriptions = 0
-        self.called = self.synced = 0.0
-
-
-class Call:
-    """A call in progress. The patches that run inside it fill it in."""
-
-    def __init__(self, source: Source, given: int | None, updates: int) -> None:
-        self.source, self.given, self.updates_before = source, given, updates
-        self.start = time.monotonic()
-        self.traced = False
-        self.inspectors: list[Callable[[Source], None]] = []
-        """Each fills in what a source computes. They run only when it is new or was retraced."""
-
-    @property
-    def needs_description(self) -> bool:
-        count = self.source.descriptions
-        return not count or (self.traced and count < _MOST_DESCRIPTIONS)
 
 
 class ThreadState(threading.local):
@@ -96,14 +61,18 @@ class Recorder:
         self.numbers = itertools.count()
         self.updates = 0
         """How often an optimizer has been applied or traced, on any thread."""
+        self.calls = self._training_calls = 0
+        self.relay = Relay()
+        self.guide = Guide(link)
         self._has_sent_files = self._has_failed = False
         self._uncounted = UncountedCalls()
         link.before_flush = self.guarded(self.count_fetches)
+        link.start_hurry = self.guide.start
 
     def forget_parent(self) -> None:
         self.link.reset()
         self._uncounted = UncountedCalls()
-        self.thread = ThreadState()
+        self.thread, self.relay = ThreadState(), Relay()
         self._has_sent_files = self.is_tracing = False
 
     def become_helper(self) -> None:
@@ -149,9 +118,11 @@ class Recorder:
         sources = self.thread.sources
         if key not in sources:
             if not sources:
+                self.relay.forget(self.thread.number)
                 self.announce()
             device = self.devices.use(framework)
-            sources[key] = Source(next(self.numbers), kind, name, key[-1], device)
+            site = user_code.own_call_site() or key[-1]
+            sources[key] = Source(next(self.numbers), kind, name, site, device)
         return sources[key]
 
     def begin(self, source: Source, given: int | None) -> Call:
@@ -159,7 +130,9 @@ class Recorder:
         if self._uncounted.source is not source and source.may_fetch_in_graph:
             self.count_fetches()
         call = self.thread.call = Call(source, given, self.updates)
-        if call.start - source.called > SYNC_SECONDS and source.device.is_asynchronous():
+        is_now_and_then = self._training_calls - source.training_calls_before > _STEPS_APART
+        is_aside = is_now_and_then and not (source.trains or source.kind == "forward")
+        if is_aside and source.device.is_asynchronous():
             source.device.synchronize()  # or validation would be charged with queued training
             call.start = time.monotonic()
         return call
@@ -168,15 +141,21 @@ class Recorder:
         """Reports a call. It runs at every step with cold caches, so each line has its cost."""
         thread, source = self.thread, call.source
         thread.call = None
-        if call.needs_description:
+        has_begun_to_train = self.updates > call.updates_before and not source.trains
+        if call.needs_description or has_begun_to_train:
             self._describe(call)
+        if not source.is_part_of_step:
+            source.device.keep_pace(source)
         now = time.monotonic()
         synced = not source.runs_ahead
         if not synced and now - source.synced >= SYNC_SECONDS:
             source.device.synchronize()
             now, synced = time.monotonic(), True
             source.synced = now
-        source.called = now
+        source.calls += call.steps
+        self.calls += 1
+        self._training_calls += source.trains
+        source.training_calls_before = self._training_calls
         fetches = thread.fetches
         steps = source.fetches_per_step and fetches.count // source.fetches_per_step
         message = protocol.Call(
@@ -184,12 +163,16 @@ class Recorder:
             min(call.start, fetches.start or now),
             now,
             call.given,
-            fetches.samples or None,
-            steps or 1,
+            fetches.samples_for(call.given),
+            steps or call.steps,
             fetches.seconds,
             call.traced,
             synced,
             fetches.pipeline,
+            fetches.count,
+            fetches.tokens,
+            self.relay.take(),
+            call.repeats,
         )
         if fetches.pipeline is not None:
             thread.last_read = source.number, fetches.pipeline
@@ -198,7 +181,20 @@ class Recorder:
             self._add_uncounted(source, message)
         else:
             self.link.add(message)
+        if self.guide.plan or now >= source.next_look:
+            self.guide.follow(source, now, fetches.reading)
         self.link.at_boundary(now)
+
+    def add_fetch(
+        self, start: float, samples: int, pipeline: int | None, reading: InputPass | None = None
+    ) -> Fetches:
+        """Counts a batch that Python has just taken from an iterator."""
+        thread = self.thread
+        thread.fetches.add(start, samples, 1, pipeline)
+        thread.fetches.reading = reading
+        if not thread.sources and threading.current_thread() is not threading.main_thread():
+            self.relay.add(thread.number, samples)
+        return thread.fetches
 
     def count_fetches(self) -> None:
         """Completes the calls whose samples only their graph knows. Due before they are sent."""
@@ -228,7 +224,7 @@ class Recorder:
 
     def note_exhausted(self, pipeline: int | None, start: float) -> None:
         """Charges the time of finding the end of the data to the loop that was reading it."""
-        self.thread.fetches.has_reached_end = True
+        self.thread.fetches.note_end_of(pipeline)
         if self.was_reading(pipeline):
             self.link.add(protocol.Span(self.thread.last_read[0], start, time.monotonic()))
 
@@ -258,7 +254,7 @@ class Recorder:
         source = call.source
         source.descriptions += 1
         source.runs_ahead = source.device.is_asynchronous() and not source.device.paces_itself
-        source.trains |= self.updates > call.updates_before and source.kind == "function"
+        source.trains |= self.updates > call.updates_before
         for inspect in call.inspectors:
             inspect(source)
         self.devices.note_work(source.device, source.trains, source.dtype is not None)
@@ -267,9 +263,8 @@ class Recorder:
             self.link.add(protocol.Files(user_code.own_files()))
         self.report_runtime()
         where = (self.thread.number, source.kind, source.name, source.file, source.line)
-        self.link.add(
-            protocol.Source(source.number, *where, source.trains, source.dtype, source.xla)
-        )
+        work = (source.trains, source.dtype, source.xla, source.explores, source.batch_mark)
+        self.link.add(protocol.Source(source.number, *where, *work))
 
     def report_runtime(self) -> None:
         main, names = self.devices.main, [*_PACKAGES, *(x.name for x in self.devices.used)]

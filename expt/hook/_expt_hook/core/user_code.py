@@ -7,6 +7,7 @@ import linecache
 import os
 import re
 import sys
+import traceback
 
 _HOOK, _FRAMEWORK, _LIBRARY, _OWN = range(4)
 _HOOK_FOLDER = os.path.dirname(os.path.dirname(__file__))
@@ -46,6 +47,13 @@ def call_site(skip: int) -> tuple[str, int]:
     while frame.f_back is not None and _origin(frame.f_code.co_filename) < _LIBRARY:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def own_call_site() -> tuple[str, int] | None:
+    """The file and line of the nearest caller that is the program's own, if there is one."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = (x for x in frames if is_own(x.f_code.co_filename) and x.f_code.co_filename[:1] != "<")
+    return next(((frame.f_code.co_filename, frame.f_lineno) for frame in own), None)
 
 
 def own_files() -> list[str]:

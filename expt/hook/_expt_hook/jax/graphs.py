@@ -42,11 +42,20 @@ class Batch(NamedTuple):
         arrays = _arrays(jax, args[at] if is_positional else kwargs.get(at))
         return math.prod(arrays[0].shape[: self.axes]) if arrays else None
 
+    def spans_processes(self, jax: Any, args: Any, kwargs: Any) -> bool:
+        """Whether it is a global array, whose shape is the whole job's in every rank."""
+        arrays = _arrays(jax, {**dict(enumerate(args)), **kwargs}.get(self.argument))
+        return not all(getattr(array, "is_fully_addressable", True) for array in arrays)
+
 
 def read(jax: Any, function: Any, args: Any, kwargs: Any) -> Graph:
     """After the call, which has left the graph in JAX's cache."""
+    return read_traced(_traced(jax, function, args, kwargs))
+
+
+def read_traced(traced: Any) -> Graph:
     trains, dtypes, sizes, loops = False, collections.Counter[str](), set[int](), set[int]()
-    for equation in _equations(_traced(jax, function, args, kwargs)):
+    for equation in _equations(traced):
         trains |= _is_backward(equation)
         if equation.primitive.name in _PRODUCTS:
             sizes.update(size for operand in equation.invars for size in operand.aval.shape)

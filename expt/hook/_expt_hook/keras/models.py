@@ -10,14 +10,18 @@ import collections
 import functools
 import threading
 import time
+from types import FrameType
 from typing import Any
 
 from .. import protocol
 from ..core import batches
 from ..core.fetches import Fetches
-from ..core.recorder import Call, Recorder, Source, commonest_dtype
+from ..core.recorder import Recorder, commonest_dtype
+from ..core.sources import Call, Source
+from ..hurry import nest
 from ..tensorflow.functions import watch_optimizer
 from . import data
+from .runs import Run
 
 _PHASES = {"fit": "train", "evaluate": "test", "predict": "predict"}
 _SINGLE_BATCHES = {
@@ -108,11 +112,16 @@ def _queue_size(inputs: Any, kwargs: Any) -> int:
     return int(size) if workers > 1 or uses_processes else 0
 
 
+def _read_run(frame: FrameType, loops: nest.Nest) -> bool:
+    nest.variables(frame)["run"].add_to(loops)
+    return True
+
+
 class _Running(threading.local):
     """The innermost `fit`, `evaluate` or `predict` that this thread is in."""
 
     source: Source | None = None
-    model: Any = None
+    run = Run(None, "", {})
 
 
 class _Methods:
@@ -128,13 +137,14 @@ class _Methods:
         @functools.wraps(original)
         def watched(model: Any, /, *args: Any, **kwargs: Any) -> Any:
             thread = recorder.thread
-            outer = running.source, running.model, thread.queued, thread.steps_per_epoch
+            outer = running.source, running.run, thread.queued, thread.steps_per_epoch
             source = running.source = enter(name, args, kwargs)
-            running.model, start = model, time.monotonic()
+            run = running.run = Run(model, name, kwargs)  # noqa: F841, as `_read_run` reads it
+            start = time.monotonic()
             try:
                 return original(model, *args, **kwargs)
             finally:
-                running.source, running.model, thread.queued, thread.steps_per_epoch = outer
+                running.source, running.run, thread.queued, thread.steps_per_epoch = outer
                 if source is not None:
                     now = time.monotonic()
                     recorder.link.add(protocol.Span(source.number, start, now))
@@ -142,6 +152,7 @@ class _Methods:
                     recorder.link.at_boundary(now)
 
         setattr(model_class, name, watched)
+        recorder.guide.nests.register(watched, _read_run)
 
     def _enter(self, name: str, args: Any, kwargs: Any) -> Source | None:
         recorder = self._recorder
@@ -164,20 +175,20 @@ class _Methods:
         recorder, running = self._recorder, self._running
         on_begin = getattr(callbacks_class, f"on_{phase}_batch_begin")
         on_end = getattr(callbacks_class, f"on_{phase}_batch_end")
-        begin, end = recorder.guarded(self._begin_step), recorder.guarded(recorder.end)
+        begin, end = recorder.guarded(self._begin_step), recorder.guarded(self._end_step)
 
         @functools.wraps(on_begin)
         def begin_step(*args: Any, **kwargs: Any) -> Any:
             result = on_begin(*args, **kwargs)
             if running.source is not None and running.source.kind == kind:
-                begin(running.source, running.model)
+                begin(running.source, running.run.model)
             return result
 
         @functools.wraps(on_end)
         def end_step(*args: Any, **kwargs: Any) -> Any:
             call = recorder.thread.call
             if call is not None and call.source is running.source:
-                end(call)
+                end(call, args, kwargs)
             return on_end(*args, **kwargs)
 
         setattr(callbacks_class, f"on_{phase}_batch_begin", begin_step)
@@ -196,9 +207,23 @@ class _Methods:
         if call.needs_description:
             call.inspectors.append(functools.partial(_inspect_layers, model))
 
+    def _end_step(self, call: Call, args: Any, kwargs: Any) -> None:
+        run = self._running.run
+        batch = args[1] if len(args) > 1 else kwargs["batch"]
+        self._recorder.thread.fetches.reading = run.count_step(args[0].params, batch)
+        self._recorder.end(call)
+        run.end_pass_if_cut_short()
+
     def watch_epochs(self, callbacks_class: Any) -> None:
-        recorder, original = self._recorder, callbacks_class.on_epoch_end
+        recorder, running = self._recorder, self._running
+        on_begin, original = callbacks_class.on_epoch_begin, callbacks_class.on_epoch_end
         count_fetches = recorder.guarded(recorder.count_fetches)
+
+        @functools.wraps(on_begin)
+        def begin_epoch(callbacks: Any, epoch: int, *args: Any, **kwargs: Any) -> Any:
+            if running.source is not None:
+                running.run.begin_epoch(epoch)
+            return on_begin(callbacks, epoch, *args, **kwargs)
 
         @functools.wraps(original)
         def end_epoch(*args: Any, **kwargs: Any) -> Any:
@@ -206,6 +231,8 @@ class _Methods:
                 self._drop_unfinished_step()
                 count_fetches()  # so that a partial last batch goes to its own step
                 recorder.link.add(protocol.Epoch(recorder.thread.number))
-            return original(*args, **kwargs)
+            result = original(*args, **kwargs)
+            running.run.end_epoch()
+            return result
 
-        callbacks_class.on_epoch_end = end_epoch
+        callbacks_class.on_epoch_begin, callbacks_class.on_epoch_end = begin_epoch, end_epoch

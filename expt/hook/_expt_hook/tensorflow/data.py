@@ -10,6 +10,7 @@ from typing import Any
 
 from ..core import batches
 from ..core.recorder import Recorder
+from ..hurry import passes
 from . import pipelines
 
 _PIPELINE, _FETCH = "_expt_pipeline", "_expt_fetch"
@@ -126,6 +127,7 @@ class _Fetches:
             original(iterator, dataset)
             if self._is_programs_own() and (pipeline := self._shared or self._describe([dataset])):
                 setattr(iterator, _PIPELINE, pipeline)
+                setattr(iterator, passes.ATTRIBUTE, passes.InputPass(pipeline.length))
                 self._recorder.thread.fetches.start = start
 
         iterator_class._create_iterator = watched
@@ -172,10 +174,13 @@ class _Fetches:
             thread, start = self._recorder.thread, time.monotonic()
             thread.depth += 1  # a generator may run on this thread, and call what it likes
             try:
+                reading = vars(iterator).get(passes.ATTRIBUTE)
+                if reading and reading.is_cut_short():
+                    raise self._tf.errors.OutOfRangeError(None, None, "End of sequence")
                 result = original(iterator, *args, **kwargs)
             except self._tf.errors.OutOfRangeError:
                 if hasattr(iterator, _PIPELINE):
-                    self._note_exhausted(getattr(iterator, _PIPELINE), start)
+                    self._note_exhausted(iterator, start)
                 raise
             finally:
                 thread.depth -= 1
@@ -184,8 +189,10 @@ class _Fetches:
 
         setattr(iterator_class, name, watched)
 
-    def _note_exhausted(self, pipeline: pipelines.Pipeline, start: float) -> None:
-        pipeline.note_exhausted()
+    def _note_exhausted(self, iterator: Any, start: float) -> None:
+        pipeline, reading = getattr(iterator, _PIPELINE), vars(iterator).get(passes.ATTRIBUTE)
+        if not (reading and reading.is_cut_short()):
+            pipeline.note_exhausted()
         self._recorder.note_exhausted(pipeline.number, start)
 
     def watch_optional(self, optional_class: Any) -> None:
@@ -211,7 +218,9 @@ class _Fetches:
 
     def _count_eager(self, iterator: Any, batch: Any, start: float) -> None:
         pipeline = getattr(iterator, _PIPELINE).number if hasattr(iterator, _PIPELINE) else None
-        self._recorder.thread.fetches.add(start, batches.first_size(batch) or 0, 1, pipeline)
+        if reading := vars(iterator).get(passes.ATTRIBUTE):
+            reading.count_taken()
+        self._recorder.add_fetch(start, batches.first_size(batch) or 0, pipeline, reading)
 
     def count_optional(self, iterator: Any, optional: Any, start: float) -> None:
         if self._is_visible():

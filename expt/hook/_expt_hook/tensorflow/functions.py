@@ -9,7 +9,8 @@ from typing import Any
 
 from ..core import batches
 from ..core.devices import Device
-from ..core.recorder import Call, Recorder, Source, commonest_dtype
+from ..core.recorder import Recorder, commonest_dtype
+from ..core.sources import Call, Source
 from . import data
 from .data import internal
 

@@ -24,7 +24,7 @@ class Pipeline:
         self._prefetched = self._shuffled = 0.0
         self._caches: list[tuple[Any, float | None]] = []
         self._is_cut_short = False
-        self._length = max((_length(dataset) or 0 for dataset in datasets), default=0)
+        self.length = max((_length(dataset) or 0 for dataset in datasets), default=0) or None
         self._seen: set[int] = set()
         self._pending = [(dataset, 1, 0.0) for dataset in datasets]
         while self._pending:
@@ -35,8 +35,8 @@ class Pipeline:
         sizes = [size for _, size in self._caches]
         known = [size for size in sizes if size is not None]
         return Stages(
-            length=self._length or None,
-            epoch_length=steps_per_epoch or self._length or None,
+            length=self.length,
+            epoch_length=steps_per_epoch or self.length,
             batched=self._batched,
             autotuned=self._autotuned,
             prefetched=math.ceil(self._prefetched) + queued,

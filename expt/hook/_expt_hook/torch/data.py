@@ -5,15 +5,19 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import itertools
 import time
+import weakref
 from collections.abc import Sized
 from typing import Any
 
 from .. import protocol
 from ..core import batches
 from ..core.recorder import Recorder
+from ..hurry import passes
 
 _PIPELINE, _SIZES = "_expt_pipeline", "_expt_sizes"
+_MOST_INDICES_DROPPED = 5_000_000  # about a second's worth
 
 
 def patch(torch: Any, recorder: Recorder) -> None:
@@ -62,6 +66,22 @@ def _is_indexed(iterator: Any) -> bool:
     return bool(iterator._auto_collation) and iterator._dataset_kind == 0
 
 
+class _LoaderPass(passes.InputPass):
+    """A skip drops indices, so that the batches after it are from further on in the epoch."""
+
+    def __init__(self, length: int | None, iterator: Any) -> None:
+        super().__init__(length)
+        self._iterator = weakref.ref(iterator)  # its workers must end when the program lets it go
+
+    def drop(self, count: int) -> int:
+        iterator: Any = self._iterator()
+        size = getattr(iterator._index_sampler, "batch_size", None) or 1
+        if not _is_indexed(iterator) or count * size > _MOST_INDICES_DROPPED:
+            return 0
+        collections.deque(itertools.islice(iterator._sampler_iter, count), maxlen=0)
+        return len(vars(iterator).get(_SIZES, ()))
+
+
 class _Loaders:
     def __init__(self, data: Any, recorder: Recorder) -> None:
         self._data, self._recorder = data, recorder
@@ -84,15 +104,17 @@ class _Loaders:
 
     def _describe(self, loader: Any, iterator: Any) -> None:
         length = None
-        if not isinstance(loader.dataset, self._data.IterableDataset):
-            with contextlib.suppress(TypeError, NotImplementedError):
-                length = len(loader)
+        is_stream = isinstance(loader.dataset, self._data.IterableDataset)
+        with contextlib.suppress(TypeError, NotImplementedError):
+            length = None if is_stream else len(loader)
         stages = protocol.Stages(
             length=length,
             epoch_length=length,
             batched=loader.batch_sampler is not None,
             prefetched=loader.num_workers * (loader.prefetch_factor or 0),
+            workers=loader.num_workers,
         )
+        setattr(iterator, passes.ATTRIBUTE, _LoaderPass(length, iterator))
         setattr(iterator, _PIPELINE, self._recorder.add_pipeline(stages))
 
     def watch_fetches(self, iterator_class: Any) -> None:
@@ -102,7 +124,10 @@ class _Loaders:
         @functools.wraps(original)
         def watched(iterator: Any) -> Any:
             start, pipeline = time.monotonic(), vars(iterator).get(_PIPELINE)
+            reading = vars(iterator).get(passes.ATTRIBUTE)
             try:
+                if reading and reading.is_cut_short():
+                    raise StopIteration
                 with recorder.fetching("DataLoader") as is_visible:
                     batch = original(iterator)
             except StopIteration:
@@ -110,8 +135,10 @@ class _Loaders:
                 raise
             sizes = vars(iterator).get(_SIZES)
             size = sizes.popleft() if sizes else None
+            if reading:
+                reading.count_taken()
             if is_visible:
-                recorder.thread.fetches.add(start, size or count(iterator, batch) or 0, 1, pipeline)
+                count(iterator, batch, size, start)
             return batch
 
         iterator_class.__next__ = watched
@@ -127,8 +154,14 @@ class _Loaders:
 
         iterator_class.__del__ = watched
 
-    def _count(self, iterator: Any, batch: Any) -> int | None:
-        """The samples in a batch of a stream."""
+    def _count(self, iterator: Any, batch: Any, indices: int | None, start: float) -> None:
+        own, samples = vars(iterator), indices or self._size_in_stream(iterator, batch) or 0
+        reading = own.get(passes.ATTRIBUTE)
+        fetches = self._recorder.add_fetch(start, samples, own.get(_PIPELINE), reading)
+        fetches.tokens += batches.count_tokens(batch)
+        fetches.inner_rows = batches.rows_of_only_item(batch) if samples == 1 else None
+
+    def _size_in_stream(self, iterator: Any, batch: Any) -> int | None:
         full = getattr(iterator._index_sampler, "batch_size", None)
         is_stacked = iterator._collate_fn is self._data.default_collate
         return (batches.first_size(batch) or full) if is_stacked else full

@@ -33,10 +33,9 @@ class Model:
 
 
 _HOOKS = [f"on_{p}_batch_{e}" for p in ("train", "test", "predict") for e in ("begin", "end")]
+_HOOKS += ["on_epoch_begin", "on_epoch_end"]
 backend = SimpleNamespace(backend=lambda: "tensorflow")
-callbacks = SimpleNamespace(
-    CallbackList=type("CallbackList", (), dict.fromkeys([*_HOOKS, "on_epoch_end"], _nothing))
-)
+callbacks = SimpleNamespace(CallbackList=type("CallbackList", (), dict.fromkeys(_HOOKS, _nothing)))
 models = saving = SimpleNamespace()
 optimizers = SimpleNamespace(Optimizer=object, legacy=SimpleNamespace(Optimizer=object))
 mixed_precision = SimpleNamespace(LossScaleOptimizer=object)

@@ -1,0 +1,75 @@
+"""Whether a rehearsal's forecast is the time that the whole job takes when nothing observes it.
+
+A job and its rehearsals have one core to themselves, and another job has the other.
+"""
+
+import os
+import queue
+import statistics
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import HERE, Row, timed, with_frameworks
+
+_JOBS = {
+    "Keras's `fit`": "keras_fit.py",
+    "Keras, the head first": "keras_fit.py head",
+    "a loop around a `tf.function`": "tensorflow_loop.py",
+    "Trainer": "with_trainer.py",
+    "Lightning": "with_lightning.py",
+    "Accelerate": "with_accelerate.py",
+    "Flax": "with_flax.py",
+    "PyTorch, by epochs": "torch_epochs.py",
+    "PyTorch, by steps": "torch_steps.py",
+    "PyTorch, sorted by length": "torch_sorted.py",
+    "a GAN": "torch_gan.py",
+    "reinforcement learning": "torch_ppo.py",
+}
+_LONG_JOB = "torch_epochs.py 200"
+_LAUNCHES = int(os.environ.get("ROUNDS", "3"))
+
+
+def run(folder: Path) -> Iterator[Row]:
+    cores: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for core in sorted(os.sched_getaffinity(0))[:2]:
+        cores.put(core)
+
+    def forecast_and_truth(job: str) -> tuple[float, float]:
+        core, own = cores.get(), folder / job
+        own.mkdir()
+        try:
+            forecast = _rehearse(own, core, job, _LAUNCHES)["job"]["seconds"]
+            return forecast, timed(own, *_on(core), *_command(job)).seconds
+        finally:
+            cores.put(core)
+
+    errors = []
+    with with_frameworks(), ThreadPoolExecutor(cores.qsize()) as threads:
+        measured = threads.map(forecast_and_truth, _JOBS.values())
+        for name, (forecast, truth) in zip(_JOBS, measured, strict=True):
+            errors.append(abs(forecast / truth - 1))
+            yield Row(name, f"{forecast:.0f} s", f"{truth:.0f} s", f"{forecast / truth - 1:+.1%}")
+        summary = f"median {statistics.median(errors):.1%}, largest {max(errors):.1%}"
+        yield Row("the forecasts' error", "", "", summary)
+        trial = _rehearse(folder, cores.get(), _LONG_JOB, 1)
+    beyond = trial["launches"][0]["seconds"] - trial["job"]["parts"]["start-up"]
+    hours = trial["job"]["seconds"] / 3600
+    yield Row(f"rehearsing a job of {hours:.1f} h", f"{beyond:.0f} s", "", "beyond its start-up")
+
+
+def _rehearse(folder: Path, core: int, job: str, launches: int) -> Any:
+    sweep = (sys.executable, "-m", "expt", "workload=script", f"measure.repeats={launches}")
+    [trial] = timed(folder, *_on(core), *sweep, "--json", "--", *_command(job)).report["trials"]
+    return trial
+
+
+def _on(core: int) -> tuple[str, ...]:
+    return "taskset", "-c", str(core)
+
+
+def _command(job: str) -> list[str]:
+    file, *arguments = job.split()
+    return [sys.executable, str(HERE / "programs/jobs" / file), *arguments]

@@ -1,0 +1,91 @@
+"""Follows a program's calls: says where its loops are, and leads it from phase to phase."""
+
+from __future__ import annotations
+
+import time
+
+from .. import protocol
+from ..core.link import Link
+from ..core.sources import Source
+from .nest import Nest, NestReader
+from .passes import InputPass
+from .phase import Phase
+
+_LOOK_SECONDS = 0.02
+"""The least time between two of a source's positions. Reading one takes tens of microseconds."""
+
+
+class Guide:
+    def __init__(self, link: Link) -> None:
+        self._link, self.nests = link, NestReader()
+        self.plan: protocol.Hurry | None = None
+        self._phase: Phase | None = None
+        self._sites: dict[int, int] = {}
+        """By source: the outermost loop that it was last called in."""
+        self._next_stop = 0
+        self._side_pass: tuple[InputPass, float] | None = None
+        """A pass that nothing trains on, such as validation's, and when its first batch ended."""
+
+    def start(self, plan: protocol.Hurry) -> None:
+        self.plan = plan
+
+    def follow(self, source: Source, now: float, reading: InputPass | None) -> None:
+        """Due after each call. `reading` is the pass that the call took a batch from."""
+        plan, phase = self.plan, self._phase
+        anchor = phase.source if phase else plan.source if plan else None
+        is_stop = source.number == anchor and self._is_at_stop(source)
+        if plan and source.number != anchor:
+            self._shorten(plan, source, now, reading)
+        is_awaited = bool(phase and phase.is_being_left and source.trains)
+        if source.is_part_of_step or not (is_stop or is_awaited or now >= source.next_look):
+            return
+        source.next_look, nest = now + _LOOK_SECONDS, self.nests.read()
+        site = nest.levels[0].site if nest.levels else 0
+        known = self._sites.get(anchor, site) if anchor is not None else site
+        self._sites[source.number] = site
+        is_new_phase = plan is not None and source.trains and site != known
+        if is_new_phase:
+            self._link.add(protocol.NextPhase(source.number))
+        self._link.add(protocol.Position(source.number, now, nest.places(), nest.limits))
+        if plan and (is_stop or is_new_phase):
+            self._stop(plan, source, nest, is_new_phase)
+            self._link.add(protocol.Overhead(source.number, time.monotonic() - now))
+            self._link.flush()
+
+    def _is_at_stop(self, source: Source) -> bool:
+        self._side_pass = None
+        if self._phase:
+            return not self._phase.is_over and source.calls >= self._next_stop
+        return self.plan is not None and source.calls >= self.plan.first_call
+
+    def _stop(self, plan: protocol.Hurry, source: Source, nest: Nest, is_new_phase: bool) -> None:
+        self._next_stop = source.calls + plan.run
+        if self._phase and not is_new_phase:
+            self._phase.stop(nest)
+        elif is_new_phase or plan.first_call in (0, source.calls):
+            self._phase = Phase(plan, source.number, self._link.add, nest)
+        else:  # the other ranks have begun without this one
+            self.plan = None
+            self._link.add(protocol.Unreached("the rest of the job"))
+            self._link.add(protocol.Hurried(is_complete=True))
+
+    def _shorten(
+        self, plan: protocol.Hurry, source: Source, now: float, reading: InputPass | None
+    ) -> None:
+        """Skips the middle of a long validation, and reports the time that it would have taken."""
+        phase = self._phase
+        if source.trains or source.is_part_of_step or not phase:
+            self._side_pass = None
+        elif reading and reading.taken <= 2:
+            self._side_pass = reading, now
+        elif self._side_pass and self._side_pass[0] is reading and reading:
+            enough = plan.run * plan.stops
+            if reading.taken > enough + 2 and (reading.left or 0) > enough:
+                each = (now - self._side_pass[1]) / (reading.taken - 2)
+                self._side_pass = None
+
+                def report(count: int) -> None:
+                    self._link.add(protocol.Shortened(phase.source, time.monotonic(), count * each))
+
+                reading.skip((reading.left or 0) - 1, report)
+                self._link.add(protocol.Overhead(phase.source, time.monotonic() - now))

@@ -1,0 +1,121 @@
+"""A loop's steps, cut into stretches at the positions that the hook reports."""
+
+import statistics
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+
+from expt.hook._expt_hook import protocol
+from expt.rehearsal.cost import Cost
+from expt.rehearsal.steps import TRIGGERED, ScriptStep
+
+_RECENT_STEPS = 20
+_PERIODIC = "periodic"
+
+
+@dataclass
+class Stretch:
+    """What ran from one position to the next."""
+
+    position: protocol.Position
+    """Where it ended."""
+    cost: Cost
+    """Without what is paid only once."""
+    once: dict[str, float]
+    compilations: int
+    is_warm: bool
+    is_hurried: bool
+    skipped: Counter[int] = field(default_factory=Counter)
+    """By depth: the iterations that were left out after it."""
+
+
+@dataclass(frozen=True)
+class Recurring:
+    """Work that comes every `period` iterations of one loop."""
+
+    site: int
+    period: float
+    cost: Cost
+
+
+class Timeline:
+    def __init__(self, start: float) -> None:
+        self.start = start
+        self.stretches: list[Stretch] = []
+        self.recurring: list[Recurring] = []
+        self.unreached: dict[str, None] = {}
+        self.is_hurried = self.has_each_part = self.is_complete = False
+        self.is_altered = False
+        """Whether the program has been made to do anything that it would not have."""
+        self._end = start
+        self._steps: list[ScriptStep] = []
+        self._shortened: list[protocol.Shortened] = []
+        self._not_the_jobs = 0.0
+        """The seconds since the last position that hurrying has added."""
+        self._ordinary: deque[float] = deque(maxlen=_RECENT_STEPS)
+
+    def add_step(self, step: ScriptStep) -> None:
+        self._steps.append(step)
+
+    def add_position(self, position: protocol.Position, is_warm: bool) -> None:
+        parts, once = defaultdict[str, float](float), defaultdict[str, float](float)
+        for step in self._steps:
+            self._split(step, parts, once)
+        seconds = position.end - self._end - self._not_the_jobs
+        parts["steps"] = max(seconds - sum(parts.values()) - sum(once.values()), 0.0)
+        parts["validation"] += sum(x.seconds for x in self._shortened)
+        steps = self._steps
+        cost = Cost(
+            parts,
+            sum(step.count for step in steps),
+            sum(step.fetched or 0 for step in steps),
+            sum(step.given or 0 for step in steps),
+            sum(step.tokens for step in steps),
+        )
+        compilations = sum(step.traced for step in steps)
+        self.stretches.append(Stretch(position, cost, once, compilations, is_warm, self.is_hurried))
+        self._end, self._steps, self._shortened, self._not_the_jobs = position.end, [], [], 0.0
+
+    def add(self, event: protocol.Message) -> None:
+        match event:
+            case protocol.Skipped() if self.stretches:
+                self.is_altered = True
+                self.stretches[-1].skipped[event.depth] += event.iterations
+            case protocol.Shortened():
+                self.is_altered = True
+                self._shortened.append(event)
+            case protocol.Overhead():
+                self._not_the_jobs += event.seconds
+            case protocol.Unreached():
+                self.unreached[event.part] = None
+            case protocol.Hurried():
+                self.has_each_part, self.is_complete = True, event.is_complete
+
+    def add_periodic(self, event: protocol.Periodic, kind: str | None) -> None:
+        """`kind` is that of the aside which it held, if it held one."""
+        self.is_altered = True
+        self._not_the_jobs += event.end - event.start
+        inside = [x for x in self._shortened if x.at >= event.start]
+        self._shortened = [x for x in self._shortened if x not in inside]
+        seconds = event.end - event.start + sum(x.seconds for x in inside)
+        places = self.stretches[-1].position.places if self.stretches else []
+        if places:
+            site = places[min(event.depth, len(places) - 1)].site
+            self.recurring.append(Recurring(site, event.period, Cost({kind or _PERIODIC: seconds})))
+
+    def _split(self, step: ScriptStep, parts: dict[str, float], once: dict[str, float]) -> None:
+        """Add to the parts whatever makes a step longer than an ordinary one."""
+        asides = [(kind, seconds) for kind, seconds in step.asides if kind != TRIGGERED]
+        in_asides = sum(seconds for _, seconds in asides)
+        compiling = min(step.compiling_asides, in_asides)
+        for kind, seconds in asides:
+            parts[kind] += seconds * (1 - compiling / in_asides)
+        if compiling:
+            once["warm-up"] += compiling
+        if not (step.opens_epoch or step.traced):
+            self._ordinary.append(step.seconds / step.count)
+        elif self._ordinary:
+            excess = max(step.seconds - step.count * statistics.median(self._ordinary), 0.0)
+            if step.opens_epoch:
+                parts["epoch change"] += excess
+            else:
+                once["compiling"] += excess

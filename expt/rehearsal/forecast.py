@@ -77,7 +77,7 @@ class WholeJob:
         if not (self._observed.is_settled or self._observed.has_ended):
             error = _UNSETTLED_ERROR
         interval = seconds * (1 - error), seconds * (1 + error)
-        return Forecast(seconds, interval, epoch and epoch.seconds, parts)
+        return Forecast(seconds, interval, epoch.seconds if epoch else None, parts)
 
     def notes(self) -> Iterator[Note]:
         if self._unreached:

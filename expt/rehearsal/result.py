@@ -46,7 +46,7 @@ class LoopResult:
         self.source, self.window, self.others, self.files = timed.source, window, others, files
         self.timed = timed
         self.count = counting.count_samples(window.steps, samples_per_step)
-        samples = self.count and self.count.samples
+        samples = self.count.samples if self.count else None
         self.steps, self.seconds = window.count, window.seconds
         self.throughput = (samples or window.count) / window.seconds
         """Of the steps alone."""

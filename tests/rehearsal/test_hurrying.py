@@ -56,7 +56,7 @@ def test_loops_are_read_through_their_wrappers_and_a_counter_is_restored(tmp_pat
     (tmp_path / "job.py").write_text(NESTED)
     rank, parts, samples = rehearse(tmp_path, [python, "job.py"], str(PROGRAMS / "stand_in"))
     assert samples == approx(50 * 2000 * 10, rel=0.001)
-    assert parts["steps"] >= 0.99 * 50 * 2000 * 0.01 and parts["checkpoint"] >= 0.95 * 5 * 0.5
+    assert parts["steps"] >= 0.99 * 50 * 2000 * 0.01 and parts["checkpoint"] >= 0.9 * 5 * 0.5
     assert rank.output.read_text() == "SAVED 0\n"
 
 

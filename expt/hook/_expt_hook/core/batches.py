@@ -63,7 +63,7 @@ def first_size(batch: Any) -> int | None:
 
 def rows_of_only_item(batch: Any) -> int | None:
     """The first array's second dimension, if its first is 1."""
-    shape = next((leaf.shape for leaf in leaves(batch) if _rows(leaf) is not None), ())
+    shape: Any = next((leaf.shape for leaf in leaves(batch) if _rows(leaf) is not None), ())
     return int(shape[1]) if len(shape) > 1 and shape[0] == 1 else None
 
 
@@ -80,7 +80,8 @@ def count_tokens(batch: Any) -> int:
     """The tokens in a tokenizer's batch. A mask on a GPU is not read, as that would wait for it."""
     if not isinstance(batch, Mapping):
         return 0
-    ids, mask = batch.get("input_ids"), batch.get("attention_mask")
+    ids: Any = batch.get("input_ids")
+    mask = batch.get("attention_mask")
     if mask is None:
         return int(ids.numel()) if hasattr(ids, "numel") else 0
     return int(mask.count_nonzero()) if getattr(mask, "is_cpu", False) and mask.ndim == 2 else 0

@@ -23,15 +23,17 @@ class Updates:
     def __init__(self, torch: Any, recorder: Recorder) -> None:
         self._torch, self._recorder = torch, recorder
         self._is_tracing, self._is_compiled = compiler.tests(torch)
-        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._optimizers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        """Each with its number among those that were made together."""
+        self._made = self._updates_when_made = 0
         self._schedulers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._stepping: set[int] = set()
         self.backwards = 0
 
     def watch(self) -> None:
         torch = self._torch
-        _note_instances(torch.optim.Optimizer, self._optimizers)
-        _note_instances(torch.optim.lr_scheduler.LRScheduler, self._schedulers)
+        _note_instances(torch.optim.Optimizer, self._add_optimizer)
+        _note_instances(torch.optim.lr_scheduler.LRScheduler, self._schedulers.add)
         self._recorder.guide.nests.hints.append(self._schedules)
         self._watch_optimizers()
         for name in ("backward", "grad"):
@@ -39,13 +41,21 @@ class Updates:
         self._watch_compiled_functions()
         self._watch_cuda_graphs()
 
+    def _add_optimizer(self, optimizer: Any) -> None:
+        """One that is made anew for each epoch or fold takes over from its predecessor."""
+        if self._updates_when_made != self._recorder.updates:
+            self._made, self._updates_when_made = 0, self._recorder.updates
+        self._optimizers[optimizer] = self._made
+        self._made += 1
+
     def _watch_optimizers(self) -> None:
         """A step is reported as it ends, so that the calls of a closure inside it are seen too."""
         recorder, stepping = self._recorder, self._stepping
         is_tracing, is_compiled = self._is_tracing, self._is_compiled
 
         def report(optimizer: Any) -> None:
-            source = recorder.source("optimizer", type(optimizer).__name__, id(optimizer), NAME)
+            number = self._optimizers.get(optimizer, id(optimizer))
+            source = recorder.source("optimizer", type(optimizer).__name__, number, NAME)
             recorder.end(recorder.begin(source, None))
 
         report = recorder.guarded(report)
@@ -201,12 +211,12 @@ class Updates:
         return limits
 
 
-def _note_instances(kind: Any, instances: weakref.WeakSet[Any]) -> None:
+def _note_instances(kind: Any, note: Callable[[Any], None]) -> None:
     original = kind.__init__
 
     @functools.wraps(original)
     def noted(instance: Any, *args: Any, **kwargs: Any) -> None:
         original(instance, *args, **kwargs)
-        instances.add(instance)
+        note(instance)
 
     kind.__init__ = noted

@@ -19,6 +19,7 @@ from benchmarks.harness import HERE, Row, expt, timed
 from expt.analysis.inference.statistics import critical
 
 _ROUNDS = int(os.environ.get("ROUNDS", "10"))
+_STEPS_ALONE = ("workload=script", "workload.whole_job=false", "measure.repeats=1")
 _PARKING_SECONDS = 0.6
 """A program steps on for up to this long after its window, while the supervisor reads /proc."""
 
@@ -47,7 +48,7 @@ def _share_of_step(microseconds: list[float]) -> str:
 def _supervisor_microseconds(folder: Path) -> float:
     """Its CPU time for each step, in a window of the default length."""
     program = (sys.executable, str(HERE / "programs/slow_steps.py"))
-    report = expt(folder, "workload=script", "measure.repeats=1", "--json", "--", *program).report
+    report = expt(folder, *_STEPS_ALONE, "--json", "--", *program).report
     steps = report["trials"][0]["launches"][0]["ranks"][0]["steps"]
     lines = (folder / "parent.log").read_text().splitlines()
     after = int(_PARKING_SECONDS / 0.01)
@@ -59,7 +60,7 @@ def _microseconds(folder: Path, loop: str) -> tuple[float, float]:
     """A step's CPU time by the program's own clock: with the hook, and without."""
     program = (sys.executable, str(HERE / "programs/empty_steps.py"), loop)
     one_core = ("taskset", "-c", str(min(os.sched_getaffinity(0))))
-    sweep = ("workload=script", "measure.seconds=3600", "measure.repeats=1")
+    sweep = (*_STEPS_ALONE, "measure.seconds=3600")
     for pipe in ("hooked", "bare"):
         os.mkfifo(folder / pipe)
     with subprocess.Popen(

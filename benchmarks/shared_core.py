@@ -50,7 +50,8 @@ def throughputs(
                 "+env.STEP_LOG=${launch.id}.log",
                 "workload.writable=[.]",
             )
-            launches = _sweep_beside(long_run, folder, (*expt, "--json", *sweep))
+            alone = ["workload.whole_job=false"] * ("workload=script" in sweep)
+            launches = _sweep_beside(long_run, folder, (*expt, "--json", *alone, *sweep))
         finally:
             os.killpg(long_run.pid, signal.SIGKILL)
     long_steps, pairs = _steps(folder / "long.log"), []

@@ -23,7 +23,9 @@ def script_rows(folder: Path, rounds: int, *script: str) -> Iterator[Row]:
     of the times."""
     settings = ("measure.start=warm,cold", f"measure.repeats={rounds}", "measure.seconds=1")
     command = ("--", sys.executable, *script)
-    report = expt(folder, "workload=script", *settings, "--json", *command).report
+    report = expt(
+        folder, "workload=script", "workload.whole_job=false", *settings, "--json", *command
+    ).report
     warm, cold = (trial["launches"] for trial in report["trials"])
     if any(launch["start"] != "warm" for launch in warm):
         raise RuntimeError("the script did not start warm")

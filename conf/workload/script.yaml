@@ -1,2 +1,2 @@
-# An unchanged Python program, given after `--`, whose loop expt finds and times.
+# An unchanged Python program, given after `--`, whose loop expt finds and times, and whose job it rehearses.
 name: script

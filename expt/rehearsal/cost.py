@@ -27,6 +27,14 @@ class Cost:
         counts = (self.steps, self.fetched, self.given, self.tokens)
         return Cost(parts, *(factor * count for count in counts))
 
+    def less(self, seconds: float) -> "Cost":
+        """Return it with this much taken from its longest parts."""
+        parts = dict(self.parts)
+        for name in sorted(parts, key=lambda name: -parts[name]):
+            taken = min(seconds, parts[name])
+            parts[name], seconds = parts[name] - taken, seconds - taken
+        return Cost(parts, *self._counts())
+
     def beyond(self, other: "Cost") -> "Cost":
         """Return what it has more of than `other`, or nothing if that has as many steps."""
         share = 1 - other.steps / self.steps if self.steps else 0.0

@@ -16,7 +16,7 @@ from expt.rehearsal.timeline import Stretch, Timeline
 
 ERROR = 0.05
 """The share by which a forecast may be off although its launches agree: see docs/benchmarks.md."""
-_UNSETTLED_ERROR = 0.25
+_UNSETTLED_ERROR, _UNTRIED_EXTRA = 0.25, 1.0
 _AFTER_AN_EPOCH = ("validation", "checkpoint")
 
 
@@ -41,6 +41,8 @@ class Observed:
     """From the end of the start-up to the start of the timeline."""
     first_steps: Cost
     """Those of the lead-in, at the window's pace."""
+    first_wait_seconds: float
+    """For the first batch."""
     epoch_steps: float | None
     period: int
     is_settled: bool
@@ -61,6 +63,8 @@ class WholeJob:
         self._epoch_steps = observed.epoch_steps or (each.steps if is_epoch else None)
         self._steps = self._declared_steps(settings) or self._steps_by_limits()
         self._unreached = dict.fromkeys(self._find_unreached())
+        self._untried = [x for x, is_certain in timeline.unreached.items() if not is_certain]
+        self._untried += ["work that comes only now and then"] * replay.has_rare_work
         job = self._job()
         self.has_length = job is not None
         self.cost = job or self._step
@@ -74,9 +78,11 @@ class WholeJob:
             return Forecast(None, None, epoch.seconds, dict(epoch.parts)) if epoch else Forecast()
         parts = {"start-up": self._observed.start_up_seconds, **self.cost.parts}
         seconds, error = sum(parts.values()), ERROR
-        if not (self._observed.is_settled or self._observed.has_ended):
+        is_unsettled = self._replay.is_uneven or not self._observed.is_settled
+        if is_unsettled and not self._observed.has_ended:
             error = _UNSETTLED_ERROR
-        interval = seconds * (1 - error), seconds * (1 + error)
+        extra = _UNTRIED_EXTRA if self._untried and not self._observed.has_ended else error
+        interval = seconds * (1 - error), seconds * (1 + extra)
         return Forecast(seconds, interval, epoch.seconds if epoch else None, parts)
 
     def notes(self) -> Iterator[Note]:
@@ -86,7 +92,14 @@ class WholeJob:
                 f"The rehearsal could not reach {' or '.join(self._unreached)}, so the job's time "
                 "is not forecast, and its pace may be lower than the figure.",
             )
-        elif not self.has_length:
+            return
+        if self._untried and not self._observed.has_ended:
+            yield Note.doubt(
+                "untried_part",
+                f"The figures leave out {' and '.join(self._untried)}, which the rehearsal could "
+                "not bring about. The job may take longer.",
+            )
+        if not self.has_length:
             yield Note(
                 "unknown_length",
                 "The job's length cannot be seen. For its time, set workload.epochs or "
@@ -100,7 +113,7 @@ class WholeJob:
     def _steps_by_limits(self) -> float | None:
         """Return the steps after which a counter ends the job, if its loops do not end it first."""
         unhurried = [stretch for stretch in self._timeline.stretches if not stretch.is_hurried]
-        ends = list(_ends_of_limits(unhurried))
+        ends = list(_ends_of_limits(unhurried, _restarted_limits(self._timeline.stretches)))
         replay, earlier = self._replay, self._observed.first_steps.steps
         if firm := [steps for steps, is_hint in ends if not is_hint]:
             is_first = not replay.has_end or min(firm) < replay.cost.steps
@@ -111,11 +124,15 @@ class WholeJob:
         timeline = self._timeline
         if self._observed.has_ended:
             return
-        yield from timeline.unreached
+        yield from (part for part, is_certain in timeline.unreached.items() if is_certain)
         unchanged = self._replay.unchanged_steps
-        if unchanged and (self._steps or math.inf) > unchanged:
+        if (
+            unchanged
+            and (self._steps or math.inf) > (1 + ERROR) * unchanged
+            and timeline.is_complete
+        ):
             yield "the end of an epoch"
-        elif not (timeline.has_each_part or timeline.unreached):
+        elif not timeline.has_each_part:
             yield "every part of the job"
 
     def _job(self) -> Cost | None:
@@ -129,6 +146,9 @@ class WholeJob:
             body = self._replay.cost + _last_epochs_end(stretches)
         else:
             return None
+        if self._epoch_steps and not self._timeline.has_changed_epoch:
+            restarts = max(body.steps / self._epoch_steps - 1, 0)  # of a loader, inside one loop
+            body += Cost({"epoch change": restarts * self._observed.first_wait_seconds})
         once = defaultdict(float, total(Cost(stretch.once) for stretch in stretches).parts)
         if not self._observed.has_ended:
             once["compiling"] += _further_compiling(stretches, body.steps)
@@ -136,7 +156,16 @@ class WholeJob:
         return first + body + Cost(once)
 
 
-def _ends_of_limits(stretches: Sequence[Stretch]) -> Iterator[tuple[float, bool]]:
+def _restarted_limits(stretches: Sequence[Stretch]) -> set[str]:
+    """Return the names of those whose counters were seen to start again."""
+    gaps = [{x.name: abs(x.gap) for x in stretch.position.limits} for stretch in stretches]
+    pairs = itertools.pairwise(gaps)
+    return {name for before, now in pairs for name in before if now.get(name, 0) > before[name]}
+
+
+def _ends_of_limits(
+    stretches: Sequence[Stretch], ignored: set[str]
+) -> Iterator[tuple[float, bool]]:
     """Yield for each limit that draws steadily nearer the step at which it is met, and whether it
     is only a hint."""
     if len(stretches) < 3:
@@ -144,7 +173,7 @@ def _ends_of_limits(stretches: Sequence[Stretch]) -> Iterator[tuple[float, bool]
     thirds = [stretches[: count + 1] for count in (0, len(stretches) // 2, len(stretches) - 1)]
     steps = [sum(stretch.cost.steps for stretch in head) for head in thirds]
     gaps = [{x.name: x.gap for x in head[-1].position.limits} for head in thirds]
-    for limit in stretches[-1].position.limits:
+    for limit in (x for x in stretches[-1].position.limits if x.name not in ignored):
         first, middle, last = (gap.get(limit.name) for gap in gaps)
         if first is None or middle is None or last is None or steps[2] == steps[0]:
             continue

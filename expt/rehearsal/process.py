@@ -50,6 +50,8 @@ class Process:
         self.calls: Counter[int] = Counter()
         self.first_calls: dict[int, float] = {}
         """When each source's first call began."""
+        self.first_waits: dict[int, float] = {}
+        """How long that call had waited for input."""
         self.candidates: list[Candidate] = []
         """All that it has had, oldest first."""
         self.current: dict[int, Candidate] = {}
@@ -135,6 +137,7 @@ class Process:
         self.calls[call.source] += 1
         self.first_calls.setdefault(call.source, call.start)
         self._latest_calls[call.source] = call
+        self.first_waits.setdefault(call.source, call.waited)
         since_step = self._calls_since_step[source.thread]
         since_step[call.source] += 1
         current = self.current.get(source.thread)

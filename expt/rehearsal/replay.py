@@ -5,13 +5,15 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from expt.hook._expt_hook.protocol import Place, count_same_passes
 from expt.rehearsal.cost import Cost, total
 from expt.rehearsal.timeline import Recurring, Stretch
 
-_FEW_ITERATIONS = 8
+_FEW_ITERATIONS, _NEIGHBOURS = 8, 4
+_OUTLIER_FACTOR, _OUTLIER_SECONDS, _FEWEST_OUTLIERS = 10, 0.5, 3
+_UNEVEN = 1.2
 _Cut = Callable[[list[Place], list[Place]], bool]
 """Says whether to cut before a stretch, given where it began and where it ended."""
 
@@ -56,6 +58,10 @@ class Replay:
         """A typical one of the last outermost loop."""
         self.has_epochs = False
         """Whether `iteration` is a whole run of an inner loop."""
+        self.is_uneven = False
+        """Whether the outermost loop's iterations differ in their steps, as episodes do."""
+        self.has_rare_work = False
+        """Whether some step took far longer than the rest, too seldom to tell how often."""
         self.cost = self._loops(stretches, 0, is_open=True)
 
     def _loops(self, stretches: Sequence[Stretch], depth: int, is_open: bool) -> Cost:
@@ -73,8 +79,14 @@ class Replay:
         first, *laps = self._laps(stretches, depth, is_open)
         inner = _places(stretches[-1])[depth + 1 :]
         recurring = total(x.cost * (1 / x.period) for x in self._recurring if x.site == site)
-        runs, gaps = self._runs(first, laps, site, bool(inner))
-        rest = total(lap.cost for lap in laps)
+        laps = self._without_recurring(laps, site)
+        ordinary = _warm(laps)
+        ran = total(lap.cost for lap in laps) + recurring * (1 + sum(x.iterations for x in laps))
+        if not inner and self._period == 1:
+            ordinary, extra = self._without_outliers(ordinary)
+            recurring += extra
+        runs, gaps = self._runs([first, *laps], ordinary, bool(inner))
+        rest = ran
         for before, after, gap in zip(runs, runs[1:], gaps, strict=False):
             rest += (_between(before, after, gap) + recurring) * gap
         known = [run.each for run in runs if run]
@@ -99,6 +111,8 @@ class Replay:
         if depth == 0:
             count = sum(lap.iterations for lap in laps) + sum(gaps[:-1]) + unseen
             self.iteration = rest * (1 / count) if len(known) > 1 else each + recurring
+            steps = [lap.cost.steps / lap.iterations for lap in ordinary]
+            self.is_uneven = bool(inner and steps and unseen) and max(steps) > _UNEVEN * min(steps)
             self.has_epochs = bool(inner and known)
         return first.cost + rest
 
@@ -120,33 +134,60 @@ class Replay:
         return laps
 
     def _runs(
-        self, first: _Lap, laps: list[_Lap], site: int, is_nested: bool
+        self, laps: list[_Lap], ordinary: list[_Lap], is_nested: bool
     ) -> tuple[list[_Run | None], list[int]]:
-        """Return the runs between skips, each with the iterations that were skipped after it."""
-        usable = set(map(id, self._ordinary(laps, site)))
+        """Return the runs of ordinary laps, each with the iterations that were skipped after it."""
+        usable = set(map(id, ordinary))
         groups, gaps = [list[_Lap]()], [0]
-        for lap in [first, *laps]:
+        for lap in laps:
             if gaps[-1]:
                 groups.append([])
                 gaps.append(0)
             groups[-1] += [lap] * (id(lap) in usable)
             gaps[-1] = lap.skipped
-        if is_nested and len(groups[0]) > 1 and groups[0][0] is laps[0]:
+        if is_nested and len(groups[0]) > 1 and groups[0][0] is laps[1]:
             del groups[0][0]  # the first change of epoch pays for what is done only once
         return [_run(group, 1 if is_nested else self._period) for group in groups], gaps
 
-    def _ordinary(self, laps: list[_Lap], site: int) -> list[_Lap]:
-        """Return the warm laps, less those in which recurring work seems to have come round."""
-        laps = [lap for lap in laps if lap.iterations > 0]
-        laps = [lap for lap in laps if lap.is_warm] or laps[len(laps) // 2 :]
-        for one in (x for x in self._recurring if x.site == site and laps):
-            usual = statistics.median_low(lap.cost.seconds / lap.iterations for lap in laps)
-            excess = {id(lap): lap.cost.seconds - usual * lap.iterations for lap in laps}
+    def _without_outliers(self, laps: list[_Lap]) -> tuple[list[_Lap], Cost]:
+        """Return the laps that are not far longer than those before them, and what the others add
+        to an iteration. That is spread over all laps, as a short run may hold one by chance."""
+        kept, outliers = list[_Lap](), list[Cost]()
+        paces = [lap.cost.seconds / lap.iterations for lap in laps]
+        for at, lap in enumerate(laps):
+            usual = statistics.median_low(paces[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS + 1])
+            excess = lap.cost.seconds - usual * lap.iterations
+            if paces[at] > _OUTLIER_FACTOR * usual and excess > _OUTLIER_SECONDS:
+                if any(earlier.skipped for earlier in laps[max(at - 2, 0) : at]):
+                    self.has_rare_work = True  # it may have fallen due during the skip
+                else:
+                    outliers.append(Cost((lap.cost * (excess / lap.cost.seconds)).parts))
+            else:
+                kept.append(lap)
+        if len(outliers) < _FEWEST_OUTLIERS:
+            self.has_rare_work |= bool(outliers)
+            return kept, Cost()
+        return kept, total(outliers) * (1 / sum(lap.iterations for lap in laps))
+
+    def _without_recurring(self, laps: list[_Lap], site: int) -> list[_Lap]:
+        """Return the laps less the recurring work that seems to have come round in them."""
+        for one in (x for x in self._recurring if x.site == site and _warm(laps)):
+            usual = statistics.median_low(lap.cost.seconds / lap.iterations for lap in _warm(laps))
+            excess = [lap.cost.seconds - usual * lap.iterations for lap in laps]
             times = math.ceil(sum(lap.iterations for lap in laps) / one.period)
-            longest = sorted(excess, key=excess.__getitem__)[-times:]
-            held = {at for at in longest if excess[at] > one.cost.seconds / 2}
-            laps = [lap for lap in laps if id(lap) not in held]
+            longest = sorted(range(len(laps)), key=lambda at: -excess[at])[:times]
+            laps = list(laps)
+            for at in (x for x in longest if excess[x] > one.cost.seconds / 2):
+                laps[at] = replace(
+                    laps[at], cost=laps[at].cost.less(min(excess[at], 2 * one.cost.seconds))
+                )
         return laps
+
+
+def _warm(laps: list[_Lap]) -> list[_Lap]:
+    """Return those after the warm-up, or else the later half."""
+    laps = [lap for lap in laps if lap.iterations > 0]
+    return [lap for lap in laps if lap.is_warm] or laps[len(laps) // 2 :]
 
 
 def _places(stretch: Stretch) -> list[Place]:

@@ -81,6 +81,7 @@ class LoopResult:
             start_up_seconds=began - launched,
             lead_in_seconds=timed.timeline.start - began,
             first_steps=timed_steps * (timed.calls_before / sum(step.calls for step in steps)),
+            first_wait_seconds=max(process.first_waits[part.number] for part in timed.parts),
             epoch_steps=length and length * window.count / batches,
             period=timed.loop.period,
             is_settled=window.obstacle is None,

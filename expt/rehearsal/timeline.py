@@ -42,7 +42,9 @@ class Timeline:
         self.start = start
         self.stretches: list[Stretch] = []
         self.recurring: list[Recurring] = []
-        self.unreached: dict[str, None] = {}
+        self.unreached: dict[str, bool] = {}
+        """By part: whether it is certain to take time."""
+        self.has_changed_epoch = False
         self.is_hurried = self.has_each_part = self.is_complete = False
         self.is_altered = False
         """Whether the program has been made to do anything that it would not have."""
@@ -55,6 +57,7 @@ class Timeline:
 
     def add_step(self, step: ScriptStep) -> None:
         self._steps.append(step)
+        self.has_changed_epoch |= step.opens_epoch
 
     def add_position(self, position: protocol.Position, is_warm: bool) -> None:
         parts, once = defaultdict[str, float](float), defaultdict[str, float](float)
@@ -86,7 +89,7 @@ class Timeline:
             case protocol.Overhead():
                 self._not_the_jobs += event.seconds
             case protocol.Unreached():
-                self.unreached[event.part] = None
+                self.unreached[event.part] = event.is_certain
             case protocol.Hurried():
                 self.has_each_part, self.is_complete = True, event.is_complete
 

@@ -94,7 +94,7 @@ def test_a_rollout_counts(simulator):
 
 
 @pytest.mark.parametrize("period", [40, 250, 3000])
-def test_work_before_every_so_many_steps_is_triggered_and_the_counter_is_restored(period):
+def test_work_before_every_so_many_steps_is_triggered_early(period):
     seen = []
 
     def script(job):

@@ -51,7 +51,7 @@ def rehearse(folder, argv, path):
     "name",
     [None, *(pytest.param(x, marks=pytest.mark.sites) for x in OTHER_PYTHONS)],
 )
-def test_loops_are_read_through_their_wrappers_and_a_counter_is_restored(tmp_path, name):
+def test_loops_are_read_through_their_wrappers_and_a_branch_is_entered(tmp_path, name):
     python = software.from_conda_forge(name) / "bin/python" if name else sys.executable
     (tmp_path / "job.py").write_text(NESTED)
     rank, parts, samples = rehearse(tmp_path, [python, "job.py"], str(PROGRAMS / "stand_in"))

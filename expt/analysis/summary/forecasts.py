@@ -23,10 +23,10 @@ def pooled(forecasts: Sequence[Forecast]) -> Forecast | None:
         return Forecast(None, None, epoch_seconds, parts)
     each = [one.seconds or 0.0 for one in timed]
     seconds = fmean(each)
-    shared = fmean((one.interval[1] - one.interval[0]) / 2 for one in timed if one.interval)
+    least, most = (fmean(one.interval[end] for one in timed if one.interval) for end in (0, 1))
     low, high = statistics.positive_interval(each, statistics.ALPHA, 0.0) or (seconds, seconds)
     bounds = (
-        max(seconds - math.hypot(seconds - low, shared), 0.0),
-        seconds + math.hypot(high - seconds, shared),
+        max(seconds - math.hypot(seconds - low, seconds - least), 0.0),
+        seconds + math.hypot(high - seconds, most - seconds),
     )
     return Forecast(seconds, bounds, epoch_seconds, parts)

@@ -237,6 +237,8 @@ class Unreached(NamedTuple):
     """The job has a part that it cannot be hurried to."""
 
     part: str
+    is_certain: bool
+    """False if it may well take no time."""
 
 
 class Hurried(NamedTuple):

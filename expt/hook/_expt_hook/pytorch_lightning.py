@@ -29,7 +29,9 @@ def _read(frame: FrameType, loops: nest.Nest) -> bool:
 
     has_end, length = (fit.max_epochs or -1) > 0, trainer.num_training_batches
     epochs_left = fit.max_epochs - trainer.current_epoch - 1 if has_end else None
-    loops.add(CountedPass(epochs_left, functools.partial(_advance, epochs)))
+    loops.add(
+        CountedPass(epochs_left, functools.partial(_advance, epochs)), trainer.enable_validation
+    )
     batches_left = length - batches.current.ready if math.isfinite(length) else None
     loops.add(CountedPass(batches_left, skip_batches))
     if trainer.max_steps > 0:
@@ -57,7 +59,7 @@ def _add_validation(trainer: Any, loops: nest.Nest) -> None:
 
         trigger = periodic.Method(trainer.fit_loop.epoch_loop, "on_advance_end", make_due)
         depth = len(loops.levels) - 1
-        loops.recurrences.append(nest.Recurrence("validation", depth, period, None, trigger))
+        loops.recurrences.append(nest.Recurrence(depth, period, trigger))
 
 
 INSTRUMENTOR = Instrumentor(

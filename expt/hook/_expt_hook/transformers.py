@@ -33,9 +33,7 @@ def _read(frame: FrameType, loops: nest.Nest) -> bool:
         if strategy == "steps" and period <= state.max_steps:
             make_due = functools.partial(_raise_flag, trainer, flag)
             trigger = periodic.Method(trainer, "_maybe_log_save_evaluate", make_due)
-            loops.recurrences.append(
-                nest.Recurrence(key, len(loops.levels) + 1, period, None, trigger)
-            )
+            loops.recurrences.append(nest.Recurrence(len(loops.levels) + 1, period, trigger))
     return False
 
 

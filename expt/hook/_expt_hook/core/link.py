@@ -122,6 +122,13 @@ class Link:
         else:
             self._park(self._socket)
 
+    def wait_to_park(self) -> NoReturn:
+        self.flush(wait=True)
+        while True:
+            assert self._socket is not None
+            _wait_for(self._socket, select.POLLIN, None)
+            self.park_if_asked()
+
     def _park(self, connection: socket.socket) -> NoReturn:
         self.add(protocol.Parked())
         while True:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 from .. import protocol
 from ..core.link import Link
@@ -23,6 +24,7 @@ class Guide:
         self._sites: dict[int, int] = {}
         """By source: the outermost loop that it was last called in."""
         self._next_stop = 0
+        self._fence: Callable[[], None] | None = None
         self._side_pass: tuple[InputPass, float] | None = None
         """A pass that nothing trains on, such as validation's, and when its first batch ended."""
 
@@ -36,7 +38,7 @@ class Guide:
         is_stop = source.number == anchor and self._is_at_stop(source)
         if plan and source.number != anchor:
             self._shorten(plan, source, now, reading)
-        is_awaited = bool(phase and phase.is_being_left and source.trains)
+        is_awaited = bool(phase and phase.take_down_fence and source.trains)
         if source.is_part_of_step or not (is_stop or is_awaited or now >= source.next_look):
             return
         source.next_look, nest = now + _LOOK_SECONDS, self.nests.read()
@@ -60,14 +62,24 @@ class Guide:
 
     def _stop(self, plan: protocol.Hurry, source: Source, nest: Nest, is_new_phase: bool) -> None:
         self._next_stop = source.calls + plan.run
+        if self._phase and self._phase.take_down_fence:
+            self._fence = self._phase.take_down_fence
         if self._phase and not is_new_phase:
+            if self._fence:  # the later phase is long enough to be hurried
+                self._fence()
+                self._fence = None
             self._phase.stop(nest)
         elif is_new_phase or plan.first_call in (0, source.calls):
-            self._phase = Phase(plan, source.number, self._link.add, nest)
+            self._phase = Phase(plan, source.number, self._link.add, nest, self._end)
         else:  # the other ranks have begun without this one
             self.plan = None
-            self._link.add(protocol.Unreached("the rest of the job"))
+            self._link.add(protocol.Unreached("the rest of the job", is_certain=True))
             self._link.add(protocol.Hurried(is_complete=True))
+
+    def _end(self) -> None:
+        """The program goes no further, since what follows its training may not be harmless."""
+        self._link.add(protocol.Hurried(is_complete=True))
+        self._link.wait_to_park()
 
     def _shorten(
         self, plan: protocol.Hurry, source: Source, now: float, reading: InputPass | None

@@ -7,39 +7,29 @@ import numbers
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from .. import protocol
 from ..core import user_code
-from . import passes, syntax, value_stack
+from . import loops, passes, value_stack
 from .passes import Pass
+from .periodic import Method
 
 
 class Level(NamedTuple):
     site: int
     """The same for every pass of one loop that is reached through the same calls."""
     current: Pass
-
-
-class Trigger(Protocol):
-    """Makes periodic work come round once."""
-
-    def arm(self, report: Callable[[float, float], None]) -> None:
-        """Has it run at the next chance. `report` then gets the times of its start and end."""
-
-    def disarm(self) -> None:
-        """Leaves the program as it was, if the work has not begun."""
+    does_more: bool
+    """Whether costly work follows the inner loop in each of its iterations."""
 
 
 class Recurrence(NamedTuple):
-    """Work that comes round every so many iterations of a loop."""
+    """Work that a library does every so many iterations of a loop."""
 
-    name: str
     depth: int
     period: int
-    counter: int | None
-    """The value of what counts to the period, unless that is the iterations themselves."""
-    trigger: Trigger
+    trigger: Method
 
 
 class Nest:
@@ -52,29 +42,20 @@ class Nest:
         self.unreachable: list[str] = []
         """The parts of the job that cannot be made to come round."""
         self.recurrences: list[Recurrence] = []
-        self.statements: list[tuple[FrameType, int, syntax.Periodic]] = []
-        """Each periodic statement of the program's own, with its frame and its loop's depth."""
+        self.branches: list[tuple[FrameType, int, loops.Branch]] = []
+        """Those of the program's own loops, each with its frame and its loop's depth."""
         self.callers: list[tuple[FrameType, int]] = []
         """The program's own frames down to the outermost loop, each with a line in that loop."""
 
-    def add(self, current: Pass) -> None:
+    def add(self, current: Pass, does_more: bool = False) -> None:
         """Adds a loop inside those that it has."""
         self.site = hash((self.site, len(self.levels)))
-        self.levels.append(Level(self.site, current))
+        self.levels.append(Level(self.site, current, does_more))
+        if current.is_varied:
+            self.site = hash((self.site, current.left))
 
     def places(self) -> list[protocol.Place]:
         return [protocol.Place(level.site, level.current.left) for level in self.levels]
-
-    def trains_later(self) -> bool | None:
-        """Returns whether training goes on after the outermost loop. None if it may."""
-        conditions = [
-            condition and bool(evaluate(condition, frame))
-            for frame, first_line in self.callers
-            for condition in syntax.later_training(
-                frame.f_code.co_filename, frame.f_lineno, first_line
-            )
-        ]
-        return True if any(conditions) else None if None in conditions else False
 
 
 Reader = Callable[[FrameType, Nest], bool]
@@ -85,7 +66,7 @@ library's, so that its frames further in need not be read."""
 class _Caller(NamedTuple):
     code: CodeType  # kept alive, since its id is a key
     line: int
-    loops: list[syntax.Loop]
+    around: list[loops.Loop]
     slots: list[int]
 
 
@@ -122,15 +103,15 @@ class NestReader:
         caller = self._callers.get(key) or self._callers.setdefault(key, _describe(frame))
         is_own = user_code.is_own(caller.code.co_filename)
         if is_own and not nest.levels:
-            nest.callers.append((frame, caller.loops[0].line if caller.loops else caller.line))
-        slots = iter(caller.slots)
-        for loop in caller.loops:
+            nest.callers.append((frame, caller.around[0].line if caller.around else caller.line))
+        slots, in_loop = iter(caller.slots), bool(nest.levels)
+        for loop in caller.around:
             slot = next(slots, None) if loop.is_for else None
             current = Pass() if slot is None else passes.of_iterator(value_stack.read(frame, slot))
             nest.site = hash((nest.site, loop.line))
-            nest.add(_limited(current, loop, frame, nest))
+            nest.add(_limited(current, loop, frame, nest, in_loop), is_own and loop.does_more)
             if is_own:
-                nest.statements += [(frame, len(nest.levels) - 1, x) for x in loop.periodic]
+                nest.branches += [(frame, len(nest.levels) - 1, x) for x in loop.branches]
         nest.site = hash((nest.site, caller.line))
 
 
@@ -138,22 +119,27 @@ def _describe(frame: FrameType) -> _Caller:
     code, line = frame.f_code, frame.f_lineno
     if not value_stack.is_in_loop(code, frame.f_lasti):
         return _Caller(code, line, [], [])
-    loops = syntax.loops_around(code.co_filename, line)
-    if loops is None:
-        return _Caller(code, line, [syntax.Loop(0, False, [], [])], [])
-    return _Caller(code, line, loops, value_stack.iterator_slots(code, frame.f_lasti))
+    around = loops.around(code.co_filename, line)
+    if around is None:
+        return _Caller(code, line, [loops.Loop(0, False, [], [], False)], [])
+    return _Caller(code, line, around, value_stack.iterator_slots(code, frame.f_lasti))
 
 
-def _limited(current: Pass, loop: syntax.Loop, frame: FrameType, nest: Nest) -> Pass:
-    """Returns the pass as far as a `break` lets it go. Adds the other limits to the nest."""
+def _limited(current: Pass, loop: loops.Loop, frame: FrameType, nest: Nest, in_loop: bool) -> Pass:
+    """Returns the pass as far as a `break` lets it go. Adds the whole job's limits to the nest.
+
+    `in_loop` is whether the frame's function is itself called in a loop.
+    """
     for limit in loop.limits:
         gap = evaluate(limit.gap, frame)
-        if not isinstance(gap, numbers.Integral):
+        if not isinstance(gap, numbers.Real) or isinstance(gap, bool) or float(gap) % 1:
             continue
-        if not limit.is_of_own_counter:
-            nest.limits.append(protocol.Limit(f"line {limit.line}", int(gap)))
-        elif current.left is None or abs(int(gap)) < current.left:
-            current = Pass(abs(int(gap)))  # a skip would not move a count that `enumerate` keeps
+        is_of_job = limit.counts == "job" or (limit.counts == "call" and not in_loop)
+        if is_of_job or limit.counts == "derived":
+            nest.limits.append(protocol.Limit(f"line {limit.line}", int(float(gap))))
+        left = abs(int(float(gap))) // (current.stride if limit.counts == "own" else 1)
+        if not is_of_job and (current.left is None or left < current.left):
+            current = Pass(left)  # a skip would not move a count that `enumerate` keeps
     return current
 
 

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from . import syntax
+from . import loops
 
 Report = Callable[[int], None]
 """Called with a number of iterations, at the moment from which they are missing."""
@@ -17,13 +17,17 @@ ATTRIBUTE = "_expt_pass"
 """Under this name, an instrumentor gives an iterator its `InputPass`."""
 
 _OF_SEQUENCES = ("range_iterator", "list_iterator", "tuple_iterator", "iterator")
-_MOST_WRAPPERS = 6
+_MOST_WRAPPERS, _MOST_STAGES = 6, 8
 
 
 class Pass:
     """A pass that cannot be shortened."""
 
     can_skip = False
+    is_varied = False
+    """Whether it is over a short list, such as of stages or models, whose items may all differ."""
+    stride = 1
+    """How far the loop's variable moves in an iteration."""
 
     def __init__(self, left: int | None = None) -> None:
         self.left = left
@@ -44,6 +48,22 @@ class CountedPass(Pass):
 
     def skip(self, count: int, report: Report) -> None:
         self._advance(count)
+        report(count)
+
+
+class _SequencePass(Pass):
+    can_skip = True
+
+    def __init__(self, iterator: Any) -> None:
+        self.left, self._iterator = operator.length_hint(iterator), iterator
+        _, [sequence], *_ = iterator.__reduce__()
+        if isinstance(sequence, range):
+            self.stride = abs(sequence.step)
+        self.is_varied = isinstance(sequence, (list, tuple)) and len(sequence) <= _MOST_STAGES
+
+    def skip(self, count: int, report: Report) -> None:
+        done = self._iterator.__reduce__()[2] or 0  # from 3.12 on, a range counts from here
+        self._iterator.__setstate__(done + count)
         report(count)
 
 
@@ -88,6 +108,7 @@ class _Zipped(Pass):
         self._members = members
         self.left = min((x.left for x in members if x.left is not None), default=None)
         self.can_skip = all(x.can_skip and x.left is not None for x in members)
+        self.is_varied = any(x.is_varied for x in members)
 
     def skip(self, count: int, report: Report) -> None:
         for member in self._members:
@@ -98,7 +119,7 @@ def of_iterator(iterator: Any, wrappers: int = 0) -> Pass:
     """Returns the pass of an iterator, seen through `enumerate`, `zip` and progress bars."""
     kind = type(iterator)
     if kind.__module__ == "builtins" and kind.__name__ in _OF_SEQUENCES:
-        return CountedPass(operator.length_hint(iterator), lambda n: _advance(iterator, n))
+        return _SequencePass(iterator)
     if isinstance(own := getattr(iterator, "__dict__", {}).get(ATTRIBUTE), Pass):
         return own
     inner = _inner_iterators(iterator) if wrappers < _MOST_WRAPPERS else []
@@ -106,15 +127,10 @@ def of_iterator(iterator: Any, wrappers: int = 0) -> Pass:
     return _Zipped(members) if members else Pass()
 
 
-def _advance(iterator: Any, count: int) -> None:
-    _, _, *state = iterator.__reduce__()
-    iterator.__setstate__((state[0] or 0) + count)  # from 3.12 on, a range counts from here
-
-
 def _inner_iterators(iterator: Any) -> list[Any]:
     if type(iterator) in (enumerate, zip, map):
         return [x for x in iterator.__reduce__()[1] if hasattr(type(x), "__next__")]
-    if not inspect.isgenerator(iterator) or syntax.may_start_again(iterator.gi_code):
+    if not inspect.isgenerator(iterator) or loops.may_start_again(iterator.gi_code):
         return []
     held = gc.get_referents(iterator, iterator.gi_frame)
     inner = {id(x): x for x in held if hasattr(type(x), "__next__") and x is not iterator}

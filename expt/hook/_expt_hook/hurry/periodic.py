@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import ast
-import numbers
-import os
+import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import syntax
-from .nest import Nest, Recurrence, evaluate
+from .loops import Branch
 
-# Written in C, so that it is quick and torch.compile does not trace it. It returns None.
-_TRACE_NO_CALL: Any = (0).__init__  # type: ignore[misc]
+TRACE_NO_CALL: Any = (0).__init__  # type: ignore[misc]
+"""A trace function that returns None. It is in C, so it is quick and torch.compile ignores it."""
 
-
-def recurrences(nest: Nest) -> Iterator[Recurrence]:
-    """Yields those that libraries have declared, and those of the program's own statements."""
-    yield from nest.recurrences
-    for frame, depth, periodic in nest.statements:
-        terms = evaluate(periodic.terms, frame)
-        if terms and all(isinstance(x, numbers.Integral) for x in terms) and terms[2] > 1:
-            name = f"{os.path.basename(frame.f_code.co_filename)}:{periodic.statement.lineno}"
-            yield Recurrence(name, depth, int(terms[2]), int(terms[1]), _Statement(frame, periodic))
+Report = Callable[[float, float], None]
+"""Gets the times at which the work began and ended."""
 
 
 class Method:
@@ -35,61 +27,71 @@ class Method:
         """`make_due` runs just before the method, and returns a function that undoes it."""
         self._owner, self._name, self._make_due = owner, name, make_due
 
-    def arm(self, report: Callable[[float, float], None]) -> None:
+    def arm(self, report: Report) -> None:
+        earlier = vars(self._owner).get(self._name)  # another trigger's, which comes a call later
+
         def once(*args: Any, **kwargs: Any) -> Any:
-            self.disarm()
+            del vars(self._owner)[self._name]
             undo, start = self._make_due(), time.monotonic()
             result = getattr(self._owner, self._name)(*args, **kwargs)
             undo()
             report(start, time.monotonic())
+            if earlier:
+                setattr(self._owner, self._name, earlier)
             return result
 
         setattr(self._owner, self._name, once)
 
-    def disarm(self) -> None:
-        vars(self._owner).pop(self._name, None)
+
+class _Armed(NamedTuple):
+    frame: FrameType
+    branch: Branch
+    report: Report
 
 
-class _Statement:
-    """Triggers `if step % 500 == 0:` like a debugger: it changes `step` for that test alone."""
+class Branches:
+    """Enters branches whatever their tests say, as a debugger's `jump` does, each of them once."""
 
-    def __init__(self, frame: FrameType, periodic: syntax.Periodic) -> None:
-        self._frame, self._periodic = frame, periodic
-        self._start: float | None = None
-        self._value: int | None = None
+    def __init__(self) -> None:
+        self._waiting: list[_Armed] = []
+        self._running: _Armed | None = None
+        self._start = 0.0
 
-    def arm(self, report: Callable[[float, float], None]) -> None:
-        self._report = report
-        self._frame.f_trace = self._trace
-        sys.settrace(_TRACE_NO_CALL)
+    def arm(self, frame: FrameType, branch: Branch, report: Report) -> None:
+        self._waiting.append(_Armed(frame, branch, report))
+        frame.f_trace = self._trace
+        sys.settrace(TRACE_NO_CALL)
 
-    def disarm(self) -> None:
-        if self._frame.f_trace == self._trace:
-            self._frame.f_trace = None
-            sys.settrace(None)
+    def disarm(self, branch: Branch) -> bool:
+        """Gives up a branch. Returns whether the program had yet to come to it."""
+        missed = [one for one in self._waiting if one.branch is branch]
+        for one in missed:
+            self._waiting.remove(one)
+            self._release(one.frame)
+        return bool(missed)
 
     def _trace(self, frame: FrameType, event: str, _: Any) -> Any:
-        statement, line = self._periodic.statement, frame.f_lineno
-        is_inside = event != "return" and statement.lineno <= line <= (statement.end_lineno or 0)
-        is_in_test = is_inside and line <= (statement.test.end_lineno or 0)
-        if self._start is None:
-            if is_in_test and (terms := evaluate(self._periodic.terms, frame)):
-                self._value, dividend, period, remainder = terms
-                self._set(terms[0] + ((remainder - dividend) % period or period))
-                self._start = time.monotonic()
-            return frame.f_trace
-        if not is_in_test and self._value is not None:
-            self._set(self._value)
-            self._value = None
-        if not is_inside:
-            self._report(self._start, time.monotonic())
-            self.disarm()
+        running, line = self._running, frame.f_lineno
+        if (
+            running
+            and running.frame is frame
+            and (event == "return" or not syntax.holds(running.branch.body, line))
+        ):
+            self._running = None
+            running.report(self._start, time.monotonic())
+        due = [one for one in self._waiting if one.frame is frame and one.branch.line == line]
+        if due and event == "line" and not self._running:
+            with warnings.catch_warnings(), contextlib.suppress(ValueError):
+                warnings.simplefilter("ignore")  # about variables that have no value yet
+                frame.f_lineno = due[0].branch.body[0].lineno  # type: ignore[misc]
+                self._waiting.remove(due[0])
+                self._running, self._start = due[0], time.monotonic()
+        self._release(frame)
         return frame.f_trace
 
-    def _set(self, value: int) -> None:
-        counter, frame = self._periodic.counter, self._frame
-        local = frame.f_locals  # Python writes this back to the frame when the trace returns
-        if isinstance(counter, ast.Attribute):
-            setattr(eval(ast.unparse(counter.value), frame.f_globals, local), counter.attr, value)
-        else:
-            (local if counter.id in local else frame.f_globals)[counter.id] = value
+    def _release(self, frame: FrameType) -> None:
+        watched = [one.frame for one in [*self._waiting, self._running] if one]
+        if frame not in watched:
+            frame.f_trace = None
+        if not watched:
+            sys.settrace(None)

@@ -15,6 +15,8 @@ class Run:
 
     def __init__(self, model: Any, method: str, options: dict[str, Any]) -> None:
         self.model, self._method = model, method
+        has_data = options.get("validation_data") is not None
+        self._validates = has_data or bool(options.get("validation_split"))
         self._validates_seldom = options.get("validation_freq", 1) != 1
         self._steps: InputPass | None = None
         self._epoch = self._epochs = self._skipped_epochs = 0
@@ -43,7 +45,7 @@ class Run:
 
     def add_to(self, nest: Nest) -> None:
         if self._method == "fit":
-            nest.add(CountedPass(self._epochs_left(), self._skip_epochs))
+            nest.add(CountedPass(self._epochs_left(), self._skip_epochs), self._validates)
         nest.add(self._steps or Pass())
         nest.unreachable += ["validation"] * self._validates_seldom
 

@@ -1,12 +1,18 @@
 """Whether a rehearsal's forecast is the time that the whole job takes when nothing observes it.
 
-A job and its rehearsals have one core to themselves, and another job has the other.
+The machine's speed drifts by more than the error in question. So the real job is stopped now and
+then for one launch on the same core, and its time is the sum of the spells in which it ran. Another
+job has the other core.
 """
 
+import contextlib
 import os
 import queue
+import signal
 import statistics
+import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -29,7 +35,7 @@ _JOBS = {
     "reinforcement learning": "torch_ppo.py",
 }
 _LONG_JOB = "torch_epochs.py 200"
-_LAUNCHES = int(os.environ.get("ROUNDS", "3"))
+_LAUNCHES = int(os.environ.get("ROUNDS", "5"))
 
 
 def run(folder: Path) -> Iterator[Row]:
@@ -38,11 +44,9 @@ def run(folder: Path) -> Iterator[Row]:
         cores.put(core)
 
     def forecast_and_truth(job: str) -> tuple[float, float]:
-        core, own = cores.get(), folder / job
-        own.mkdir()
+        core = cores.get()
         try:
-            forecast = _rehearse(own, core, job, _LAUNCHES)["job"]["seconds"]
-            return forecast, timed(own, *_on(core), *_command(job)).seconds
+            return _in_turns(folder / job, core, job)
         finally:
             cores.put(core)
 
@@ -54,14 +58,42 @@ def run(folder: Path) -> Iterator[Row]:
             yield Row(name, f"{forecast:.0f} s", f"{truth:.0f} s", f"{forecast / truth - 1:+.1%}")
         summary = f"median {statistics.median(errors):.1%}, largest {max(errors):.1%}"
         yield Row("the forecasts' error", "", "", summary)
-        trial = _rehearse(folder, cores.get(), _LONG_JOB, 1)
+        trial = _rehearse(folder, cores.get(), _LONG_JOB)
     beyond = trial["launches"][0]["seconds"] - trial["job"]["parts"]["start-up"]
     hours = trial["job"]["seconds"] / 3600
     yield Row(f"rehearsing a job of {hours:.1f} h", f"{beyond:.0f} s", "", "beyond its start-up")
 
 
-def _rehearse(folder: Path, core: int, job: str, launches: int) -> Any:
-    sweep = (sys.executable, "-m", "expt", "workload=script", f"measure.repeats={launches}")
+def _in_turns(folder: Path, core: int, job: str) -> tuple[float, float]:
+    """Return the mean of the launches' forecasts, and the real job's seconds."""
+    (folder / "real").mkdir(parents=True)
+    forecasts, spent = [_rehearse(folder, core, job)["job"]["seconds"]], 0.0
+    quiet = subprocess.DEVNULL
+    argv = [*_on(core), *_command(job)]
+    with subprocess.Popen(
+        argv, cwd=folder / "real", stdout=quiet, stderr=quiet, start_new_session=True
+    ) as real:
+        try:
+            while real.returncode is None:
+                is_last = len(forecasts) >= _LAUNCHES
+                began = time.perf_counter()
+                os.killpg(real.pid, signal.SIGCONT)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    real.wait(None if is_last else statistics.fmean(forecasts) / (_LAUNCHES - 1))
+                spent += time.perf_counter() - began
+                if real.returncode is None:
+                    os.killpg(real.pid, signal.SIGSTOP)
+                if not is_last:
+                    forecasts.append(_rehearse(folder, core, job)["job"]["seconds"])
+        finally:
+            real.kill()
+    if real.returncode:
+        raise RuntimeError(f"{job} ended with status {real.returncode}")
+    return statistics.fmean(forecasts), spent
+
+
+def _rehearse(folder: Path, core: int, job: str) -> Any:
+    sweep = (sys.executable, "-m", "expt", "workload=script", "measure.repeats=1")
     [trial] = timed(folder, *_on(core), *sweep, "--json", "--", *_command(job)).report["trials"]
     return trial
 

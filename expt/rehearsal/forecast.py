@@ -71,7 +71,9 @@ class WholeJob:
         """The whole job's, without its start-up. If that is unknown, a typical step's."""
 
     def forecast(self) -> Forecast:
-        epoch = self._step * self._epoch_steps if self._epoch_steps else None
+        steps = self._epoch_steps
+        has_epoch = steps and not (self.has_length and steps > (1 + ERROR) * self.cost.steps)
+        epoch = self._step * steps if steps and has_epoch else None
         if self._unreached:
             return Forecast()
         if not self.has_length:

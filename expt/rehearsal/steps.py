@@ -195,6 +195,7 @@ class StepCutter:
         """
         known = [call for call in calls if call.given is not None]
         forward = [call for call in known if self._sources[call.source].kind == "forward"]
+        forward = [call for call in forward if call.given != 1] or forward  # an agent's own moves
         anchor = [call for call in known if call.source == self.anchor]
         candidates = forward or anchor or known
         if not candidates:

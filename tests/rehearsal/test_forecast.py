@@ -178,9 +178,9 @@ def test_steps_that_add_up_batches_or_come_only_in_some_iterations():
     check(script)
 
 
-def train(job, epochs, seconds):
+def train(job, epochs, seconds, length=300):
     for _ in range(epochs):
-        for _ in job.loader(300):
+        for _ in job.loader(length):
             job.update(seconds)
 
 

@@ -15,8 +15,8 @@ has_two_phases = len(sys.argv) > 1
 if has_two_phases:
     base.trainable = False
     model.compile("adam", "sparse_categorical_crossentropy")
-    model.fit(images, labels, epochs=25, **options)
+    model.fit(images, labels, epochs=12, **options)
     base.trainable = True
 model.compile("adam", "sparse_categorical_crossentropy")
 saver = keras.callbacks.ModelCheckpoint("last.keras")
-model.fit(images, labels, epochs=18 if has_two_phases else 30, callbacks=[saver], **options)
+model.fit(images, labels, epochs=11 if has_two_phases else 21, callbacks=[saver], **options)

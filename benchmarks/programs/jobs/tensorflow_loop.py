@@ -21,7 +21,7 @@ def update(rows):
     optimizer.apply(tape.gradient(value, model.trainable_weights), model.trainable_weights)
 
 
-for _ in range(16):
+for _ in range(10):
     for rows in data:
         update(rows)
     print(sum(float(loss(rows)) for rows in data))

@@ -11,7 +11,7 @@ training = DataLoader(Images(32_000 * scale), 64, shuffle=True, num_workers=1)
 validation = DataLoader(Images(16_000 * scale), 64)
 model = classifier()
 optimizer = torch.optim.AdamW(model.parameters())
-for _ in range(12):
+for _ in range(14):
     model.train()
     for images, labels in training:
         optimizer.zero_grad()

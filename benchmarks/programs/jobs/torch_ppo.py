@@ -9,7 +9,7 @@ policy = nn.Sequential(
 )
 optimizer = torch.optim.Adam(policy.parameters(), 3e-4)
 particles = np.random.default_rng(0).random((8, 64, 32), "float32")
-for _ in range(150):
+for _ in range(140):
     seen = []
     for _ in range(256):
         state = torch.from_numpy(particles.mean(1))

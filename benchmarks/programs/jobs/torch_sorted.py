@@ -8,7 +8,7 @@ loader = torch.utils.data.DataLoader(
 )
 model = torch.nn.GRU(32, 64)
 optimizer = torch.optim.Adam(model.parameters())
-for _ in range(6):
+for _ in range(5):
     for sequences in loader:
         optimizer.zero_grad()
         model(sequences)[0].square().mean().backward()

@@ -6,7 +6,7 @@ from torch import nn
 layer = nn.TransformerEncoderLayer(64, 4, 256, dropout=0.0, batch_first=True)
 model = nn.Sequential(nn.Embedding(100, 64), nn.TransformerEncoder(layer, 2), nn.Linear(64, 100))
 optimizer = torch.optim.AdamW(model.parameters())
-last_step, step = 4000, 0
+last_step, step = 2800, 0
 
 
 def loss():

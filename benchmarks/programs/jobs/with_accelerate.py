@@ -14,7 +14,7 @@ model, optimizer, training, validation = accelerator.prepare(
     DataLoader(Images(48_000), 32, shuffle=True),
     DataLoader(Images(16_000), 64),
 )
-updates, most_updates = 0, 3750
+updates, most_updates = 0, 2500
 for _ in range(100):
     for images, labels in tqdm(training):
         with accelerator.accumulate(model):

@@ -21,5 +21,5 @@ class Model(lightning.LightningModule):
         return torch.optim.Adam(self.parameters())
 
 
-trainer = lightning.Trainer(accelerator="cpu", max_epochs=8, logger=False)
+trainer = lightning.Trainer(accelerator="cpu", max_epochs=6, logger=False)
 trainer.fit(Model(), DataLoader(Images(48_000), 64), DataLoader(Images(24_000), 64))

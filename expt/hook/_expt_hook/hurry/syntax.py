@@ -6,7 +6,7 @@ import ast
 import copy
 import functools
 import linecache
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -81,7 +81,7 @@ def variables_in(node: ast.AST) -> list[str]:
     return [name for part in parts for name in variables_in(part)]
 
 
-def replaced(expression: ast.expr, replacements: dict[str, ast.expr]) -> Any:
+def replaced(expression: ast.expr, replacements: Mapping[str, ast.expr]) -> Any:
     """Returns a copy in which the variables with these texts are replaced."""
 
     class Replacer(ast.NodeTransformer):

@@ -13,13 +13,14 @@ demo: $(RUNNABLE)
 	$(BIN)/python -m expt workload=matmul threading=omp1,omp2 runtime.onednn=false,true measure.seconds=1 -m
 	@echo; $(BIN)/python -m expt report | sed -n '1,/^$$/p'
 
+# Many tests wait for a daemon or a planted sleep, so three workers keep two cores busy.
 test: $(READY)
-	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not alone and not sites"
+	$(BIN)/python -m pytest -n 3 --dist loadgroup -m "not alone and not sites"
 	$(BIN)/python -m pytest -m "alone and not sites"
 
 # Other MPIs, Pythons, shells and servers, which the scripts in .ci install; and the longest tests.
 test-sites: $(READY) $(FRAMEWORKS)
-	$(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder -m "sites and not alone"
+	$(BIN)/python -m pytest -n 3 --dist loadgroup --no-loadscope-reorder -m "sites and not alone"
 	$(BIN)/python -m pytest -m "sites and alone"
 
 kills: $(READY)

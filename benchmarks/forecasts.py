@@ -8,6 +8,7 @@ job has the other core.
 import contextlib
 import os
 import queue
+import re
 import signal
 import statistics
 import subprocess
@@ -34,6 +35,7 @@ _JOBS = {
     "a GAN": "torch_gan.py",
     "reinforcement learning": "torch_ppo.py",
 }
+_CHOSEN = {name: job for name, job in _JOBS.items() if re.search(os.environ.get("JOBS", ""), job)}
 _LONG_JOB = "torch_epochs.py 200"
 _LAUNCHES = int(os.environ.get("ROUNDS", "5"))
 
@@ -52,8 +54,8 @@ def run(folder: Path) -> Iterator[Row]:
 
     errors = []
     with with_frameworks(), ThreadPoolExecutor(cores.qsize()) as threads:
-        measured = threads.map(forecast_and_truth, _JOBS.values())
-        for name, (forecast, truth) in zip(_JOBS, measured, strict=True):
+        measured = threads.map(forecast_and_truth, _CHOSEN.values())
+        for name, (forecast, truth) in zip(_CHOSEN, measured, strict=True):
             errors.append(abs(forecast / truth - 1))
             yield Row(name, f"{forecast:.0f} s", f"{truth:.0f} s", f"{forecast / truth - 1:+.1%}")
         summary = f"median {statistics.median(errors):.1%}, largest {max(errors):.1%}"

@@ -14,8 +14,9 @@ from expt.rehearsal.replay import Replay
 from expt.rehearsal.settings import JobSettings
 from expt.rehearsal.timeline import Stretch, Timeline
 
-ERROR = 0.05
+ERROR = 0.1
 """The share by which a forecast may be off although its launches agree: see docs/benchmarks.md."""
+STEPS_ALONE = Note("steps_alone", "The throughput is of the steps alone, not of the whole job.")
 _UNSETTLED_ERROR, _UNTRIED_EXTRA = 0.25, 1.0
 _AFTER_AN_EPOCH = ("validation", "checkpoint")
 

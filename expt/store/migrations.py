@@ -17,6 +17,7 @@ from expt import commandline
 from expt.config.schema import Trial
 from expt.errors import BadInput
 from expt.notes import Note
+from expt.rehearsal.forecast import STEPS_ALONE
 from expt.store.records import (
     FORMAT,
     JobRecord,
@@ -178,6 +179,8 @@ def _trial(stored: Tree, took_turns: bool) -> Tree:
             method, notes = "the plain mean of Keras's bars, validation included", [_KERAS_ROUNDS]
         elif workload["metric"]:  # the plain mean of the matches
             workload["average"] = "steps" if workload["time_unit"] else "time"
+    elif workload["name"] == "script":
+        notes = [STEPS_ALONE.text]
     elif workload["name"] == "model":
         revision = workload.pop("revision", 1)
         if revision == 1:

@@ -169,6 +169,7 @@ def _metrics(result: TrialResult) -> list[tuple[str, float, int]]:
         "throughput": result.throughput,
         "throughput_low": low,
         "throughput_high": high,
+        "job_seconds": result.job.seconds if result.job else None,
     }
     step = len(result.launches)
     metrics = [(name, v, step) for name, v in (summary | result.metrics).items() if v is not None]

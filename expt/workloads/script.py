@@ -3,14 +3,14 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from expt.errors import BadKey, FailureKind, LaunchError
 from expt.keys import key
 from expt.notes import Note
-from expt.rehearsal.forecast import Forecast
+from expt.rehearsal.forecast import STEPS_ALONE, Forecast
 from expt.rehearsal.settings import JobSettings, WindowSettings
 from expt.workloads.base import ProgramWorkload
 from expt.workloads.readings import Figure, RankRun, Reading, merged
@@ -108,9 +108,8 @@ class Script(ProgramWorkload):
             return "a rehearsal of the whole job"
         return "timed steps of the program's own loop"
 
-    def notes(self) -> Iterator[Note]:
-        if not self.whole_job:
-            yield Note("steps_alone", "The throughput is of the steps alone, not of the whole job.")
+    def notes(self) -> tuple[Note, ...]:
+        return () if self.whole_job else (STEPS_ALONE,)
 
     def step_identity(self) -> object:
         return self.argv if self.whole_job else None

@@ -13,7 +13,8 @@ from tests.sites.software import oldest_python
 PROGRAM = PROGRAMS / "variety.py"
 LINES = PROGRAM.read_text().splitlines()
 LABELS = {at: line.partition("  # ")[2] for at, line in enumerate(LINES, 1) if "  # " in line}
-OLDEST = pytest.param("tensorflow.keras", marks=pytest.mark.sites, id="oldest")
+OLDEST = pytest.param("tensorflow.keras", id="oldest")
+pytestmark = pytest.mark.sites
 
 
 @pytest.fixture(scope="module", params=["keras", "tf_keras", OLDEST])

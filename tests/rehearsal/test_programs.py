@@ -13,7 +13,7 @@ from tests.rehearsal.driver import PROGRAMS, Rank, measure
 from tests.support import WITHOUT_EXTRAS
 
 PYTHON = sys.executable
-pytestmark = pytest.mark.tensorflow
+pytestmark = [pytest.mark.tensorflow, pytest.mark.sites]
 
 
 def check(rank, result, samples, seconds):

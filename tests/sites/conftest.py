@@ -27,7 +27,7 @@ def user_shell(site_venv):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The longest files start first, so that neither worker is left to finish one alone."""
+    """The longest files start first, so that no worker is left to finish one alone."""
     items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):

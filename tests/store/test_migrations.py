@@ -47,6 +47,12 @@ def test_keys_that_did_not_exist_get_the_values_that_the_sweep_ran_with(tmp_path
     assert stored_trial(tmp_path, FIRST, workload=MODEL).config.workload.max_drift is None
 
 
+def test_a_script_keeps_the_figure_of_its_steps_and_says_so(tmp_path):
+    trial = stored_trial(tmp_path, LATEST, workload={"name": "script", "argv": ["python"]})
+    assert (trial.config.workload.whole_job, trial.retired_method) == (False, None)
+    assert "of the steps alone" in trial.notes[-1].text
+
+
 @pytest.mark.parametrize(("time_unit", "average"), [(None, "time"), ("ms", "steps")])
 def test_the_plain_mean_of_matches_becomes_the_average_that_takes_it(tmp_path, time_unit, average):
     trial = stored_trial(tmp_path, FIRST, workload={"time_unit": time_unit})

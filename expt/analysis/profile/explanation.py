@@ -83,7 +83,8 @@ def account(one: TrialResult, measured: Measured) -> Account:
 
 
 def _doubts(one: TrialResult, own: TrialResult) -> Iterator[Note]:
-    name, ratio = one.trial.name, (own.throughput or 0) / (one.throughput or 1)
+    in_sweep = one.metrics.get("step_throughput", one.throughput)
+    name, ratio = one.trial.name, (own.throughput or 0) / (in_sweep or 1)
     if own.status == Status.FAILED:
         yield Note.doubt(
             "failed_profile", f"A profiled launch of {name} failed, and is left out: {own.cause}."

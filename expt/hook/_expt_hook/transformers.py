@@ -22,8 +22,7 @@ def _read(frame: FrameType, loops: nest.Nest) -> bool:
     """Its epochs and steps are ordinary loops, which are read like the program's own."""
     trainer = nest.variables(frame)["self"]
     state, args = trainer.state, trainer.args
-    if args.max_steps > 0:
-        loops.limits.append(protocol.Limit("max_steps", state.max_steps - state.global_step - 1))
+    loops.limits.append(protocol.Limit("max_steps", state.max_steps - state.global_step - 1))
     evaluates = getattr(args, "eval_strategy", None) or args.evaluation_strategy
     for flag, strategy, key in (
         ("should_evaluate", evaluates, "eval_steps"),

@@ -213,10 +213,10 @@ def trainer():
 
     every = {"eval_strategy": "steps", "eval_steps": 500, "per_device_eval_batch_size": 32}
     arguments = transformers.TrainingArguments(
-        "out", max_steps=STEPS, per_device_train_batch_size=32, use_cpu=True, **every
+        "out", num_train_epochs=2.5, per_device_train_batch_size=32, use_cpu=True, **every
     )
     item = {"inputs": torch.ones(4), "labels": 0}
-    data = {"train_dataset": [item] * 32_000, "eval_dataset": [item] * 3200}
+    data = {"train_dataset": [item] * (32 * STEPS * 2 // 5), "eval_dataset": [item] * 3200}
     transformers.Trainer(Learner(4, 4), arguments, **data).train()
 
 

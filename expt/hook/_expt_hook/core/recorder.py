@@ -141,8 +141,7 @@ class Recorder:
         """Reports a call. It runs at every step with cold caches, so each line has its cost."""
         thread, source = self.thread, call.source
         thread.call = None
-        has_begun_to_train = self.updates > call.updates_before and not source.trains
-        if call.needs_description or has_begun_to_train:
+        if call.needs_description or (call.has_updated and not source.trains):
             self._describe(call)
         if not source.is_part_of_step:
             source.device.keep_pace(source)
@@ -254,7 +253,8 @@ class Recorder:
         source = call.source
         source.descriptions += 1
         source.runs_ahead = source.device.is_asynchronous() and not source.device.paces_itself
-        source.trains |= self.updates > call.updates_before
+        has_traced_update = self.updates > call.updates_before and source.kind == "function"
+        source.trains |= call.has_updated or has_traced_update
         for inspect in call.inspectors:
             inspect(source)
         self.devices.note_work(source.device, source.trains, source.dtype is not None)

@@ -46,7 +46,7 @@ class Call:
     def __init__(self, source: Source, given: int | None, updates: int) -> None:
         self.source, self.given, self.updates_before = source, given, updates
         self.start = time.monotonic()
-        self.traced = self.repeats = False
+        self.traced = self.repeats = self.has_updated = False
         self.steps = 1
         """More if it is reported for earlier calls too."""
         self.inspectors: list[Callable[[Source], None]] = []

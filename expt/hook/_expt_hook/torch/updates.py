@@ -69,6 +69,8 @@ class Updates:
                 return  # the last, where a subclass has called the step of its base
             stepping.discard(id(optimizer))
             recorder.updates += 1
+            if recorder.thread.call:
+                recorder.thread.call.has_updated = True
             if recorder.is_watching() and not self._is_capturing():
                 report(optimizer)
 
@@ -76,23 +78,11 @@ class Updates:
         optimizers = sys.modules["torch.optim.optimizer"]
         optimizers.register_optimizer_step_pre_hook(before)
         optimizers.register_optimizer_step_post_hook(after)
-
-        def hooked(step: Callable[..., Any]) -> Callable[..., Any]:
-            @functools.wraps(step)
-            def watched(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-                before(optimizer)
-                result = step(optimizer, *args, **kwargs)
-                after(optimizer)
-                return result
-
-            compiler.OUTSIDE_OF_GRAPHS.append(watched)
-            return watched
-
         # In these versions, torch.compile may strip the hooks from every optimizer's `step`.
         if self._torch.__version__.startswith(("2.0.", "2.1.", "2.2.")):
             for kind in vars(self._torch.optim).values():
                 if optimizers.Optimizer in getattr(kind, "__mro__", ())[1:]:
-                    kind.step = hooked(kind.step)
+                    kind.step = _hooked(kind.step, before, after)
 
     def _is_capturing(self) -> bool:
         cuda = self._torch.cuda
@@ -146,7 +136,7 @@ class Updates:
 
         def end(call: Call, graphs: int, changes: int | None) -> None:
             call.traced = compiler.count_graphs() != graphs
-            recorder.updates += changes is not None and self._count_changes() != changes
+            call.has_updated |= changes is not None and self._count_changes() != changes
             recorder.end(call)
 
         begin, end = recorder.guarded(begin), recorder.guarded(end)
@@ -209,6 +199,20 @@ class Updates:
                     protocol.Limit(type(scheduler).__name__, end - known["last_epoch"], True)
                 )
         return limits
+
+
+def _hooked(
+    step: Callable[..., Any], before: Callable[[Any], None], after: Callable[[Any], None]
+) -> Callable[..., Any]:
+    @functools.wraps(step)
+    def watched(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        before(optimizer)
+        result = step(optimizer, *args, **kwargs)
+        after(optimizer)
+        return result
+
+    compiler.OUTSIDE_OF_GRAPHS.append(watched)
+    return watched
 
 
 def _note_instances(kind: Any, note: Callable[[Any], None]) -> None:

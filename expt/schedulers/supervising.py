@@ -73,12 +73,13 @@ def shielded(starter: str, signal_ranks: str) -> str:
     """
     return (
         f"( ids=$(mktemp) || exit; asked= job=; "
-        f"pass() {{ asked=${{2:-$asked}}; if [ -s {IDS} ]; then {signal_ranks}; "
+        f"pass() {{ asked=${{2:-$asked}} woken=1; if [ -s {IDS} ]; then {signal_ranks}; "
         'elif [ "$2" ]; then kill $job; fi; }; '
         "trap 'pass HUP 129' HUP; trap 'pass INT 130' INT; trap 'pass TERM 143' TERM; "
         "trap 'pass KILL 137' QUIT; trap 'pass USR1' USR1; trap 'pass USR2' USR2; "
         # salloc refuses a terminal that it does not control.
         f"[ -t 0 ] && exec </dev/null; exec 3<&0; setsid {starter} <&3 3<&- & job=$!; "
-        "while wait $job; code=$?; kill -0 $job 2>/dev/null; do :; done; "
+        # A signal ends `wait` with a status of its own, and the job may be gone before the next.
+        'while woken=; wait $job; code=$?; [ "$woken" ] && [ $code -gt 128 ]; do :; done; '
         f"rm {IDS}; exit ${{asked:-$code}} )"
     )

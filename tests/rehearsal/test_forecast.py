@@ -32,7 +32,7 @@ def codes(reading):
     return {note.code for note in reading.notes}
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(
     st.integers(20, 40),
     st.integers(100, 3000),

@@ -60,6 +60,21 @@ def test_loops_are_read_through_their_wrappers_and_a_branch_is_entered(tmp_path,
     assert rank.output.read_text() == "SAVED 0\n"
 
 
+def test_the_loop_that_forked_a_program_is_not_one_of_its_own(tmp_path):
+    (tmp_path / "job.py").write_text("""\
+import multiprocessing, keras
+def train():
+    model = keras.Model()
+    for _ in range(10**5):
+        model.train_on_batch(keras.Batch())
+    open("after_the_loop", "w")
+for role in (train, print, print):
+    multiprocessing.get_context("fork").Process(target=role).start()
+""")
+    _, _, samples = rehearse(tmp_path, [sys.executable, "job.py"], str(PROGRAMS / "stand_in"))
+    assert samples == approx(10 * 10**5, rel=0.001)
+
+
 @pytest.mark.tensorflow
 def test_keras_is_hurried_through_validation_and_into_a_second_fit(tmp_path):
     argv = [sys.executable, PROGRAMS / "fit_twice.py"]

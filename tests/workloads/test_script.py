@@ -50,7 +50,7 @@ def test_a_sweep_over_the_scripts_own_batch_size_ranks_in_samples(shell):
         assert trial["unit"] == "samples/s"
         metrics = trial["metrics"]
         assert metrics["step_throughput"] * metrics["step_ms_mean"] == pytest.approx(1e3 * batch)
-        assert (trial["samples_per_step"], trial["samples_from"]) == (batch, "arguments")
+        assert (trial["samples_per_step"], trial["samples_from"]) == (batch, "loader")
         assert trial["job"]["seconds"] >= 0.99 * 10_000 * (200 / batch) * 0.03
         assert trial["metrics"]["step_ms_median"] >= 30
     assert large["ratio_to_best"] == 1
@@ -145,6 +145,7 @@ def test_the_users_own_count_and_length_stand_and_steps_may_be_timed_alone(shell
     shell.write("job.py", PRELUDE + "train()")
     report = shell.json(*SCRIPT, *keys, "--", PYTHON, "job.py", env=WITHOUT_TENSORFLOW)
     whole, alone = report["trials"]
+    assert whole["launches"][0]["start"] == "warm"  # below the loops of its fork server
     assert (whole["samples_per_step"], whole["samples_from"]) == (7, "workload.samples_per_step")
     working = whole["job"]["seconds"] - whole["job"]["parts"]["start-up"]
     assert whole["throughput"] * working == pytest.approx(7000)

@@ -86,7 +86,7 @@ class NestReader:
             code = frame.f_code
             if id(code) in self._readers or not user_code.is_frameworks(code.co_filename):
                 frames.append(frame)
-            frame = frame.f_back
+            frame = None if _is_outermost(frame) else frame.f_back
         nest, knows_library = Nest(), False
         for frame in reversed(frames):
             reader = self._readers.get(id(frame.f_code))
@@ -113,6 +113,14 @@ class NestReader:
             if is_own:
                 nest.branches += [(frame, len(nest.levels) - 1, x) for x in loop.branches]
         nest.site = hash((nest.site, caller.line))
+
+
+def _is_outermost(frame: FrameType) -> bool:
+    """Returns whether the program begins here. A forked one has its parent's loops further out."""
+    name = frame.f_code.co_name
+    if name == "<module>":
+        return frame.f_globals.get("__name__") == "__main__"
+    return name == "_bootstrap" and frame.f_globals.get("__name__") == "multiprocessing.process"
 
 
 def _describe(frame: FrameType) -> _Caller:

@@ -72,6 +72,8 @@ def test_root_is_told_why_mpiexec_would_not_start(monkeypatch):
 
 def test_a_script_is_one_job_under_srun_and_a_crash_keeps_its_signal(slurm_shell, site_venv):
     job = ("launcher=slurm", "launcher.mpi=pmix", "placement.nodes=2", "placement.ranks=2")
+    # Both nodes have one host name and one /dev/shm, so their ranks' shared segments would collide.
+    job += ("+env.OMPI_MCA_btl='self,tcp'",)
     script = ("+vars.crash=no,2", "--", "python", site_venv / "mpi_sum.py", "${vars.crash}")
     trials = by_name(slurm_shell.json(*job, *SUM, *script, status=1))
     assert (trials["vars.crash=no"]["error"], trials["vars.crash=no"]["throughput"]) == (None, 10)

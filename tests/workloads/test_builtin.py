@@ -121,8 +121,8 @@ def test_the_report_says_what_max_dim_leaves_out(two_ranks):
 
 @pytest.mark.alone
 def test_a_faster_worker_takes_more_tasks(shell):
-    """Two workers share a core, and the third has one nearly to itself."""
-    cpus = f"placement.cpus=[{SECOND},{FIRST},{FIRST},{SECOND}]"
+    """Two workers share a core with the master, and the third has one to itself."""
+    cpus = f"placement.cpus=[{FIRST},{FIRST},{FIRST},{SECOND}]"
     keys = ("workload.size=256", "workload.tasks=60")
     trial = shell.trial("workload=matpow", "placement=explicit", cpus, *keys, *BRIEF)
     slow, other, fast = (row["tasks"] for row in trial["tables"]["workers"])

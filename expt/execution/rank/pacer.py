@@ -80,7 +80,6 @@ class Pacer:
             observer.observation()  # the profiler's memory and threads are not the rank's
             yield from self._barrier(loop.trace, Timed, Stop)
         elif loop.can_be_hurried:
-            observer.observation()
             go = yield from self._barrier(lambda: True, lambda: Ready(*loop.progress()), Go)
             hurry = functools.partial(loop.hurry, go.slowest_step_seconds, go.most_steps_taken)
             yield from self._barrier(hurry, Timed, Stop)

@@ -47,6 +47,8 @@ class _Shared:
 
     resolved: dict[str, tuple[trees.Tree, Trace]] = dataclasses.field(default_factory=dict)
     sections: dict[str, Any] = dataclasses.field(default_factory=dict)
+    workloads: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Those that have been completed, which reads the user's files."""
 
 
 def freeze(request: Request, points: list[Point], vault: Vault) -> tuple[Trial, ...]:
@@ -140,7 +142,9 @@ def _compose(
             f"{limits.SWEEP_BYTES >> 20} MiB together. Pass long text in a file."
         )
     config = rules.with_latency_limit(typed.build(tree, known.sections))
-    config = dataclasses.replace(config, workload=config.workload.completed(config.env))
+    if (asked := repr((config.workload, config.env))) not in known.workloads:
+        known.workloads[asked] = config.workload.completed(config.env)
+    config = dataclasses.replace(config, workload=known.workloads[asked])
     rules.check(config)
     if not config.workload.APPLIES_PRECISION and config.precision.name != "float32":
         other = trees.resolved(raw | {"precision": raw["precision"] | {"name": "float32"}})

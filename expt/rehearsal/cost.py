@@ -24,8 +24,7 @@ class Cost:
 
     def __mul__(self, factor: float) -> "Cost":
         parts = {name: factor * seconds for name, seconds in self.parts.items()}
-        counts = (self.steps, self.fetched, self.given, self.tokens)
-        return Cost(parts, *(factor * count for count in counts))
+        return Cost(parts, *(factor * count for count in self._counts()))
 
     def less(self, seconds: float) -> "Cost":
         """Return it with this much taken from its longest parts."""

@@ -48,10 +48,8 @@ class Process:
         self.libraries = protocol.Libraries({})
         self.sources: dict[int, protocol.Source] = {}
         self.calls: Counter[int] = Counter()
-        self.first_calls: dict[int, float] = {}
-        """When each source's first call began."""
-        self.first_waits: dict[int, float] = {}
-        """How long that call had waited for input."""
+        self.first_calls: dict[int, protocol.Call] = {}
+        """By source."""
         self.candidates: list[Candidate] = []
         """All that it has had, oldest first."""
         self.current: dict[int, Candidate] = {}
@@ -135,9 +133,8 @@ class Process:
     def _add_call(self, call: protocol.Call, opened: float | None) -> None:
         source = self.sources[call.source]
         self.calls[call.source] += 1
-        self.first_calls.setdefault(call.source, call.start)
+        self.first_calls.setdefault(call.source, call)
         self._latest_calls[call.source] = call
-        self.first_waits.setdefault(call.source, call.waited)
         since_step = self._calls_since_step[source.thread]
         since_step[call.source] += 1
         current = self.current.get(source.thread)

@@ -1,6 +1,5 @@
 """The figure for a timed loop, and what the reader should know about it."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -72,7 +71,8 @@ class LoopResult:
         timed, window, steps = self.timed, self.window, self.window.steps
         process = timed.process
         working = [*timed.parts, *(x for x in process.sources.values() if x.trains)]
-        began = min(process.first_calls.get(source.number, math.inf) for source in working)
+        firsts = process.first_calls
+        began = min(firsts[source.number].start for source in working if source.number in firsts)
         samples = [sum(x.fetched or 0 for x in steps), sum(x.given or 0 for x in steps)]
         timed_steps = Cost({"steps": window.seconds}, window.count, *samples)
         batches = sum(step.batches for step in steps) or window.count
@@ -81,7 +81,7 @@ class LoopResult:
             start_up_seconds=began - launched,
             lead_in_seconds=timed.timeline.start - began,
             first_steps=timed_steps * (timed.calls_before / sum(step.calls for step in steps)),
-            first_wait_seconds=max(process.first_waits[part.number] for part in timed.parts),
+            first_wait_seconds=max(firsts[part.number].waited for part in timed.parts),
             epoch_steps=length and length * window.count / batches,
             period=timed.loop.period,
             is_settled=window.obstacle is None,

@@ -45,7 +45,7 @@ class ScriptLoop(ProgramLoop):
 
     def first_step_at(self) -> float | None:
         leader = self.measurement.leader
-        return leader.process.first_calls[leader.number] if leader else None
+        return leader.process.first_calls[leader.number].start if leader else None
 
     def warm_up(self) -> bool:
         return self.measurement.is_ready

@@ -143,7 +143,8 @@ class Recorder:
         thread.call = None
         if call.needs_description or (call.has_updated and not source.trains):
             self._describe(call)
-        if not source.is_part_of_step:
+        may_end_step = not source.is_part_of_step
+        if may_end_step:
             source.device.keep_pace(source)
         now = time.monotonic()
         synced = not source.runs_ahead
@@ -180,7 +181,7 @@ class Recorder:
             self._add_uncounted(source, message)
         else:
             self.link.add(message)
-        if self.guide.plan or now >= source.next_look:
+        if self.guide.plan or (may_end_step and now >= source.next_look):
             self.guide.follow(source, now, fetches.reading)
         self.link.at_boundary(now)
 

@@ -57,7 +57,7 @@ class Guide:
     def _is_at_stop(self, source: Source) -> bool:
         self._side_pass = None
         if self._phase:
-            return not self._phase.is_over and source.calls >= self._next_stop
+            return not self._phase.take_down_fence and source.calls >= self._next_stop
         return self.plan is not None and source.calls >= self.plan.first_call
 
     def _stop(self, plan: protocol.Hurry, source: Source, nest: Nest, is_new_phase: bool) -> None:

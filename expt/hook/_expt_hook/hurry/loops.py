@@ -96,9 +96,9 @@ class _Body:
     def _limits(self) -> Iterator[Limit]:
         for tests in (x for x in self._ways_out() if all(map(syntax.is_pure, x))):
             for test in tests:
-                is_single = isinstance(test, ast.Compare) and len(test.ops) == 1
-                counts = is_single and not _has_remainder(test) and self._counts(test)
-                if counts and isinstance(test, ast.Compare):
+                if not isinstance(test, ast.Compare) or len(test.ops) > 1 or _has_remainder(test):
+                    continue
+                if counts := self._counts(test):
                     others = syntax.all_of([other for other in tests if other is not test])
                     gap = ast.BinOp(test.left, ast.Sub(), test.comparators[0])
                     code = syntax.compiled(ast.IfExp(others, gap, ast.Constant(None)))
@@ -134,8 +134,9 @@ class _Body:
             if isinstance(body[0], ast.Continue) and statement in self._loop.body:
                 body = self._loop.body[self._loop.body.index(statement) + 1 :]
                 test = syntax.negated(test)
-            leaves = syntax.find((ast.Break, ast.Return, ast.Raise), body[-1:])[:1] == body[-1:]
-            if syntax.holds(body, self._line) or leaves or not syntax.is_costly(body):
+            if syntax.holds(body, self._line) or not syntax.is_costly(body):
+                continue
+            if isinstance(body[-1], (ast.Break, ast.Return, ast.Raise)):
                 continue
             own_test = syntax.replaced(test, self._flags)
             if self._may_vary(own_test):
@@ -184,8 +185,12 @@ class _Body:
         for name in dict.fromkeys(map(syntax.called_name, calls)):
             for function in _functions_named(file, name):
                 for one, _ in syntax.statements(function.body, 0):
-                    if isinstance(one, ast.If) and _has_remainder(one.test):
-                        yield from [Branch(one.lineno, [], None, {})] * syntax.is_costly(one.body)
+                    if (
+                        isinstance(one, ast.If)
+                        and _has_remainder(one.test)
+                        and syntax.is_costly(one.body)
+                    ):
+                        yield Branch(one.lineno, [], None, {})
 
 
 def _functions_named(file: str, name: str) -> list[Any]:

@@ -23,7 +23,7 @@ class Phase:
     def __init__(
         self, plan: protocol.Hurry, source: int, send: Send, nest: Nest, end: Callable[[], None]
     ) -> None:
-        """`end` is called once the job has no more to show."""
+        """`end` is called once the job has no more to show, and does not return."""
         self._plan, self.source, self._send, self._end = plan, source, send, end
         self._places = nest.places()
         self._advances: dict[int, int] = {}
@@ -35,9 +35,9 @@ class Phase:
         """These two are by depth, and of that loop's current pass."""
         self._recurrences = Recurrences(plan, source, send, nest)
         self._later = later.find(nest)
-        self._has_ended_a_pass = self.is_over = False
+        self._has_ended_a_pass = False
         self.take_down_fence: Callable[[], None] | None = None
-        """Set while the program is on its way to a later phase."""
+        """Set once this phase is over, and the program is on its way to a later one."""
         for part in nest.unreachable:
             send(protocol.Unreached(part, is_certain=True))
 
@@ -129,7 +129,6 @@ class Phase:
         return True
 
     def _finish(self, nest: Nest) -> None:
-        self.is_over = True
         if not self._has_ended_a_pass and any(level.does_more for level in nest.levels[:-1]):
             self._send(protocol.Unreached("the end of an epoch", is_certain=False))
         if any(one.is_certain for one in self._later) and self._leave(nest, 0):

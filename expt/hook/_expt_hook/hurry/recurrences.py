@@ -53,7 +53,7 @@ class Recurrences:
             self._is_surveyed = True
             self._survey(nest, depth, advance)
         for at in list(self._armed):
-            self._armed[at] += at >= depth or is_near(at)
+            self._armed[at] += is_near(at)
             if at >= depth or self._armed[at] > _MOST_STOPS_ARMED:
                 del self._armed[at]
                 for frame, _, branch in (x for x in nest.branches if x[1] == at):

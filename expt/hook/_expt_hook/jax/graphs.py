@@ -37,15 +37,18 @@ class Batch(NamedTuple):
     """The leading dimensions that count samples: two under `pmap`."""
 
     def size(self, jax: Any, args: Any, kwargs: Any) -> int | None:
-        at = self.argument
-        is_positional = isinstance(at, int) and at < len(args)
-        arrays = _arrays(jax, args[at] if is_positional else kwargs.get(at))
+        arrays = self._given(jax, args, kwargs)
         return math.prod(arrays[0].shape[: self.axes]) if arrays else None
 
     def spans_processes(self, jax: Any, args: Any, kwargs: Any) -> bool:
         """Whether it is a global array, whose shape is the whole job's in every rank."""
-        arrays = _arrays(jax, {**dict(enumerate(args)), **kwargs}.get(self.argument))
+        arrays = self._given(jax, args, kwargs)
         return not all(getattr(array, "is_fully_addressable", True) for array in arrays)
+
+    def _given(self, jax: Any, args: Any, kwargs: Any) -> list[Any]:
+        at = self.argument
+        is_positional = isinstance(at, int) and at < len(args)
+        return _arrays(jax, args[at] if is_positional else kwargs.get(at))
 
 
 def read(jax: Any, function: Any, args: Any, kwargs: Any) -> Graph:

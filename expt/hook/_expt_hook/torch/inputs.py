@@ -15,12 +15,12 @@ class Batch:
     """Where the calls of one source have their samples, as far as its first call shows."""
 
     def __init__(self, arguments: Any) -> None:
-        shapes = [tuple(x.shape) for x in _tensors(arguments)]
-        self._first_shape = shapes[0] if shapes else ()
+        tensors = _tensors(arguments)
+        self._first_shape = tuple(tensors[0].shape) if tensors else ()
         self._is_time_first: bool | None = None
         self._is_graph = any(
             len(x.shape) == 2 and x.shape[0] == 2 != self._first_shape[0]
-            for x in _tensors(arguments)[1:]
+            for x in tensors[1:]
             if not x.is_floating_point()
         )
         """Whether they come with a list of edges, so that the rows are nodes."""

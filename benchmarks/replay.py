@@ -12,7 +12,7 @@ from benchmarks.grids import Setting
 from expt.analysis.scheduling import schedule
 from expt.config.schema import Config, Trial
 from expt.execution.job.screening import Screening
-from expt.search import sampler
+from expt.search import course
 from expt.search.budget import Budget
 from expt.store.records import (
     LaunchKey,
@@ -87,7 +87,7 @@ def tune(
     sweep = _search_of(trials, stock)
     history, state = schedule.by_trial(()), SearchState()
     for count in range(allowed):
-        state = sampler.advance(sweep, history, state)
+        state = course.advance(sweep, history, state).state
         if state.winner is not None:
             return state.winner
         (key,) = schedule.unfinished(state, history)
@@ -95,7 +95,7 @@ def tune(
         record = _record(key, settings[key.trial], *launch(key.trial), started=count)
         history[key.trial].append(screening.conclude(record))
     spent = _search_of(trials, replace(stock, tune=replace(stock.tune, budget=1e-9)))
-    return sampler.advance(spent, history, state).winner
+    return course.advance(spent, history, state).state.winner
 
 
 def _search_of(trials: tuple[Trial, ...], stock: Config) -> Sweep:
@@ -135,7 +135,7 @@ def tpe(settings: Sequence[Setting], launch: Launch, allowed: int, seed: int) ->
         found[index].append(launch(index)[0])
         return found[index][-1]
 
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
+    study = optuna.create_study(direction="maximize", course=optuna.samplers.TPESampler(seed=seed))
     study.optimize(objective, n_trials=allowed)
     return _highest_mean(found)
 

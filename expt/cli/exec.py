@@ -22,6 +22,9 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument("--print", action="store_true", help="print a shell line, and run nothing")
     parser.add_argument(
+        "--patch", action="store_true", help="print the edit that does what the script.* keys do"
+    )
+    parser.add_argument(
         "--timeout-min", type=int, help="Slurm's time limit; also launcher.timeout_min=MINUTES"
     )
     parser.add_argument("--partition", help="Slurm's partition; also launcher.partition=NAME")
@@ -33,6 +36,12 @@ def main(argv: Sequence[str]) -> int:
 
         request = executing.Request(options.trial, command, options.timeout_min, options.partition)
         store = executing.sweep_for(options.sweep, options.outputs, command, _tell)
+        if options.patch:
+            from expt.driver import patching
+
+            text = patching.patch_of(store, options.trial, _tell)
+            sys.stdout.write(text and f"{text}\n")
+            return OK
         job = executing.RealJob(store, request, _tell)
     if not options.print:
         return job.run()

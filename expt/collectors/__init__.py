@@ -32,12 +32,12 @@ class Observer:
         self._observation: Observation | None = None
 
     def sample(self) -> None:
-        for collector in () if self._is_stopped else self._sampled:
+        for collector in () if self._is_stopped or self._paused_at else self._sampled:
             collector.sample()
 
     def pause(self) -> None:
         """Leave the time until `resume` or `stop` out of the window. Does nothing if paused."""
-        if self._paused_at is None:
+        if self._paused_at is None and not self._is_stopped:
             self._paused_at = time.monotonic()
             for collector in self._collectors:
                 collector.pause()

@@ -67,6 +67,7 @@ def _section_of_knobs(section: str, *fields: tuple[str, Any, Any]) -> type:
 Threading: Any = _section_of_knobs("threading", ("name", str, key("default", "The option's name.")))
 Precision: Any = _section_of_knobs("precision")
 Runtime: Any = _section_of_knobs("runtime")
+Script: Any = _section_of_knobs("script")
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Measure:
     )
     start: Literal["warm", "cold"] = key("warm", "Fork ranks with their framework imported.")
     interleave: bool | Literal["auto"] = key(
-        "auto", "A round's launches take turns of 50 ms; auto where that cannot bias them."
+        "auto", "A round's launches take short turns; auto where that cannot bias them."
     )
     seed: int = key(0, "Seeds the inputs and the order of launches.", low=0, high=2**31 - 1)
     tolerance: float | None = key(
@@ -146,6 +147,9 @@ class Tune:
     screen: float = key(
         0.25, "The share of `measure.seconds` that a search's launches may take.", above=0, high=1
     )
+    allow: Literal["same", "rounding", "precision"] = key(
+        "rounding", "The most that a search's winner may change of a script's training."
+    )
 
     @property
     def max_memory_bytes(self) -> int | None:
@@ -161,6 +165,7 @@ class Config:
     launcher: Launcher = field(default_factory=Launcher)
     measure: Measure = field(default_factory=Measure)
     runtime: Runtime = field(default_factory=Runtime)
+    script: Script = field(default_factory=Script)
     bandwidth: Bandwidth = field(default_factory=Bandwidth)
     tracking: Tracking = field(default_factory=Tracking)
     tune: Tune = field(default_factory=Tune)

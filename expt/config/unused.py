@@ -36,7 +36,7 @@ def _idle_keys(
     workload = config.workload
     idle = dict.fromkeys(workload.unused_keys(), f"for workload={workload.name}")
     if not searching:
-        idle |= dict.fromkeys(("tune.budget", "tune.screen"), "outside `expt tune`")
+        idle |= dict.fromkeys(("tune.budget", "tune.screen", "tune.allow"), "outside `expt tune`")
     if not config.measure.tolerance:
         keys = ("measure.max_repeats", "measure.stop_on")
         idle |= dict.fromkeys(keys, "without measure.tolerance")

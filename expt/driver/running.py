@@ -19,6 +19,7 @@ from expt.driver import changes, planning, publishing, state
 from expt.driver.publishing import Output
 from expt.errors import BadInput, StoppedEarly
 from expt.execution.plans import SweepPlan
+from expt.report import answer
 from expt.report.console import print_status
 from expt.report.progress import ProgressDisplay
 from expt.report.words import count, duration
@@ -46,6 +47,8 @@ def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepRe
     require_runnable(sweep)
     with locked(store):
         busy = busy_trials(store)
+        if not busy:
+            _reopen_if_undecided(store)
         failed = [record for record in store.launches() if record.error]
         again = {r.key: r for r in failed if retry and r.key.trial not in busy}
         history = schedule.by_trial(r for r in store.launches() if r.key not in again)
@@ -68,6 +71,18 @@ def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepRe
             for record in again.values():
                 store.set_aside(record)
         return _run(store, plan, output)
+
+
+def _reopen_if_undecided(store: SweepStore) -> None:
+    search = store.search_state()
+    if not (search and search.is_over) or store.sweep.extensions:
+        return
+    if (tuning := state.result_of(store).tuning) and tuning.is_undecided:
+        from expt.search import course
+
+        migrations.require_current_method(store.sweep, store.sweep.trials)
+        with writing(store):
+            store.set_search_state(course.reopened(search))
 
 
 def complete(store: SweepStore) -> None:
@@ -192,6 +207,7 @@ def _run(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
             print_status(f"\nThe jobs go on.\n{_commands(store, *_FROM_AFAR)}")
         else:
             commands = _commands(store, *_AFTERWARDS)
+            _show_banked(store)
             print_status(f"\nInterrupted. Finished launches are kept.\n{commands}")
         raise
     except BrokenPipeError:
@@ -199,6 +215,12 @@ def _run(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
     except OSError as error:
         commands = _commands(store, *_AFTERWARDS)
         raise StoppedEarly(f"{error}\nFinished launches are kept.\n{commands}") from error
+
+
+def _show_banked(store: SweepStore) -> None:
+    if (search := store.search_state()) and search.banked:
+        opening = answer.build(state.result_of(store), folder=publishing.shown(store.path)).lead
+        print_status(f"\n{opening.sentence}\nApply it: {opening.command}", "bold")
 
 
 @contextlib.contextmanager
@@ -224,8 +246,15 @@ def _show_progress(store: SweepStore, plan: SweepPlan, waiting: Iterator[str]) -
     display = ProgressDisplay(store.sweep, store.launches(), plan.seconds(), plan.lanes)
     with contextlib.closing(display):
         for reason in waiting:
-            display.update(new_launches(), reason)
-        display.update(store.launches())
+            launches = new_launches()
+            if display.is_due_a_look() or launches:
+                search = store.search_state() if store.sweep.is_search else None
+                stages = store.stages()
+                display.look(store.sweep, stages, search)
+            display.update(launches, reason)
+        launches = store.launches()
+        display.look(store.sweep, {}, None)
+        display.update(launches)
 
 
 def _commands(store: SweepStore, *verbs: str) -> str:

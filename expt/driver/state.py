@@ -23,9 +23,9 @@ def search_state(store: SweepStore, history: schedule.History) -> SearchState | 
         return None
     if stored := store.search_state():
         return stored
-    from expt.search import sampler
+    from expt.search import course
 
-    return sampler.recover(store.sweep, history)
+    return course.recover(store.sweep, history)
 
 
 def store_search(store: SweepStore) -> None:

@@ -102,12 +102,15 @@ class Ready(_Message, frozen=True):
     step_seconds: float = 0.0
     steps_taken: int | None = None
     """Given by a rank that is ready to be hurried."""
+    is_timed: bool = False
+    """After a script's turn: whether its window is complete."""
 
 
 class Go(_Message, frozen=True):
     slowest_step_seconds: float = 0.0
     most_steps_taken: int | None = None
     """None unless every rank has given its own."""
+    are_all_timed: bool = False
 
 
 class Timed(_Message, frozen=True):
@@ -128,6 +131,8 @@ class Offer(_Message, frozen=True):
     """`holds` and `free` are by machine and resource: a NUMA node's memory, memory, threads."""
     reason_to_exclude: str | None = None
     """Why turns may bias its figure."""
+    is_open_ended: bool = False
+    """Whether it takes turns until it says that it is done, as a script does."""
 
 
 class Turn(_Message, frozen=True):
@@ -144,6 +149,7 @@ class Waiting(_Message, frozen=True):
     restless_waits: int = 0
     """Those in which a thread woke up, or any process of the rank used a CPU."""
     cpu_seconds: float = 0.0
+    is_done: bool = False
 
 
 class Paused(_Message, frozen=True):

@@ -209,9 +209,17 @@ def has_members(group: int) -> bool:
 
 def freeze_descendants() -> None:
     """Stop all descendants, parents first, so that none can react to another's death."""
-    for pid in descendants(os.getpid()):
+    _signal_all(descendants(os.getpid()), signal.SIGSTOP)
+
+
+def thaw_descendants() -> None:
+    _signal_all(descendants(os.getpid())[::-1], signal.SIGCONT)
+
+
+def _signal_all(pids: list[int], number: int) -> None:
+    for pid in pids:
         with contextlib.suppress(OSError):
-            os.kill(pid, signal.SIGSTOP)
+            os.kill(pid, number)
 
 
 def kill_children(sparing: Collection[int] = (), patience: float = 5.0) -> None:

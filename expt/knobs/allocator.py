@@ -12,6 +12,11 @@ class Allocator(Knob):
 
     KEY = "runtime.allocator"
 
+    def variables(self) -> dict[str, str]:
+        """Keep jemalloc from handing each large tensor's pages back as soon as it is freed."""
+        keeping = {"MALLOC_CONF": "dirty_decay_ms:-1,muzzy_decay_ms:-1"}
+        return keeping if self.value == "jemalloc" else {}
+
     def library(self) -> str:
         return self.value
 

@@ -1,7 +1,7 @@
 """What a knob is: a key, how its value reaches the work, how that is checked, and what to try."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from expt.notes import Note
@@ -20,6 +20,42 @@ class NoEffect:
     evidence: dict[str, float]
     advice: str = ""
     subject: str = ""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a launch has shown of a script, from which knobs propose what to try next."""
+
+    traits: Mapping[str, str] = field(default_factory=dict)
+    """What the hook found in it, such as `loader` or `convolutions`, each with its FILE:LINE."""
+    input_share: float = 0.0
+    """The share of its steps' time that it was seen to wait for input."""
+    step_ms: float = 0.0
+    cpus: int = 1
+    workers: int = 0
+    """Those of its training loader."""
+    job_seconds: float | None = None
+
+    def has(self, *traits: str, but_not: str = "") -> bool:
+        return but_not not in self.traits and all(trait in self.traits for trait in traits)
+
+
+@dataclass(frozen=True)
+class ByHand:
+    """How a script that has a trait could do what a knob does. It has one of the three ways."""
+
+    trait: str
+    argument: str = ""
+    """`NAME=VALUE`, for the call at the trait's line. Its name ends in one of the `callees`."""
+    callees: tuple[str, ...] = ("DataLoader",)
+    statement: str = ""
+    """It goes before the loop if it names `{model}`, and else after the import of PyTorch."""
+    words: str = ""
+
+    def advice(self) -> str:
+        if self.argument:
+            return f"pass {self.argument} to {' or '.join(self.callees)}"
+        return self.words or f"run {self.statement.replace('{model}', 'model')} before training"
 
 
 @dataclass(frozen=True)
@@ -50,6 +86,10 @@ class Knob:
     """The field of a rank's `Observation` that shows what a default of null came to."""
     MAY_BE_PRUNED: ClassVar[bool] = True
     """Whether `tune` may stop varying it once it is seen to do nothing, or to lose."""
+    IS_INSIDE: ClassVar[bool] = False
+    """Whether it changes a script from inside, and so wins only if the training check passes."""
+    MAY_REDRAW: ClassVar[bool] = False
+    """Whether it may give a model's dropout other random numbers."""
 
     @classmethod
     def default(cls) -> Any:
@@ -90,6 +130,10 @@ class Knob:
         It runs in expt's own rank, or in a script through the hook, under `exec` too.
         """
         return {}
+
+    def by_hand(self) -> list[ByHand]:
+        """Return how a script's own lines could do what its `statements` do."""
+        return [ByHand("model", statement=code) for code in self.statements().values()]
 
     def left_to_program(self) -> str | None:
         """Return what a real job must do itself, if the trial ran in expt's own rank."""
@@ -143,3 +187,49 @@ class Knob:
     def likely_gains(self) -> dict[Any, float]:
         """Return the share that a value is assumed to gain. It orders the first launches."""
         return {}
+
+    def proposals(self, profile: Profile) -> dict[Any, float]:
+        """Return the values that apply to a script, each with the share that it is assumed to gain.
+
+        They are tried on the best settings so far. Those that gain over 0 are first tried together.
+        """
+        return {}
+
+
+class Edit(Knob):
+    """A `script.*` key, which a module of the hook's `edits` applies. Null changes nothing."""
+
+    NEEDS: ClassVar[str]
+    """What a script must have for it to apply."""
+
+    IS_INSIDE = True
+
+    def __init_subclass__(cls) -> None:
+        cls.EXPRESSION = cls.EXPRESSION or f"_expt_hook.edits.applied.get({cls.KEY!r})"
+
+    def in_torch(self, module: str) -> dict[str, str]:
+        return edit_in("torch", module, f"change({self.KEY!r}, {self.value!r})")
+
+    def in_keras(self) -> dict[str, str]:
+        calls = {x: f"change({x!r}, {self.KEY!r}, {self.value!r})" for x in ("keras", "tf_keras")}
+        return {x: edit_in(x, "keras_fit", call)[x] for x, call in calls.items()}
+
+    def edits(self) -> dict[str, str]:
+        """Return its statements for a script."""
+        raise NotImplementedError
+
+    def statements(self) -> dict[str, str]:
+        return self.edits() if self.is_script else {}
+
+    def why_idle(self) -> str | None:
+        return None if self.is_script else "outside workload=script"
+
+    def read_back(self, seen: Any, rank: Any) -> NoEffect | None:
+        if self.is_set and self.is_script and seen.knobs.get(self.KEY) != self.value:
+            return NoEffect(f"it needs {self.NEEDS}", {"active": 0})
+        return None
+
+
+def edit_in(library: str, module: str, call: str) -> dict[str, str]:
+    """Return the statement that calls a module of the hook's `edits` once a library is imported."""
+    return {library: f"from _expt_hook.edits import {module}; {module}.{call}"}

@@ -10,6 +10,7 @@ class Xla(Knob):
     value: bool = key(False, "Compile with XLA.")
 
     KEY = "precision.xla"
+    MAY_REDRAW = True
 
     def variables(self) -> dict[str, str]:
         if self.framework != "tensorflow" or not self.workload.BUILDS_OWN_GRAPHS:

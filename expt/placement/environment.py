@@ -41,7 +41,7 @@ _CONTROLLED = re.compile(
     r"(OMP|KMP|GOMP|MALLOC|TCMALLOC)_\w+|(MKL|OPENBLAS|GOTO)_NUM_THREADS|GLIBC_TUNABLES"
 )
 ALLOCATOR = re.compile(r"lib(tc|je|mi|tbb)malloc")
-SEPARATORS = {"GLIBC_TUNABLES": ":", "LD_PRELOAD": ":", "TF_XLA_FLAGS": " "}
+SEPARATORS = {"GLIBC_TUNABLES": ":", "LD_PRELOAD": ":", "MALLOC_CONF": ",", "TF_XLA_FLAGS": " "}
 """The variables that are lists, to which a trial adds, with what joins their entries."""
 HOOK_PATH = str(INJECTED_FOLDER)
 """As the whole of a real job's PYTHONPATH, it goes before the shell's own."""

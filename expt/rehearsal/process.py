@@ -60,6 +60,8 @@ class Process:
         """When it last said that a loop may follow."""
         self.tracing: protocol.Tracing | None = None
         self.traced: protocol.Traced | None = None
+        self.training: protocol.Training | None = None
+        self.traits: dict[str, str] = {}
         self._pipelines: dict[int, protocol.Stages] = {}
         self._latest_calls: dict[int, protocol.Call] = {}
         self._calls_since_step: defaultdict[int, Counter[int]] = defaultdict(Counter)
@@ -74,6 +76,10 @@ class Process:
                 self._add_pipeline(event)
             case protocol.Libraries():
                 self.libraries, self.started_at = event, now
+            case protocol.Training():
+                self.training = event if event.updates else None
+            case protocol.Traits():
+                self.traits = event.found
             case protocol.Starting():
                 self.started_at = now
             case protocol.Parked():
@@ -82,9 +88,7 @@ class Process:
                 self.tracing = event
             case protocol.Traced():
                 self.traced = event
-            case protocol.Saving():
-                self.saving_threads.add(event.thread)
-            case protocol.Span() | protocol.Epoch() | protocol.Saved():
+            case protocol.Span() | protocol.Epoch() | protocol.Saving() | protocol.Saved():
                 self._add_between_steps(event)
             case _:
                 self._add_to_timeline(event)
@@ -116,7 +120,12 @@ class Process:
             # From the middle: the first may be the training set's, and last for the whole run.
             del self._pipelines[list(self._pipelines)[_MOST_PIPELINES_KEPT // 2]]
 
-    def _add_between_steps(self, event: protocol.Span | protocol.Epoch | protocol.Saved) -> None:
+    def _add_between_steps(
+        self, event: protocol.Span | protocol.Epoch | protocol.Saving | protocol.Saved
+    ) -> None:
+        if isinstance(event, protocol.Saving):
+            self.saving_threads.add(event.thread)
+            return
         if isinstance(event, protocol.Span):
             source = self.sources.get(event.source)
             if source and source.thread in self.current:

@@ -105,6 +105,8 @@ class LoopResult:
             "inter_op": self.libraries.inter_op,
             "compute_dtype": self.compute_dtype,
             "knobs": self.libraries.knobs or {},
+            "traits": self.timed.process.traits,
+            "input_share": sum(step.waited for step in self.window.steps) / self.seconds,
         }
         if self.libraries.framework not in (None, "tensorflow"):
             return seen  # TensorFlow may be there for tf.data, and its settings are not the loop's

@@ -13,8 +13,6 @@ class JobSettings:
 
     epochs: float | None = None
     steps: float | None = None
-    has_peers: bool = False
-    """Whether other ranks take the same steps, and so must skip at the same ones."""
 
 
 @dataclass(frozen=True)
@@ -41,3 +39,5 @@ class WindowSettings:
     """None times the steps alone."""
     saved_seconds: float = 0.0
     """The part of the program's start-up that a warm start has spared it."""
+    has_peers: bool = False
+    """Whether other ranks take the same steps, and so must skip and stop at the same ones."""

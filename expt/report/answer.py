@@ -13,7 +13,7 @@ from expt.analysis.summary.notes import ROUNDING_ADVICE
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult, missed_limits
 from expt.analysis.summary.tuning import Tuning
-from expt.report import doubts, job_time
+from expt.report import changes, doubts, job_time
 from expt.report.words import count, number, ratio_span, span
 from expt.store.explanations import Explanation
 from expt.store.records import Status, Sweep
@@ -105,9 +105,12 @@ def undecided_search(result: SweepResult, sweep: str) -> str:
     size = _ratio(tuning.lead, tuning.interval, "the default settings' throughput")
     repeats = max(result.sweep.repeats, 2 * tuning.rounds, _FEWEST_TO_SETTLE)
     row = doubts.row_numbers(result)[tuning.winner.trial.index]
+    settle = f"resume {sweep}"
+    if result.sweep.extensions:
+        settle = f"extend {sweep} measure.repeats={repeats}"
     return (
         f"Undecided: {result.sweep.short_name(tuning.winner.trial.index)} ran at {size}, "
-        f"which is not confirmed. Settle it with `expt extend {sweep} measure.repeats={repeats}`. "
+        f"which is not confirmed. Settle it with `expt {settle}`. "
         f"Until then `expt exec` runs the default settings, or that trial with `--trial {row}`."
     )
 
@@ -199,7 +202,8 @@ def _baseline_is_best(facts: Conclusion, result: SweepResult, baseline: str) -> 
     rivals = [one for one in facts.ranking if one is not best and one.values]
     if not rivals:
         return f"Keep {baseline}: {figure(best)}, and no other trial has a figure."
-    within = f" within {missed}" if (missed := missed_limits(rivals)) else ""
+    missed = missed_limits(rivals)
+    within = f" that met {missed}" if "training" in missed else missed and f" within {missed}"
     return f"Keep {baseline}: {figure(best)}, and nothing{within} was clearly faster."
 
 
@@ -239,6 +243,7 @@ def _reason(
     """Yield sentences on why the trial to use is ahead, and on what was measured to help it."""
     if not facts.use:
         return
+    yield from changes.sentences(result, facts.use, facts.baseline)
     profile = facts.profile(explanations)
     if facts.slower:
         yield from _why_ahead(facts, result, profile, sweep)

@@ -84,6 +84,7 @@ def trial(result: TrialResult) -> dict[str, Any]:
         "samples_per_step": result.samples_per_step,
         "samples_from": result.samples_from,
         "job": result.job,
+        "training_check": result.training_check,
         "ratio_to_best": result.ratio_to_best,
         "ratio_interval": result.ratio_interval,
         "tied_with_best": result.tied_with_best,
@@ -170,4 +171,5 @@ def _tuning(tuning: Tuning) -> dict[str, Any]:
         "beats_stock": tuning.beats_stock,
         "undecided": tuning.is_undecided,
         "lead": tuning.lead,
+        "contributions": tuning.contributions,
     }

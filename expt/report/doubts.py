@@ -67,7 +67,7 @@ def _missing(result: SweepResult) -> Iterator[str]:
 def _few_launches(result: SweepResult) -> Iterator[str]:
     """Yield a sentence if the best has too few launches, unless the conclusion says so."""
     best = result.best()
-    if result.tuning and result.tuning.is_undecided:
+    if result.tuning and (result.tuning.is_undecided or result.tuning.is_raced):
         return
     if best and result.is_complete and len(best.values) < _ENOUGH_LAUNCHES:
         says = "says nothing" if len(best.values) == 1 else "say little"

@@ -99,7 +99,7 @@ def _search_cost(plan: SweepPlan) -> str:
     """Return a sentence on how many launches and how much time the search may take."""
     config, size = plan.trials[0].trial.config, len(plan.trials)
     repeats = config.measure.repeats
-    most = budget.most_launches(size, repeats) + 2 * budget.confirming_rounds(repeats)
+    most = budget.most_launches(size, repeats) + 2 * max(repeats, budget.FEWEST_ROUNDS)
     length = duration(plan.budget or 0)
     if config.tune.budget == "auto":
         longest = duration(budget.MOST_AUTO_SECONDS)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
@@ -10,8 +10,10 @@ from expt.analysis.scheduling import schedule
 from expt.report.console import console, print_status
 from expt.report.words import duration, number
 from expt.search import budget
-from expt.store.records import LaunchKey, LaunchRecord, Status, Sweep
+from expt.store.records import LaunchKey, LaunchRecord, SearchState, Status, Sweep
 from expt.workloads.base import LONG_RUN_SECONDS
+
+_LOOK_SECONDS, _LONGEST_SILENCE = 1.0, 20.0
 
 
 class ProgressDisplay:
@@ -47,9 +49,32 @@ class ProgressDisplay:
             disable=not sys.stderr.isatty(),
         )
         self._task = self._bar.add_task("", total=self._total)
-        self._drawn_at = 0.0
+        self._drawn_at = self._looked_at = 0.0
+        self._spoke_at, self._activity = time.monotonic(), ""
+        self._news: list[str] = []
+        self._said: set[str] = set()
         if not self._bar.disable:
             self._bar.start()
+
+    def is_due_a_look(self) -> bool:
+        return time.monotonic() > self._looked_at + _LOOK_SECONDS
+
+    def look(self, sweep: Sweep, stages: Mapping[int, str], search: SearchState | None) -> None:
+        """Take note of what the launches under way are doing, and of a gain that is banked."""
+        self._sweep, self._looked_at = sweep, time.monotonic()
+        doing = (f"{sweep.short_name(index)}: {stage}" for index, stage in stages.items())
+        self._activity = "; ".join(doing) if len(stages) <= 2 else f"{len(stages)} launches run"
+        for _, found, loop in (stage.partition(" the loop of ") for stage in stages.values()):
+            self._announce(found and f"Found the loop: {loop}.")
+        for race in search.races if search else ():
+            if search and race.trial == search.banked and race.gain:
+                name = sweep.short_name(race.trial)
+                self._announce(f"Confirmed so far: {name}", f", ×{race.gain:.2f}.")
+
+    def _announce(self, text: str, detail: str = "") -> None:
+        if text and text not in self._said:
+            self._said.add(text)
+            self._news.append(text + detail)
 
     def update(self, records: Sequence[LaunchRecord], waiting: str = "") -> None:
         """Count the new ones of `records`, and redraw. `waiting` is why no job runs yet, if so."""
@@ -67,6 +92,7 @@ class ProgressDisplay:
         if self._bar.disable and waiting and waiting != self._last_reason:
             print_status(waiting)
         self._last_reason = waiting
+        self._say_news(has_spoken=bool(fresh or waiting))
         if fresh or waiting:
             self._running_since = time.monotonic()
         while self._hints and time.monotonic() > self._running_since + LONG_RUN_SECONDS:
@@ -77,9 +103,18 @@ class ProgressDisplay:
                 self._task,
                 completed=len(self._seen),
                 total=self._total,
-                description=outlook,
+                description="  ".join(filter(None, [outlook, self._activity])),
                 refresh=True,
             )
+
+    def _say_news(self, has_spoken: bool) -> None:
+        """A log, which has no bar, also hears what is going on before its silence gets long."""
+        now = time.monotonic()
+        if self._bar.disable and self._activity and now > self._spoke_at + _LONGEST_SILENCE:
+            self._news += [] if has_spoken else [f"… {self._activity}"]
+        self._spoke_at = now if has_spoken or self._news else self._spoke_at
+        while self._news:
+            print_status(self._news.pop(0))
 
     def close(self) -> None:
         if not self._bar.disable:

@@ -14,6 +14,13 @@ from expt.store.records import RankRecord, Status
 
 _LONGEST_NAME = 40
 _BRIEF_TABLES = 6
+_BARRED = {
+    "rounding": "other rounding",
+    "other_draws": "other draws",
+    "precision": "other precision",
+    "differs": "trains differently",
+    "unchecked": "unchecked",
+}
 
 
 def has_error(result: TrialResult) -> bool:
@@ -34,15 +41,17 @@ def standing(result: TrialResult) -> str:
     """Return the word in a ranking's last column, such as `best`, `tied` or `failed`."""
     if result.status != Status.OK:
         return "given up" if result.was_given_up else result.status
+    if result.is_barred and result.training_check:
+        return _BARRED[result.training_check.verdict]
     if result.over_memory_limit:
         return "over limit"
     if result.over_latency_limit:
         return "no p99" if eligibility.p99_ms(result.counted) is None else "over limit"
-    is_of_search = result.launches[0].key.phase == "search"
+    is_of_search = not result.launches or result.launches[0].is_of_search
     if result.is_best and (is_of_search or result.tied_with_best):
         return "best"
     if result.tied_with_best is None:
-        return "search" if is_of_search else "1 launch"
+        return "not confirmed" if is_of_search else "1 launch"
     if result.undecided:
         return "undecided"
     return "tied" if result.tied_with_best else "slower"
@@ -111,14 +120,16 @@ def _standings(
     rows = []
     for result in group:
         name = (
-            [result.trial.varied.get(key, MISSING) for key in keys]
+            [_value(result, key, sweep) for key in keys]
             if by_key
-            else [result.trial.name]
+            else [
+                "default settings" if result.trial.index == sweep.sweep.stock else result.trial.name
+            ]
         )
         ratio = MISSING if result.ratio_to_best is None else f"{result.ratio_to_best:.2f}"
         verdict = standing(result)
         if result.trial.index in baselines and (sweep.tuning or len(group) > 1):
-            verdict += ", stock" if sweep.tuning else ", baseline"
+            verdict += ", as typed" if sweep.tuning else ", baseline"
         figures = [number(result.throughput), span(result.interval), ratio]
         figures += [ratio_interval(result), verdict]
         rows.append([str(numbers[result.trial.index]), *name, _layout(result), *figures])
@@ -128,6 +139,13 @@ def _standings(
     title = group[0].trial.config.workload.name
     standings = [standing(result) for result in group]
     return Table(title, header, rows, len(names) + 1, standings, key_columns=(group[0].unit, ""))
+
+
+def _value(result: TrialResult, key: str, sweep: SweepResult) -> str:
+    """Return a trial's value of a key. A search shows only what differs from the default."""
+    value = result.trial.varied.get(key, MISSING)
+    typed = sweep.tuning.stock.trial.varied.get(key) if sweep.tuning else None
+    return MISSING if value == typed and value in ("null", "0", "false", "system") else value
 
 
 def _pruned(

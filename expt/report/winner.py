@@ -69,11 +69,10 @@ def hook_note(config: Config) -> str | None:
     if not chosen:
         return None
     settings = " ".join(f"{x.KEY.removesuffix('.name')}={overrides.spell(x.value)}" for x in chosen)
-    code = (" ".join(text.split()) for knob in chosen for text in knob.statements().values())
     return (
         f"{settings} is set through PYTHONPATH, by expt's hook in {environment.HOOK_PATH}. If the "
-        "job cannot load that (python -I or -E, a container), put this after the import in your "
-        f"script: {'; '.join(code)}"
+        "job cannot load that (python -I or -E, a container), `expt exec --patch` prints the edit "
+        "to your script."
     )
 
 

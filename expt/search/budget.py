@@ -1,11 +1,11 @@
 """How a search spends `tune.budget`: its short launches, its reserve, and when it gives one up."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median_low
 
+from expt.analysis import training
 from expt.analysis.scheduling import eligibility
 from expt.analysis.scheduling.schedule import History, phase, throughputs
 from expt.config.schema import Config
@@ -20,13 +20,11 @@ AUTO_LAUNCHES = 32
 LEAST_AUTO_SECONDS, MOST_AUTO_SECONDS = 300.0, 3600.0
 
 _USEFUL_ROUNDS = 3
-_MOST_ROUNDS_FACTOR = 3
-_LEAST_GAIN_TO_CHASE = 0.04
-_POWER_DEVIATIONS = 2.8
-"""How many standard errors a gain must be for a test at 5% to find it four times in five."""
 _SHORTEST_WINDOW = 0.5
 _LEAST_SAVING = 0.25
 """The share of a launch that a shorter window must save to be worth its noise."""
+_WINDOWS_IN_A_REHEARSAL = 4
+"""About how many windows' time it takes to time a script and hurry through its job."""
 _LOSING_TIME, _LOSING_PACE = 2.0, 1 / 3
 _GRACE_FACTOR, _GRACE_SECONDS = 1.25, 1.0
 
@@ -50,19 +48,6 @@ def most_launches(size: int, repeats: int) -> int:
     return min(max(size * repeats // 3 - 2 * repeats, min(2 * size, size + 8)), 400)
 
 
-def confirming_rounds(repeats: int, gain: float = 0.0, noise: float = 0.0) -> int:
-    """Return how many rounds to confirm with: `repeats`, or more for a gain that those would miss.
-
-    `gain` and `noise` are a search's estimates, as shares. The confirmation's own launches must
-    not decide when it ends, or its interval would be too narrow.
-    """
-    least = max(repeats, FEWEST_ROUNDS)
-    if gain < _LEAST_GAIN_TO_CHASE:
-        return least
-    needed = math.ceil(2 * (_POWER_DEVIATIONS * noise / gain) ** 2) + 2  # 2 for Student's t
-    return min(max(needed, least), _MOST_ROUNDS_FACTOR * least)
-
-
 def own_seconds(record: LaunchRecord) -> float:
     """Return a launch's length without the import, which later ones do not pay for."""
     return record.seconds - record.import_seconds
@@ -75,10 +60,11 @@ class Budget:
     sweep: Sweep
     history: History
     width: int
+    attempts: int = 1
 
     @cached_property
     def total(self) -> float:
-        return total_seconds(self.sweep, self.history)
+        return self.attempts * total_seconds(self.sweep, self.history)
 
     @cached_property
     def left(self) -> float:
@@ -88,11 +74,27 @@ class Budget:
     def searched(self) -> History:
         return phase(self.history, "search")
 
+    def training_check(self, index: int) -> training.TrainingCheck | None:
+        return training.check(self.sweep, self.history, index, self.sweep.stock or 0)
+
+    def passes_check(self, index: int) -> bool:
+        found = self.training_check(index)
+        return training.may_win(self.sweep, index, self.sweep.stock or 0, found)
+
+    @cached_property
+    def eligible(self) -> list[int]:
+        """The searched trials that may win."""
+        good = (n for n, runs in self.searched.items() if eligibility.is_eligible(self.sweep, runs))
+        return list(filter(self.passes_check, good))
+
     @cached_property
     def _leader(self) -> int | None:
         """The trial that may win and has the highest mean so far."""
-        good = [n for n, runs in self.searched.items() if eligibility.is_eligible(self.sweep, runs)]
-        return max(good, key=lambda n: fmean(throughputs(self.searched[n])), default=None)
+        return max(self.eligible, key=lambda n: fmean(throughputs(self.searched[n])), default=None)
+
+    def next_round(self) -> int:
+        """Return a repeat number that no launch has."""
+        return max((record.key.repeat for record in _all(self.history)), default=-1) + 1
 
     def window(self, index: int) -> float:
         """Return `measure.seconds` for a search's launch of a trial.
@@ -105,7 +107,12 @@ class Budget:
         if not first or has_no_use or config.tune.max_latency_ms:
             return full
         short = max(full * config.tune.screen, min(full, _SHORTEST_WINDOW))
-        return short if full - short >= _LEAST_SAVING * own_seconds(first) else full
+        saving = (full - short) * self._windows_a_launch()
+        return short if saving >= _LEAST_SAVING * own_seconds(first) else full
+
+    def _windows_a_launch(self) -> int:
+        first = self._first_launch()
+        return _WINDOWS_IN_A_REHEARSAL if first and first.forecast else 1
 
     def _first_launch(self) -> LaunchRecord | None:
         records = self.searched.get(self.sweep.stock or 0, ())
@@ -120,8 +127,10 @@ class Budget:
         records, first = self.history.get(index, ()), self._first_launch()
         if fresh := [own_seconds(x) for x in records if x.key.phase == "confirm"]:
             return fmean(fresh)
-        longer = self.sweep.trials[index].config.measure.seconds - self.window(index)
-        return fmean([own_seconds(x) + (0 if x is first else longer) for x in records] or [0])
+        shortened = self.sweep.trials[index].config.measure.seconds - self.window(index)
+        longer = shortened * self._windows_a_launch()
+        searched = [x for x in records if x.key.phase == "search"] or filter(None, [first])
+        return fmean([own_seconds(x) + (0 if x is first else longer) for x in searched] or [0])
 
     def reserve(self, best: int | None, rounds: int) -> float:
         """Return the seconds held back for so many rounds of `best` and the default settings.

@@ -1,4 +1,4 @@
-"""`expt tune`: which settings to try next, and when to stop and confirm.
+"""`expt tune`: which settings to try next.
 
 This is Bayesian optimisation by expected improvement, with constraints. One Gaussian process
 predicts throughput, and others the chance that a setting runs and meets the limits. The setting
@@ -6,7 +6,7 @@ that is expected to gain most over the best so far challenges it, and whichever 
 well known is launched.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import fmean, median_low
@@ -14,19 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from expt.analysis.scheduling import eligibility, schedule
-from expt.analysis.scheduling.schedule import History, is_hopeless, phase, throughputs
+from expt.analysis import training
+from expt.analysis.scheduling import eligibility
+from expt.analysis.scheduling.schedule import throughputs
 from expt.config.overrides import spell
-from expt.search import grid, model, pruning
+from expt.config.schema import Trial
+from expt.search import grid, load, model, pruning, variants
 from expt.search.budget import (
     FEWEST_ROUNDS,
     OPENING,
     Budget,
-    confirming_rounds,
     most_launches,
     own_seconds,
 )
-from expt.store.records import LaunchKey, LaunchRecord, SearchState, Status, Sweep
+from expt.store.records import LaunchRecord, Status, Sweep
 
 _LIKELY_GAINS = {("placement", "gpu"): 0.05}
 """What is assumed of a value before it is measured, beside what the knobs assume of theirs."""
@@ -41,77 +42,51 @@ _GIVEN_UP_SHARE = 0.4
 _POWER = 0.5
 
 
-def advance(sweep: Sweep, history: History, state: SearchState, width: int = 1) -> SearchState:
-    """The search's next decision: more launches, or its end. `width` launches can run at once.
+class Search:
+    """What the launches so far say of every setting. Its `sweep` has the variants that it could
+    try too, after the stored trials."""
 
-    It decides nothing while launches that it has asked for are missing.
-    """
-    if schedule.unfinished(state, history):
-        return replace(state, is_over=False)
-    if state.is_over:
-        return state
-    keys, state = _decide(Budget(sweep, history, width), state)
-    launches = (*state.launches, *schedule.in_rounds(keys, sweep.settings.measure.seed))
-    return replace(state, launches=launches, is_over=not keys)
+    def __init__(self, budget: Budget, idle: tuple[str, ...], barred: Collection[int] = ()) -> None:
+        self.budget, self.idle = budget, idle
+        self.searched = {n: load.undisturbed(runs) for n, runs in budget.searched.items()}
+        latest = sorted((x for runs in budget.history.values() for x in runs), key=_start)[-2:]
+        self.is_busy = all(map(load.is_disturbed, latest))
+        self.eligible = [n for n in budget.eligible if n not in barred and self._is_trusted(n)]
+        self.sweep, self.proposed = budget.sweep, variants.Proposals()
+        self._use(budget.sweep)
+        if self.best is not None and (new := self._variants(self.best)):
+            self._use(replace(self.sweep, trials=(*self.sweep.trials, *new)))
 
-
-def recover(sweep: Sweep, history: History) -> SearchState:
-    """Return the state of a search whose stored decisions are lost or damaged."""
-    launches = tuple(record.key for records in history.values() for record in records)
-    confirmed = [n for n in phase(history, "confirm") if n != sweep.stock]
-    return advance(sweep, history, SearchState(launches, confirmed[0] if confirmed else None))
-
-
-def _decide(budget: Budget, state: SearchState) -> tuple[list[LaunchKey], SearchState]:
-    """Return the search's next launches, else the confirmation's; none once both are over."""
-    sweep, history = budget.sweep, budget.history
-    assert sweep.stock is not None
-    state = replace(state, budget=budget.total)
-    if not history.get(sweep.stock):
-        return [LaunchKey(sweep.stock, 0, "search")], state
-    if state.winner is None:
-        idle = pruning.idle_keys(sweep, budget.searched)
-        search = _Search(budget, idle)
-        state = replace(state, idle_keys=idle, dropped=int(search.is_dropped.sum()))
-        if not phase(history, "confirm") and (picks := search.picks()):
-            return [LaunchKey(n, _next_repeat(history.get(n, ())), "search") for n in picks], state
-        state = replace(state, winner=search.best, rounds=search.rounds, untried=search.untried())
-    if state.winner is None:
-        return [], state
-    rounds = state.rounds or confirming_rounds(sweep.settings.measure.repeats)
-    return _confirming(budget, [sweep.stock, state.winner], rounds), state
-
-
-def _next_repeat(records: Sequence[LaunchRecord]) -> int:
-    return max((record.key.repeat for record in records), default=-1) + 1
-
-
-def _confirming(budget: Budget, pair: list[int], rounds: int) -> list[LaunchKey]:
-    """Return the confirmation's next round, whose launches share a repeat number."""
-    history = budget.history
-    first = _next_repeat([x for n in pair for x in history.get(n, ()) if x.key.phase == "search"])
-    sides = [n for n in dict.fromkeys(pair) if not is_hopeless(history.get(n, ()))]
-    done = {record.key for n in sides for record in history.get(n, ())}
-    for number in range(rounds):
-        keys = [LaunchKey(n, first + number, "confirm") for n in sides]
-        if due := [key for key in keys if key not in done]:
-            # A first round is worth nothing without a second, so those two go together.
-            needed = {0: FEWEST_ROUNDS, 1: 0}.get(number, 1) if due == keys else 0
-            return due if not needed or needed * budget.round_seconds(sides) <= budget.left else []
-    return []
-
-
-class _Search:
-    """What the launches so far say of every setting."""
-
-    def __init__(self, budget: Budget, idle: tuple[str, ...]) -> None:
-        searched = budget.searched
-        self.budget, self.sweep, self.searched, self.idle = budget, budget.sweep, searched, idle
-        self.size = len(self.sweep.trials)
-        self.axes = grid.axes_of(self.sweep.trials, searched.get(0, ()), idle)
-        self.eligible = [n for n, x in searched.items() if eligibility.is_eligible(self.sweep, x)]
+    def _use(self, sweep: Sweep) -> None:
+        self.sweep, self.size = sweep, len(sweep.trials)
+        self.axes = grid.axes_of(sweep.trials, self.searched.get(0, ()), self.idle)
         self.counts = np.zeros(self.size, dtype=int)
-        self.counts[list(searched)] = [len(records) for records in searched.values()]
+        self.counts[list(self.searched)] = list(map(len, self.budget.searched.values()))
+        for name in ("likely_gains", "speed", "best", "is_dropped"):
+            vars(self).pop(name, None)
+
+    def _is_trusted(self, trial: int) -> bool:
+        """Fewer threads may lead only because others were using the cores."""
+        launches = (*self.searched[trial], *self.searched.get(0, ()))
+        is_in_doubt = self.is_busy or any(map(load.is_disturbed, launches))
+        return not (is_in_doubt and load.changes_use_of_cores(self.budget.sweep, trial))
+
+    def _variants(self, leader: int) -> list[Trial]:
+        sweep = self.sweep
+        for n in dict.fromkeys([0, leader]):
+            self.proposed |= variants.proposals(sweep, sweep.trials[n], self.searched.get(n, ()))
+        allows_precision = sweep.settings.tune.allow == "precision"
+        self.proposed = {
+            (key, value): gain
+            for (key, value), gain in self.proposed.items()
+            if key not in self.idle and (allows_precision or key not in variants.PRECISIONS)
+        }
+        if not self.proposed:
+            return []
+        plain = (x for x in sweep.trials if not variants.edits_of(sweep, x))
+        others = [trial for trial in plain if not self.is_dropped[trial.index]]
+        is_opening = len(self.searched) == 1
+        return variants.candidates(sweep, sweep.trials[leader], self.proposed, others, is_opening)
 
     def _fit(self, observed: model.Observations, expected: Any = None) -> model.Posterior:
         expected = np.zeros(self.size) if expected is None else expected
@@ -126,6 +101,7 @@ class _Search:
             for knob in config.knobs(gpus=max((len(x.gpus) for x in ranks), default=0) or None)
             for value, gain in knob.likely_gains().items()
         } | _LIKELY_GAINS
+        gains |= {(variants.label(key), spell(x)): gain for (key, x), gain in self.proposed.items()}
         labels = {axis.key: axis.labels for axis in self.axes}
         each = (gain * (labels[key] == x) for (key, x), gain in gains.items() if key in labels)
         pools = (x for x in self.axes if x.key == "threading.intra_op" and x.is_ordered)
@@ -141,6 +117,7 @@ class _Search:
         matters little, and would otherwise pass for uncertainty among the fast ones.
         """
         values = {n: found for n, runs in self.searched.items() if (found := throughputs(runs))}
+        values = {n: found for n, found in values.items() if self._is_trusted(n)}
         top = max(fmean(values[n]) for n in self.eligible)
         for n, records in self.searched.items():
             if n not in values and any(x.status == Status.CANCELLED for x in records):
@@ -158,21 +135,34 @@ class _Search:
         steady = [n for n in self.eligible if not _has_failed(self.searched[n])] or self.eligible
         return max(steady, key=lambda n: self.speed.mean[n]) if steady else None
 
+    def lead(self, trial: int, over: int) -> float:
+        """Return the ratio that one trial is predicted to have to another."""
+        scaled = self.speed.mean[[trial, over]]
+        shares = np.where(
+            scaled < 0, np.maximum(1 + _POWER * scaled, 0.1) ** (1 / _POWER), np.exp(scaled)
+        )
+        return float(shares[0] / shares[1])
+
     @cached_property
+    def runner_up(self) -> int | None:
+        """The best setting other than the default ones."""
+        others = (n for n in self.eligible if n and not _has_failed(self.searched[n]))
+        return max(others, key=lambda n: self.speed.mean[n], default=None)
+
+    @property
     def launches_left(self) -> int:
         allowed = most_launches(self.size, self.sweep.settings.measure.repeats)
         return max(allowed - int(self.counts.sum()), 0)
 
-    @cached_property
-    def rounds(self) -> int:
-        """How many rounds it would take to confirm the best."""
-        repeats = self.sweep.settings.measure.repeats
-        least = confirming_rounds(repeats)
-        if self.best is None or 0 not in self.eligible:
-            return least
-        gain = float(self.speed.mean[self.best] - self.speed.mean[0])
-        needed = confirming_rounds(repeats, gain, self.speed.noise)
-        return min(needed, least + self.launches_left // 2)
+    def due_again(self) -> int | None:
+        """Return a trial whose launches so far leave another's, or its own, figure in doubt."""
+        checks = (self.budget.training_check(n) for n in self.searched)
+        if self.counts[0] < 2 and any(x and x.reason == training.NO_FLOOR for x in checks):
+            return 0
+        for n, records in () if self.is_busy else self.searched.items():
+            if self.counts[n] < 3 and throughputs(records) and any(map(load.is_disturbed, records)):
+                return n
+        return None
 
     def picks(self) -> list[int]:
         """Return the trials to launch next; none ends the search."""
@@ -180,7 +170,10 @@ class _Search:
         if room <= 0 or (not self.eligible and len(self.searched) >= _MOST_FRUITLESS_TRIALS):
             return []
         seconds = self._seconds()
-        is_affordable = seconds <= self.budget.left - self.budget.reserve(self.best, self.rounds)
+        rounds = max(self.sweep.settings.measure.repeats, FEWEST_ROUNDS)
+        is_affordable = seconds <= self.budget.left - self.budget.reserve(self.best, rounds)
+        if (again := self.due_again()) is not None and seconds[again] <= self.budget.left:
+            return [again]
         worth = np.where(self._is_open() & is_affordable, self._worth(), -np.inf)
         picks: list[int] = []
         if len(self.searched) == 1 and np.isfinite(worth).any():
@@ -204,9 +197,12 @@ class _Search:
         """Return a mask of the trials that are still worth a launch."""
         closed = self.is_dropped | pruning.same_as_stock(self.axes, self.size)
         losers = [n for n, runs in self.searched.items() if self._has_clearly_lost(n, runs)]
+        losers += filter(self._is_unusable, self.searched)
         good = [n for n, runs in self.searched.items() if throughputs(runs) and n not in losers]
         closed |= pruning.with_losing_value(self.axes, self.size, losers, good)
         closed |= pruning.too_large(self.sweep, self.axes, self.searched)
+        if self.is_busy:
+            closed |= [load.changes_use_of_cores(self.sweep, n) for n in range(self.size)]
         closed |= self.counts >= _MOST_LAUNCHES_A_TRIAL
         for n, records in self.searched.items():
             closed[n] |= n == self.best or n not in self.eligible or _has_failed(records)
@@ -216,6 +212,12 @@ class _Search:
         if found := throughputs(records):
             return max(found) < (self.budget.losing_throughput(trial) or 0)
         return any(record.status == Status.CANCELLED for record in records)
+
+    def _is_unusable(self, trial: int) -> bool:
+        """Whether a change inside the script crashed it, or failed the training check."""
+        has_edits = bool(variants.edits_of(self.sweep, self.sweep.trials[trial]))
+        is_bad = _has_failed(self.searched[trial]) or not self.budget.passes_check(trial)
+        return has_edits and is_bad
 
     def _worth(self) -> Any:
         """Return each trial's expected gain if it were launched; minus infinity if too small."""
@@ -246,18 +248,25 @@ class _Search:
 
     def _untried_by_key(self) -> list[tuple[grid.Axis, Any]]:
         """Return each key that is no range, with a mask of the trials whose value is untried."""
-        tried, choices = list(self.searched), (axis for axis in self.axes if not axis.has_range)
+        # Where several new values failed together, none of them has been tried yet.
+        best = self._distances_from(self.best or 0)
+        tried = [n for n in self.searched if best[n] <= 1 or not self._is_unusable(n)]
+        choices = (axis for axis in self.axes if not axis.has_range)
         return [(x, ~np.isin(x.positions, x.positions[tried])) for x in choices]
 
     def untried(self) -> tuple[str, ...]:
         """Return the choices that no launch has had, as overrides."""
         each = ((axis.key, axis.labels[mask]) for axis, mask in self._untried_by_key())
+        each = (x for x in each if not (self.is_busy and x[0].startswith(load.SHARING_OF_CORES)))
         return tuple(f"{key}={x}" for key, labels in each for x in dict.fromkeys(labels) if x)
 
     def _chance_of_qualifying(self) -> Any:
         """Return each trial's probability of running, and of meeting the limits."""
         tune, chance = self.sweep.settings.tune, np.ones(self.size)
-        failures = {n: [float(_has_failed(records))] for n, records in self.searched.items()}
+        failures = {
+            n: [float(_has_failed(records) or not self.budget.passes_check(n))]
+            for n, records in self.searched.items()
+        }
         if any(failed for (failed,) in failures.values()):
             chance *= self._fit(failures).chance_below(0.5)
         limits: list[tuple[float | None, Callable[[Sequence[LaunchRecord]], float | None]]] = [
@@ -312,3 +321,7 @@ class _Search:
 
 def _has_failed(records: Sequence[LaunchRecord]) -> bool:
     return any(record.status == Status.FAILED for record in records)
+
+
+def _start(record: LaunchRecord) -> float:
+    return record.started

@@ -1,12 +1,13 @@
 """A sweep's folder, from which its reports, its MLflow runs and `resume` all derive.
 
-sweep.json                  the frozen trials, and what `expt extend` has added
+sweep.json                  the frozen trials, and what `expt extend` or a search has added
 summary.json                its line in `expt list`
 launches/t0003-r01.json     one for each finished launch
 search.json                 what a tuning search has decided
 specs/t0003.json            the LaunchSpec that a trial ran with
 retried/LAUNCH_ID.json      failed launches that `resume --retry` ran again
 logs/LAUNCH_ID/rank0.log    each rank's output
+logs/LAUNCH_ID/stage.txt    what a script's launch is doing
 work/LAUNCH_ID/             ${launch.dir}
 scratch/JOB/                what running rehearsals write: see `sandbox/scratch.py`
 machines/JOB@HOST.json      each machine as a job found it
@@ -47,6 +48,8 @@ from expt.store.records import (
 )
 
 T = TypeVar("T")
+
+STAGE = "stage.txt"
 
 _MOST_NAMED = 5
 _JOURNAL = "jobs/finished.txt"
@@ -196,8 +199,14 @@ class SweepStore:
                 if not record or name != f"{record.key.stem}.json":
                     continue
                 self._launches[name] = record
+                self._look_for(record.key.trial)
             found.append(self._launches[name])
         return found
+
+    def _look_for(self, trial: int) -> None:
+        """Have `sweep` read again if it lacks a trial, which a running search has added since."""
+        if "sweep" in vars(self) and trial >= len(self.sweep.trials):
+            del self.sweep
 
     def add_launch(self, record: LaunchRecord) -> None:
         name = f"{record.key.stem}.json"
@@ -223,7 +232,7 @@ class SweepStore:
                 self.logs(launch_id).mkdir()
                 break
         self.work(launch_id).mkdir(exist_ok=True)
-        (self.path / "running" / f"{job}@{key.stem}").touch()
+        (self.path / "running" / f"{job}@{key.stem}").write_text(launch_id)
         return launch_id
 
     def close_launch(self, key: LaunchKey, job: str, launch_id: str) -> None:
@@ -239,9 +248,21 @@ class SweepStore:
         names = (re.fullmatch(r"(.+)@t(\d+)-r\d+", p.name) for p in self.path.glob("running/*"))
         return {(name[1], int(name[2])) for name in names if name}
 
+    def stages(self) -> dict[int, str]:
+        """Return what the launches under way are doing, by trial. Of several, one is given."""
+        found = {}
+        for marker in self.path.glob("running/*"):
+            with contextlib.suppress(OSError):
+                if name := re.fullmatch(r".+@t(\d+)-r\d+", marker.name):
+                    stage = self.logs(marker.read_text()) / STAGE
+                    self._look_for(int(name[1]))
+                    found[int(name[1])] = stage.read_text() if stage.exists() else "starting"
+        return found
+
     def search_state(self) -> SearchState | None:
         """Return a search's stored decisions, or None if there are none that can be read."""
         stored = self._read_if_there("search.json", SearchState)
+        self._look_for(max((key.trial for key in stored.launches), default=0) if stored else 0)
         if stored or self._head.has_rounds or not self.sweep.is_search:
             return stored
         ends = [self.end_of(job.id) for job in self.jobs()]

@@ -1,6 +1,6 @@
 """Every older form of a stored sweep becomes today's as it is read. No file is changed.
 
-Format 2 is today's. Format 1 had several forms, which differ in the fields that they have.
+Format 3 is today's. Format 1 had several forms, which differ in the fields that they have.
 """
 
 import os
@@ -91,9 +91,18 @@ def manifest(stored: Tree, path: Path) -> Tree:
         raise BadInput(f"{path}: has format {stored['format']}, from a later expt. Upgrade.")
     if stored["format"] == FORMAT:
         return stored
-    took_turns = (stored.get("stored_settings") or {}).get("may_interleave", False)
-    trials = [_with_typed_notes(_trial(trial, took_turns)) for trial in stored["trials"]]
-    return _with_typed_notes(stored) | {"format": FORMAT, "trials": trials}
+    if stored["format"] == 1:
+        took_turns = (stored.get("stored_settings") or {}).get("may_interleave", False)
+        trials = [_with_typed_notes(_trial(trial, took_turns)) for trial in stored["trials"]]
+        stored = _with_typed_notes(stored) | {"trials": trials}
+    return stored | {"format": FORMAT, "trials": list(map(_with_open_tf32, stored["trials"]))}
+
+
+def _with_open_tf32(trial: Tree) -> Tree:
+    """Before format 3, `precision.tf32=true` changed nothing, as null does now."""
+    precision = trial["config"]["precision"]
+    precision = precision | {"tf32": False if precision.get("tf32") is False else None}
+    return trial | {"config": trial["config"] | {"precision": precision}}
 
 
 def decode(data: bytes, kind: type[T]) -> T:

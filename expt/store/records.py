@@ -9,14 +9,16 @@ from expt.errors import FailureKind
 from expt.hardware.nvml import GpuUse
 from expt.hardware.proc import ThreadRecord
 from expt.hardware.topology import Gpu
+from expt.hook._expt_hook.protocol import Training
 from expt.notes import Note
 from expt.rehearsal.forecast import Forecast
 from expt.workloads.base import Table
 from expt.workloads.programs import Leftovers
 
-FORMAT = 2
+FORMAT = 3
 
-Phase = Literal["measure", "search", "confirm"]
+Phase = Literal["measure", "search", "weigh", "confirm"]
+"""A search's launches look for a leader, weigh each of its changes, and confirm its gain."""
 
 
 class Status(enum.StrEnum):
@@ -141,6 +143,10 @@ class Observation:
     """The knobs' variables that the busiest process started with. One that it lacked is empty."""
     knobs: dict[str, bool | int | float | str | None] = field(default_factory=dict)
     """What the knobs' expressions came to inside the rank, by key."""
+    traits: dict[str, str] = field(default_factory=dict)
+    """What a script has that a knob could change, each with its FILE:LINE or an empty text."""
+    input_share: float | None = None
+    """The share of its steps' time that a script was seen to wait for input."""
     compute_dtype: str | None = None
     """The type of a script's matrix products and convolutions."""
     framework: str | None = None
@@ -203,6 +209,29 @@ class LaunchKey:
 
 
 @dataclass(frozen=True)
+class Race:
+    """Rounds of one trial beside the default settings, which go on until the outcome is known."""
+
+    trial: int
+    rounds: tuple[int, ...] = ()
+    """The repeat numbers of its launches."""
+    verdict: Literal["open", "faster", "no_faster", "rounding", "disturbed", "unsettled"] = "open"
+    gain: float | None = None
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """A round of the leader, of the leader without each of its changes, and of lower precisions."""
+
+    trial: int
+    round: int
+    without: dict[str, int] = field(default_factory=dict)
+    """By key, the trial that has it as typed."""
+    offers: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class SearchState:
     """What a tuning search has decided so far."""
 
@@ -213,8 +242,15 @@ class SearchState:
     is_over: bool = False
     idle_keys: tuple[str, ...] = ()
     """The knobs that it stopped varying, since they were seen not to reach the workload."""
-    rounds: int | None = None
-    """How many rounds the confirmation takes if the budget lasts. It is fixed with the winner."""
+    races: tuple[Race, ...] = ()
+    """A search without any confirmed its winner in a number of rounds that it had fixed."""
+    banked: int | None = None
+    """The best trial so far whose gain is confirmed."""
+    weighings: tuple[Weighing, ...] = ()
+    was_busy: bool = False
+    """Whether other people's work kept it from trying other threads and placements."""
+    attempts: int = 1
+    """How many budgets it has been given: `resume` gives an undecided search another."""
     untried: tuple[str, ...] = ()
     """The choices, as `key=value`, that none of its launches had when it chose its winner."""
     budget: float | None = None
@@ -294,8 +330,21 @@ class LaunchRecord:
     """A script's, over all ranks of its job."""
     samples_from: str | None = None
     forecast: Forecast | None = None
+    training: Training | None = None
+    """How a script's training began, in its first rank."""
     is_in_round: bool = True
     """Whether it is compared with the other trials' launches that have its repeat number."""
+
+    @property
+    def is_probed(self) -> bool:
+        """Whether the hook looked at a script's training and traits, whatever it found."""
+        seen = self.ranks[0].observation if self.ranks else None
+        return seen is not None and seen.input_share is not None
+
+    @property
+    def is_of_search(self) -> bool:
+        """Whether a search chose its winner by it, so that it is no fair measure of a gain."""
+        return self.key.phase in ("search", "weigh")
 
     @property
     def cause(self) -> str | None:

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from expt.errors import LaunchError
+from expt.hook._expt_hook.protocol import Training
 from expt.notes import Note
 from expt.rehearsal.forecast import Forecast
 from expt.workloads.programs import Leftovers
@@ -35,11 +36,12 @@ class Reading:
     files: tuple[str, ...] = ()
     """The source files of its own that it had imported, by their absolute paths."""
     samples_per_step: float | None = None
-    """It and the next three are given only for a script."""
+    """It and the next four are given only for a script."""
     samples_from: str | None = None
     batch_mark: str | None = None
     """The same in ranks that work on the same samples."""
     forecast: Forecast | None = None
+    training: Training | None = None
     seconds: float = 0.0
     """The window's length. It and the fields below are given only for expt's own steps."""
     flops_per_item: float = 0.0

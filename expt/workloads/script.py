@@ -65,7 +65,6 @@ class Script(ProgramWorkload):
         return replace(self, give_up_below=max(throughput, self.give_up_below or 0))
 
     def follow(self, rank: int, window: WindowSettings) -> WindowSettings:
-        has_peers = self.rendezvous != "none"
         return replace(
             window,
             min_steps=max(window.min_steps, _FEWEST_STEPS),
@@ -74,7 +73,8 @@ class Script(ProgramWorkload):
             patience=self.patience,
             give_up_below=self.give_up_below,
             samples_per_step=self.samples_per_step,
-            job=JobSettings(self.epochs, self.steps, has_peers) if self.whole_job else None,
+            job=JobSettings(self.epochs, self.steps) if self.whole_job else None,
+            has_peers=self.rendezvous != "none",
         )
 
     def combine(self, runs: Sequence[RankRun]) -> Figure:
@@ -99,7 +99,9 @@ class Script(ProgramWorkload):
     def _shares(self, readings: Sequence[Reading]) -> list[float]:
         """Return the share of each rank's figure that counts, so that nothing counts twice."""
         if self.samples_per_step or readings[0].unit != self.UNIT:
-            return [1 / len(readings)] * len(readings)  # they all take the same steps
+            # They all take the same steps, which are done when the slowest rank has done them.
+            slowest = min(reading.throughput or 0.0 for reading in readings)
+            return [slowest / (x.throughput or math.inf) / len(readings) for x in readings]
         marks = Counter(reading.batch_mark for reading in readings)
         return [1 / marks[x.batch_mark] if x.batch_mark else 1.0 for x in readings]
 

@@ -16,7 +16,7 @@ from expt.cli import compare
 from expt.notes import Note
 from expt.report import answer, document, pictures, spreadsheet
 from expt.report.ranking import standing
-from expt.search import sampler
+from expt.search import course
 from expt.store.records import RankRecord, SearchState, Sweep
 from expt.workloads.base import Workload
 from tests.report.forms import details_of
@@ -34,7 +34,7 @@ def run(trials, launch, stock=None):
     search = None if stock is None else SearchState()
     while True:
         history = schedule.by_trial(records)
-        search = search and sampler.advance(sweep, history, search)
+        search = search and course.advance(sweep, history, search).state
         if not (keys := schedule.due_launches(sweep, history, search)):
             break
         records += [replace(TEMPLATE, key=key, **launch(trials[key.trial])) for key in keys]

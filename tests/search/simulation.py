@@ -5,7 +5,7 @@ import threadpoolctl
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
 from expt.execution.job.screening import Screening
-from expt.search import sampler
+from expt.search import course
 from expt.search.budget import Budget
 from expt.store.records import SearchState, Sweep
 
@@ -18,7 +18,10 @@ def search_of(trials):
 def run_search(sweep, launch, width=1):
     """`launch(key, config)` gives a record. Returns the result, and the records in order."""
     records, history, state = [], schedule.by_trial(()), SearchState()
-    while not (state := sampler.advance(sweep, history, state, width)).is_over:
+    while True:
+        sweep, state = course.advance(sweep, history, state, width)
+        if state.is_over:
+            break
         budget, keys = Budget(sweep, history, width), schedule.unfinished(state, history)
         done = []
         for key in keys:

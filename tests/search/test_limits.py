@@ -16,7 +16,7 @@ from expt.config import sizes
 from expt.errors import BadInput, FailureKind
 from expt.report import answer, pictures
 from expt.report.ranking import standing
-from expt.search import sampler
+from expt.search import course
 from expt.store.records import Failure, SearchState
 from tests.search.simulation import run_search, search_of
 from tests.support import by_name, launch_of, rank_of, result_of, trials_of
@@ -164,11 +164,11 @@ def test_launches_that_run_side_by_side_are_of_different_settings():
 
 def test_a_search_whose_decisions_were_lost_goes_on_with_its_winner():
     result, records = searched(trials_of(BATCHES), lambda c: {"throughput": c.vars["batch"] + 9.0})
-    state = sampler.recover(result.sweep, schedule.by_trial(records[:-3]))
+    state = course.recover(result.sweep, schedule.by_trial(records[:-3]))
     assert (state.winner, state.is_over) == (result.tuning.winner.trial.index, False)
     assert schedule.unfinished(state, schedule.by_trial(records[:-3])) == [records[-3].key]
     done = schedule.by_trial(records)
-    assert sampler.advance(result.sweep, done, SearchState(winner=state.winner)).is_over
+    assert course.advance(result.sweep, done, SearchState(winner=state.winner)).state.is_over
 
 
 @pytest.mark.slow

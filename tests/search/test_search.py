@@ -9,7 +9,7 @@ from expt.analysis.summary import results
 from expt.cli import invocation
 from expt.report import answer, winner
 from expt.report.ranking import standing
-from expt.search import sampler, space
+from expt.search import course, space
 from expt.store.records import Sweep
 from tests.search.simulation import run_search, search_of
 from tests.support import config_of, launch_of, machine_of, need_numactl, trials_of
@@ -36,7 +36,7 @@ def simulated_sweep(mean_of, seed, trials=SPACE, latency=lambda **_: 1):
 
 def replayed(sweep, records):
     return results.summarize(
-        sweep, records, {}, {}, sampler.recover(sweep, schedule.by_trial(records))
+        sweep, records, {}, {}, course.recover(sweep, schedule.by_trial(records))
     )
 
 
@@ -180,7 +180,7 @@ def test_a_slow_import_is_not_taken_for_the_cost_of_every_launch():
 
     def next_phases(**times):
         first = launch_of(0, 0, 100.0, phase="search", seconds=8.0, **times)
-        state = sampler.recover(sweep, schedule.by_trial([first]))
+        state = course.recover(sweep, schedule.by_trial([first]))
         return [key.phase for key in state.launches[1:]]
 
     assert (next_phases(), next_phases(import_seconds=7.0)) == ([], ["search"])

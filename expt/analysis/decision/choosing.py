@@ -1,11 +1,7 @@
 """Which trial a user means by a row's number, a name, `best` or `baseline`."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-
 from expt.analysis.summary.results import SweepResult
-from expt.analysis.summary.trial import TrialResult, missed_limits
-from expt.config.schema import Trial, defaults_for, flattened, to_tree
+from expt.analysis.summary.trial import TrialResult, missed_limits, nearest_defaults
 from expt.errors import BadInput, suggest
 from expt.store.records import Status
 
@@ -65,11 +61,6 @@ def baseline(result: SweepResult) -> TrialResult:
     return nearest_defaults(next(with_best, result.trials))
 
 
-def nearest_defaults(trials: Iterable[TrialResult]) -> TrialResult:
-    """Return the trial that is nearest the defaults, and of several the first in the sweep."""
-    return min(trials, key=lambda one: (_distance_from_defaults(one.trial), one.trial.index))
-
-
 def _best(result: SweepResult) -> TrialResult:
     if best := result.best():
         return best
@@ -80,13 +71,3 @@ def _best(result: SweepResult) -> TrialResult:
     else:
         why = "its trials failed or have not run. See `expt report`"
     raise BadInput(f"Sweep {result.sweep.id} has no best trial: {why}.")
-
-
-def _distance_from_defaults(trial: Trial) -> int:
-    """Return how many of the swept keys and groups are away from their defaults."""
-    usual = defaults_for(trial.config.workload)
-    if not usual.workload.OWN_CODE:  # `auto` gives it no GPU
-        usual = replace(usual, placement=replace(usual.placement, gpus_per_rank=0))
-    own, defaults = (flattened(to_tree(config)) for config in (trial.config, usual))
-    keys = (f"{key}.name" if f"{key}.name" in defaults else key for key in trial.varied)
-    return sum(own.get(key) != defaults.get(key) for key in keys)

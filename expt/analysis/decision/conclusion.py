@@ -9,7 +9,7 @@ from expt.analysis.findings import program
 from expt.analysis.findings.evidence import Finding
 from expt.analysis.inference.statistics import Interval
 from expt.analysis.summary.results import SweepResult
-from expt.analysis.summary.trial import TrialResult
+from expt.analysis.summary.trial import TrialResult, nearest_defaults
 from expt.store.explanations import Explanation
 from expt.store.records import Status
 
@@ -91,7 +91,7 @@ def conclude(result: SweepResult) -> list[Conclusion]:
     for group in [] if result.tuning else rankings:
         if group is not leading:
             best = group[0] if group[0].is_usable else None
-            found.append(_conclusion(result, group, choosing.nearest_defaults(group), best))
+            found.append(_conclusion(result, group, nearest_defaults(group), best))
     return found
 
 

@@ -4,12 +4,13 @@ import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from statistics import geometric_mean
 
 from expt.analysis.inference import statistics
 from expt.analysis.inference.rounds import Sample
 from expt.analysis.scheduling import stopping
 from expt.config.schema import Trial
-from expt.store.records import LaunchKey, LaunchRecord, SearchState, Sweep
+from expt.store.records import LaunchKey, LaunchRecord, SearchState, Sweep, Weighing
 
 History = Mapping[int, Sequence[LaunchRecord]]
 
@@ -65,6 +66,28 @@ def phase(history: History, name: str) -> dict[int, list[LaunchRecord]]:
     """Return the launches of one phase, for each trial that has any."""
     found = {n: [r for r in records if r.key.phase == name] for n, records in history.items()}
     return {n: records for n, records in sorted(found.items()) if records}
+
+
+def rounds_of(
+    history: History, pair: Sequence[int], numbers: Sequence[int]
+) -> list[tuple[LaunchRecord, LaunchRecord]]:
+    """Return two trials' launches in those of the rounds in which both have a figure."""
+    first, second = ({x.key.repeat: x for x in history.get(n, ()) if x.throughput} for n in pair)
+    return [(first[n], second[n]) for n in numbers if n in first and n in second]
+
+
+def ratio_in(history: History, pair: Sequence[int], numbers: Sequence[int]) -> float | None:
+    """Return the first trial's throughput over the second's in these rounds."""
+    rounds = rounds_of(history, pair, numbers)
+    ratios = [(a.throughput or 0.0) / (b.throughput or 1.0) for a, b in rounds]
+    return geometric_mean(ratios) if ratios else None
+
+
+def weighed(history: History, weighing: Weighing) -> dict[str, float]:
+    """Return, by key, the leader's throughput over its own without that change."""
+    others, numbers = weighing.without.items(), [weighing.round]
+    found = {key: ratio_in(history, [weighing.trial, other], numbers) for key, other in others}
+    return {key: ratio for key, ratio in found.items() if ratio}
 
 
 def unfinished(search: SearchState, history: History) -> list[LaunchKey]:

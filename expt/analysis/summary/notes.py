@@ -170,6 +170,12 @@ def on_search(sweep: Sweep, history: schedule.History, search: SearchState) -> I
             f" and {more} more" if more > 0 else ""
         )
         yield Note.doubt("untried_settings", f"The search ended before it had tried {names}.")
+    if any(race.verdict == "disturbed" for race in search.races) or search.was_busy:
+        yield Note.doubt(
+            "busy_search",
+            "Others were using the cores, so threads and placement were left as typed: under load, "
+            "fewer threads can win by far and then lose on an idle machine.",
+        )
     winner = search.winner
     if winner not in (None, sweep.stock, *schedule.phase(history, "confirm")):
         yield Note.doubt(

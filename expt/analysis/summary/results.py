@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from expt.analysis import findings
+from expt.analysis import findings, training
 from expt.analysis.inference import rounds, statistics
 from expt.analysis.scheduling import eligibility, schedule
 from expt.analysis.summary import extensions, notes
-from expt.analysis.summary.trial import TrialResult, ranking_scores
+from expt.analysis.summary.trial import TrialResult, nearest_defaults, ranking_scores
 from expt.analysis.summary.tuning import Tuning, search_outcome
 from expt.config.schema import Trial
 from expt.errors import FailureKind
@@ -59,7 +59,7 @@ class SweepResult:
     @cached_property
     def _rankings(self) -> list[list[TrialResult]]:
         groups = _comparable(self.trials)
-        scores = {n: x for group in groups for n, x in ranking_scores(self.sweep, group).items()}
+        scores = {n: x for group in groups for n, x in ranking_scores(group).items()}
 
         def order(result: TrialResult) -> tuple[bool, bool, bool, bool, float]:
             is_unconfirmed = bool(self.tuning) and not result.estimate
@@ -104,20 +104,19 @@ def summarize(
     """
     history = schedule.by_trial(records)
     wanted = {key.trial for key in schedule.due_launches(sweep, history, search)}
-    shown = [
-        t for t in sweep.trials if t.index in wanted or t.index in history or t.index == sweep.stock
-    ]
+    named = (sweep.stock, search and search.winner)
+    shown = [t for t in sweep.trials if t.index in wanted or t.index in history or t.index in named]
     results = []
     for trial in shown:
         job = states.get(trial.index, JobState(Status.PENDING)) if trial.index in wanted else None
         results.append(_in_full(_throughputs_of(sweep, trial, history[trial.index]), machines, job))
-    results = extensions.with_anchors(sweep, results)
+    results = extensions.with_anchors(sweep, _checked(sweep, history, results))
     is_complete = not wanted and (search is None or search.is_over)
     tuning = search_outcome(sweep, history, results, search) if search else None
     ranked = {
         result.trial.index: result
         for group in _comparable(results)
-        for result in _ranked(sweep, group, tuning)
+        for result in _ranked(group, tuning)
     }
     trials = tuple(ranked[trial.index] for trial in shown)
     tuning = tuning and tuning.with_trials(ranked)
@@ -137,7 +136,25 @@ def ranking_only(sweep: Sweep, records: Iterable[LaunchRecord], machines: Machin
     """
     history = schedule.by_trial(records)
     trials = [_throughputs_of(sweep, trial, history[trial.index]) for trial in sweep.trials]
-    return SweepResult(sweep, tuple(extensions.with_anchors(sweep, trials)), machines, notes=())
+    trials = extensions.with_anchors(sweep, _checked(sweep, history, trials))
+    return SweepResult(sweep, tuple(trials), machines, notes=())
+
+
+def _checked(
+    sweep: Sweep, history: schedule.History, results: Sequence[TrialResult]
+) -> list[TrialResult]:
+    """Return the results, each script's with its training check."""
+    checked = {}
+    for group in grouped(results, lambda one: one.trial.config.workload.name):
+        if not any(launch.is_probed for one in group for launch in one.launches):
+            continue
+        baseline = nearest_defaults(group).trial.index if sweep.stock is None else sweep.stock
+        for one in group:
+            index, reference = one.trial.index, training.reference_of(sweep, one.trial, baseline)
+            found = training.check(sweep, history, index, reference)
+            is_barred = not training.may_win(sweep, index, reference, found)
+            checked[index] = replace(one, training_check=found, is_barred=is_barred)
+    return [checked.get(one.trial.index, one) for one in results]
 
 
 def _comparable(results: Sequence[TrialResult]) -> list[list[TrialResult]]:
@@ -236,9 +253,9 @@ def _mean_table(tables: list[Table]) -> Table:
     ]
 
 
-def _ranked(sweep: Sweep, group: list[TrialResult], tuning: Tuning | None) -> list[TrialResult]:
+def _ranked(group: list[TrialResult], tuning: Tuning | None) -> list[TrialResult]:
     """Return the trials with their ratios to the best, and whether they tie with it."""
-    scores = ranking_scores(sweep, group)
+    scores = ranking_scores(group)
     rated = [result for result in group if result.trial.index in scores]
     if not rated:
         return group
@@ -253,14 +270,17 @@ def _ranked(sweep: Sweep, group: list[TrialResult], tuning: Tuning | None) -> li
     if best.trial.index in indexes:
         found = rounds.standings([x.sample for x in judged], indexes.index(best.trial.index))
         standings = dict(zip(indexes, found, strict=True))
+    for index, (ratio, standing) in tuning.raced_standings().items() if tuning else ():
+        if index in scores:
+            scores[index], standings[index] = ratio * scores[best.trial.index], standing
     changed = {}
     for result in rated:
         index = result.trial.index
         ratio = scores[index] / scores[best.trial.index]
         bounds, tied, tied_by_rounding = None, None, False
-        if standing := standings.get(index):
-            bounds, tied = standing.interval, not standing.is_slower
-            tied_by_rounding = tied and standing.is_slower_if_exact
+        if place := standings.get(index):
+            bounds, tied = place.interval, not place.is_slower
+            tied_by_rounding = tied and place.is_slower_if_exact
         elif result is best:
             bounds = (1.0, 1.0) if result.estimate else None
         elif alone := result.ratio_to(best):

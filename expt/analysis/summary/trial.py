@@ -12,10 +12,11 @@ from expt.analysis.inference.rounds import DECIDED_LOSS, Sample
 from expt.analysis.inference.statistics import ALPHA, Estimate, Interval
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import forecasts
-from expt.config.schema import Trial
+from expt.analysis.training import TrainingCheck
+from expt.config.schema import Trial, defaults_for, flattened, to_tree
 from expt.notes import Note
 from expt.rehearsal.forecast import Forecast
-from expt.store.records import LaunchRecord, Status, Sweep
+from expt.store.records import LaunchRecord, Status
 from expt.workloads.base import Table
 
 
@@ -66,6 +67,9 @@ class TrialResult:
     """Whether it had a figure and no failure when `expt extend` gave it more rounds."""
     failed_later: tuple[LaunchRecord, ...] = ()
     """The launches that were added to its finished result and failed. No figure counts them."""
+    training_check: TrainingCheck | None = None
+    is_barred: bool = False
+    """Whether its training check keeps it from being the best."""
 
     @property
     def every_launch(self) -> list[LaunchRecord]:
@@ -74,8 +78,8 @@ class TrialResult:
 
     @property
     def is_over_limit(self) -> bool:
-        """Whether its latency or its memory keeps it from being the best."""
-        return self.over_latency_limit or self.over_memory_limit
+        """Whether its latency, its memory or its training keeps it from being the best."""
+        return self.over_latency_limit or self.over_memory_limit or self.is_barred
 
     @property
     def is_usable(self) -> bool:
@@ -116,7 +120,7 @@ class TrialResult:
         """The launches that count, by round. A search's own launches are in no round."""
         counted, is_sequential = self.counted, bool(self.trial.config.measure.tolerance)
         sample = Sample.from_records(counted, is_sequential=is_sequential)
-        is_paired = sample.is_paired and all(x.key.phase != "search" for x in counted)
+        is_paired = sample.is_paired and not any(x.is_of_search for x in counted)
         return replace(sample, is_paired=is_paired, anchor=self.anchor)
 
     @property
@@ -200,22 +204,19 @@ class TrialResult:
 
         A search's launches do not, because it repeats the trials that were lucky.
         """
-        is_fair = any(launch.key.phase != "search" for launch in self.launches)
+        is_fair = not all(launch.is_of_search for launch in self.launches)
         if len(self.values) < 2 or self.status == Status.FAILED or not is_fair:
             return None
         return self.sample.estimate
 
 
-def ranking_scores(sweep: Sweep, group: Sequence[TrialResult]) -> dict[int, float]:
+def ranking_scores(group: Sequence[TrialResult]) -> dict[int, float]:
     """Return the throughput that each trial is ranked by, by index.
 
     A trial with a failed launch is not ranked: its surviving launches may be the lucky ones.
     """
     rated = [result for result in group if result.values and result.status != Status.FAILED]
-    if sweep.extensions or not sweep.is_search:
-        scores = rounds.scores([result.sample for result in rated])
-    else:
-        scores = [fmean(result.values) for result in rated]
+    scores = rounds.scores([result.sample for result in rated])
     return {result.trial.index: score for result, score in zip(rated, scores, strict=True)}
 
 
@@ -230,6 +231,7 @@ def missed_limits(results: Iterable[TrialResult]) -> str:
     missed = {
         "tune.max_latency_ms": any(result.over_latency_limit for result in over),
         "tune.max_memory": any(result.over_memory_limit for result in over),
+        "the training check": any(result.is_barred for result in over),
     }
     return " and ".join(key for key, is_missed in missed.items() if is_missed)
 
@@ -238,3 +240,18 @@ def trial_names(results: Sequence[TrialResult], most: int = 3) -> str:
     """Return the names of the first `most` trials, and how many more there are."""
     names = "; ".join(result.trial.name for result in results[:most])
     return f"{names} and {len(results) - most} more" if len(results) > most else names
+
+
+def nearest_defaults(trials: Iterable[TrialResult]) -> TrialResult:
+    """Return the trial that is nearest the defaults, and of several the first in the sweep."""
+    return min(trials, key=lambda one: (_distance_from_defaults(one.trial), one.trial.index))
+
+
+def _distance_from_defaults(trial: Trial) -> int:
+    """Return how many of the swept keys and groups are away from their defaults."""
+    usual = defaults_for(trial.config.workload)
+    if not usual.workload.OWN_CODE:  # `auto` gives it no GPU
+        usual = replace(usual, placement=replace(usual.placement, gpus_per_rank=0))
+    own, defaults = (flattened(to_tree(config)) for config in (trial.config, usual))
+    keys = (f"{key}.name" if f"{key}.name" in defaults else key for key in trial.varied)
+    return sum(own.get(key) != defaults.get(key) for key in keys)

@@ -29,6 +29,7 @@ from expt.placement import lanes
 from expt.placement.lanes import Lane
 from expt.placement.spec import LaunchSpec
 from expt.search.budget import Budget
+from expt.store import profiles
 from expt.store.folder import SweepStore
 from expt.store.records import JobState, LaunchKey, LaunchRecord, Status
 
@@ -58,6 +59,7 @@ def run(
     verbose.enable_if_inherited()
     for name in [name for name in os.environ if name.startswith("SUBMITIT_")]:
         del os.environ[name]
+    os.environ.setdefault("PYTHONHASHSEED", "0")  # or a set of words gives each launch other data
     syscalls.adopt_orphans()
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # a socket for each rank
@@ -109,6 +111,9 @@ class _Job:
             shares_cores=self.width > 1 and len(self.free_lanes) > len(self.topology.cores),
         )
         self.interleaver = Interleaver(self.sweep, self.topology, self.width, self._spec, stop)
+        for index in profiles.requested(self.store):
+            if self.sweep.trials[index].config.workload.program():
+                self.interleaver.barred[index] = "it is profiled"
         self.screenings: dict[LaunchKey, Screening] = {}
         """How a search's next launches are to be run."""
         self.history = schedule.by_trial(())
@@ -154,14 +159,18 @@ class _Job:
             return schedule.without_later_rounds(self.sweep, due)
         import threadpoolctl  # only now, as the KMP_ variable that it sets is not the shell's
 
-        from expt.search import sampler
+        from expt.search import course
 
         with threadpoolctl.threadpool_limits(1):  # or BLAS threads spin on into the launch
-            state = self.store.search_state() or sampler.recover(self.sweep, self.history)
-            state = sampler.advance(self.sweep, self.history, state, self.width)
+            state = self.store.search_state() or course.recover(self.sweep, self.history)
+            sweep, state = course.advance(self.sweep, self.history, state, self.width)
+        if sweep is not self.sweep:
+            self.store.set_sweep(sweep)
+            self.sweep = self.interleaver.sweep = sweep
+            self.configs = {trial.index: trial.config for trial in sweep.trials}
         self.store.set_search_state(state)
         keys = schedule.unfinished(state, self.history)
-        search_budget = Budget(self.sweep, self.history, self.width)
+        search_budget = Budget(self.sweep, self.history, self.width, state.attempts)
         searching = (key for key in keys if key.phase == "search")
         self.screenings = {key: Screening.plan(search_budget, key.trial) for key in searching}
         return keys

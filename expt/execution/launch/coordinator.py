@@ -169,7 +169,9 @@ class Coordinator:
             ready = [x for x in arrivals if isinstance(x, messages.Ready)]
             taken = [x.steps_taken for x in ready if x.steps_taken is not None]
             most = max(taken) if len(taken) == len(ready) else None
-            return messages.Go(max(x.step_seconds for x in ready), most)
+            return messages.Go(
+                max(x.step_seconds for x in ready), most, all(x.is_timed for x in ready)
+            )
         return messages.Stop() if isinstance(first, messages.Timed) else messages.Finish()
 
     def _note_failure(self, state: RankState) -> None:

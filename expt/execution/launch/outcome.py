@@ -142,6 +142,7 @@ def _with_figure(record: LaunchRecord, figure: Figure) -> LaunchRecord:
         samples_per_step=figure.job.samples_per_step,
         samples_from=figure.job.samples_from,
         forecast=figure.job.forecast,
+        training=figure.job.training,
         files=named_files.digests_of(figure.job.files),
     )
 

@@ -10,7 +10,7 @@ import struct
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -20,6 +20,7 @@ from expt.rehearsal.process import Process
 from expt.rehearsal.settings import INJECTED_FOLDER, WindowSettings
 
 _READ_BYTES = 1 << 20
+_TIMES = frozenset(("start", "end", "at"))
 _LINE = msgspec.json.Decoder(list[tuple[str, msgspec.Raw]])
 _DECODERS = {kind.__name__: msgspec.json.Decoder(kind) for kind in get_args(protocol.Message)}
 
@@ -46,6 +47,13 @@ class HookSocket:
         self._epoll.register(self._listener, select.EPOLLIN)
         self._connections: dict[int, _Connection] = {}
         self._is_parking = False
+        self.held: protocol.Held | None = None
+        """Set while the loop waits for its turn."""
+        self._held_seconds = 0.0
+
+    def now(self) -> float:
+        """Return the time by a clock that stands still between turns, as all reports have it."""
+        return (self.held.start if self.held else time.monotonic()) - self._held_seconds
 
     def variables(self, inherited: Mapping[str, str], settings: WindowSettings) -> dict[str, str]:
         """What to add to the program's environment, given what it would otherwise have."""
@@ -76,6 +84,9 @@ class HookSocket:
 
     def ask_to_hurry(self, process: Process, plan: protocol.Hurry) -> None:
         self._ask(process, protocol.HURRY + struct.pack(protocol.HURRY_FORMAT, *plan))
+
+    def ask_to_hold(self, process: Process, hold: protocol.Hold) -> None:
+        self._ask(process, protocol.HOLD + struct.pack(protocol.HOLD_FORMAT, *hold))
 
     def _ask(self, process: Process, request: bytes) -> None:
         for connection in self._connections.values():
@@ -122,15 +133,25 @@ class HookSocket:
             if connection.process:
                 self._measurement.fail(f"expt's hook sent a report that cannot be read: {error}")
             return False
-        now = time.monotonic()
         for event in received:
             if connection.process:
-                self._measurement.add(connection.process, event, now)
+                self._add(connection.process, event)
             elif isinstance(event, protocol.Hello) and self._is_token(event.token):
                 connection.process = self._measurement.add_process(event.python)
             else:
                 return False
         return True
+
+    def _add(self, process: Process, event: Any) -> None:
+        if isinstance(event, protocol.Held):
+            self.held = event
+        elif isinstance(event, protocol.Resumed):
+            self._held_seconds += event.end - self.held.start if self.held else 0.0
+            self.held = None
+        else:
+            if self._held_seconds and (times := _TIMES.intersection(event._fields)):
+                event = event._replace(**{x: getattr(event, x) - self._held_seconds for x in times})
+            self._measurement.add(process, event, self.now())
 
     def _is_token(self, token: str) -> bool:
         return secrets.compare_digest(token.encode(), self._token.encode())

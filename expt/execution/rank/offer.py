@@ -5,16 +5,19 @@ import os
 import resource
 import threading
 import time
+from collections.abc import Callable
 
 from expt.execution.messages import Offer, RankSpec
 from expt.execution.rank.idleness import GRACE_MS, Idleness
+from expt.execution.rank.script_turns import TURN_SECONDS, ScriptTurns
 from expt.execution.rank.step_loop import StepLoop
 from expt.execution.turns.scheduler import RESTLESS
-from expt.hardware import headroom, proc
+from expt.hardware import Unavailable, headroom, nvml, proc
 
 _PROBE_SECONDS = 0.02
 _STEPS_A_TURN_WITH_PEERS = 4
 _LONGEST_WINDOW = 30.0
+_WINDOWS_OF_A_SCRIPT = 5
 _FEWEST_BUSY_CORES = 0.25
 _SHORTEST_STEP, _LONGEST_STEP = 0.0015, 0.2
 """Steps of 0.3 ms and of 0.5 s were measured to read 10 to 20% low in turns."""
@@ -40,7 +43,39 @@ def describe(
     window = max(seconds, steps * loop.step_seconds)
     shortest_turn = (_STEPS_A_TURN_WITH_PEERS if loop.has_peers else 1) * loop.step_seconds
     reason = _reason_to_exclude(loop, window, files_before)
-    return Offer(window, shortest_turn, *_resources(spec, inherited_bytes), reason)
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    threads = len(proc.thread_ids(os.getpid()))
+    resources = _resources(spec, max(peak - inherited_bytes, 0), threads, {})
+    return Offer(window, shortest_turn, *resources, reason)
+
+
+def of_script(turns: ScriptTurns, spec: RankSpec, seconds: float) -> Callable[[], Offer]:
+    """Called before a script starts. Return what describes it once it is warm and has stopped."""
+    gpus_before = _free_on_gpus(spec)
+
+    def describe_script() -> Offer:
+        tree = [proc.threads(pid) for pid in proc.descendants(os.getpid())]
+        peak = sum(threads[0].peak_bytes for threads in tree if threads)
+        on_gpus = {
+            x: (max(gpus_before[x] - free, 0), free) for x, free in _free_on_gpus(spec).items()
+        }
+        reason = turns.reason_to_exclude()
+        if len(on_gpus) < len(spec.plan.gpus):
+            reason = "its GPU's free memory cannot be read"
+        resources = _resources(spec, peak, sum(map(len, tree)), on_gpus)
+        return Offer(_WINDOWS_OF_A_SCRIPT * seconds, TURN_SECONDS, *resources, reason, True)
+
+    return describe_script
+
+
+def _free_on_gpus(spec: RankSpec) -> dict[str, int]:
+    found = {}
+    for gpu in spec.plan.gpus:
+        with contextlib.suppress(Unavailable):
+            device = nvml.Device(gpu)
+            if device.memory_bytes and (used := device.read().used_bytes) is not None:
+                found[f"GPU {gpu.id}"] = device.memory_bytes - used
+    return found
 
 
 def _reason_to_exclude(loop: StepLoop, window: float, files_before: set[str] | None) -> str | None:
@@ -67,14 +102,15 @@ def _reason_to_exclude(loop: StepLoop, window: float, files_before: set[str] | N
     return RESTLESS if idleness.report.restless_waits else None
 
 
-def _resources(spec: RankSpec, inherited_bytes: int) -> tuple[dict[str, int], dict[str, int]]:
+def _resources(
+    spec: RankSpec, own: int, threads: int, others: dict[str, tuple[int, int]]
+) -> tuple[dict[str, int], dict[str, int]]:
     """Return what the rank holds and what is free, by the name of what could run out."""
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    own, on_nodes = max(peak - inherited_bytes, 0), headroom.node_bytes()
+    on_nodes = headroom.node_bytes()
     nodes = [node for node in spec.plan.memory_nodes if node in on_nodes]
-    found = {f"node {node}": (own // len(nodes), on_nodes[node]) for node in nodes}
+    found = {f"node {node}": (own // len(nodes), on_nodes[node]) for node in nodes} | others
     found["memory"] = own, headroom.memory_bytes()
-    found["threads"] = len(proc.thread_ids(os.getpid())), headroom.threads()
+    found["threads"] = threads, headroom.threads()
     machine = spec.plan.machine
     holds, free = ({f"{machine} {name}": x[n] for name, x in found.items()} for n in (0, 1))
     return holds, free

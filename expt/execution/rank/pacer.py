@@ -20,8 +20,10 @@ from expt.execution.messages import (
     Stop,
     Timed,
     Turn,
+    Waiting,
 )
 from expt.execution.rank.idleness import GRACE_MS, Idleness
+from expt.execution.rank.script_turns import ScriptTurns
 from expt.workloads.loop import Loop
 
 
@@ -40,6 +42,8 @@ class Pacer:
     is_profiled: bool = False
     offer: Callable[[], Offer] | None = None
     """Describes the warm rank to the scheduler of turns, if it may take turns."""
+    script: ScriptTurns | None = None
+    """Stops and starts the loop, if that is a script's."""
     on_paused: Callable[[], None] = lambda: None
     """Called after the loop's last step, before any rank is told to finish."""
     observer: Observer | None = None
@@ -57,11 +61,13 @@ class Pacer:
             self.was_cut_short = not self.loop.has_failed()
         yield from self._barrier(self.loop.pause, self._paused, Finish)
 
-    def _measure(self) -> Iterator[None]:
+    def _measure(self) -> Generator[None, None, None]:
         loop, turn = self.loop, Turn(1.0)
         go = yield from self._barrier(loop.warm_up, lambda: Ready(loop.step_seconds), Go)
         loop.step_seconds = go.slowest_step_seconds
-        if self.offer:
+        if self.offer and self.script:
+            turn = yield from self._offer_script(self.script, self.offer)
+        elif self.offer:
             turn = yield from self._barrier(loop.pause, self.offer, Turn)
         observer = self.observer = self.observe()
         if not loop.runs_by_itself:  # no rank's clock is to run while another still reads /proc
@@ -71,6 +77,8 @@ class Pacer:
             observer.stop()
             return Timed()
 
+        if turn.is_one_of_several and self.script:
+            return (yield from self._take_script_turns(self.script, observer))
         if turn.is_one_of_several:
             yield from self._take_turns(turn, observer)
         else:
@@ -95,6 +103,47 @@ class Pacer:
             is_back_at_once = self.channel.is_readable(GRACE_MS)
             with contextlib.nullcontext() if is_back_at_once else idleness.watching():
                 turn = yield from self._answer(Turn | Stop)
+            observer.resume()
+
+    def _offer_script(
+        self, script: ScriptTurns, offer: Callable[[], Offer]
+    ) -> Generator[None, None, Turn]:
+        def frozen_offer() -> Offer:
+            script.freeze()
+            return offer()
+
+        go = yield from self._barrier(lambda: True, lambda: Ready(*script.pace()), Go)
+        script.stop_soon(go.slowest_step_seconds, go.most_steps_taken)
+        turn: Turn = yield from self._barrier(script.is_stopped, frozen_offer, Turn)
+        if not turn.is_one_of_several:
+            script.release()
+        return turn
+
+    def _take_script_turns(
+        self, script: ScriptTurns, observer: Observer
+    ) -> Generator[None, None, None]:
+        """Time the window and hurry through the job, all in turns."""
+        loop, turn = self.loop, Turn(1.0)
+        is_done: Callable[[], bool] | None = None
+
+        def is_turn_over() -> bool:
+            loop.run(1.0)
+            return script.is_stopped() or bool(is_done and is_done())
+
+        while isinstance(turn, Turn):
+            script.begin_turn()
+            go = yield from self._barrier(
+                is_turn_over, lambda: Ready(*loop.progress(), loop.run(1.0)), Go
+            )
+            script.freeze()
+            observer.pause()
+            if go.are_all_timed and not is_done:
+                observer.stop()
+                is_done = functools.partial(
+                    loop.hurry, go.slowest_step_seconds, go.most_steps_taken
+                )
+            self.channel.send(Waiting(is_done=bool(is_done and is_done())))
+            turn = yield from self._answer(Turn | Stop)
             observer.resume()
 
     def _paused(self) -> Paused:

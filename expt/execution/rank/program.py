@@ -1,18 +1,23 @@
 """A supervisor's part in measuring a user's program, which cannot take part itself."""
 
+import contextlib
 import os
 import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from expt import collectors
 from expt.collectors.base import Subject
 from expt.config.schema import Config
 from expt.execution.messages import Channel, RankSpec
+from expt.execution.rank import offer
 from expt.execution.rank.pacer import Pacer
 from expt.execution.rank.script_loop import ScriptLoop
 from expt.hardware import proc
 from expt.rehearsal.settings import WindowSettings
+from expt.store.files import write_atomically
+from expt.store.folder import STAGE
 from expt.workloads.base import ProgramWorkload
 from expt.workloads.loop import ProgramLoop
 from expt.workloads.readings import Reading
@@ -71,7 +76,12 @@ class ProgramMonitor:
         self._pacer = Pacer(
             self.loop, channel, self._observe_window, bool(spec.trace), on_paused=self._freeze
         )
+        if isinstance(self.loop, ScriptLoop) and spec.may_take_turns:
+            self._pacer.script = self.loop.turns
+            self._pacer.offer = offer.of_script(self.loop.turns, spec, measure.seconds)
         self._pacing = self._pacer.run()
+        self._stage, self._stage_file = "starting", Path(spec.log).with_name(STAGE)
+        self._tells_stage = spec.plan.rank == 0
 
     def seconds_to_wait(self) -> float:
         """Return how long `update` can wait, if nothing happens."""
@@ -89,6 +99,7 @@ class ProgramMonitor:
             self.is_complete = True
         except EOFError:
             return False
+        self._tell_stage()
         if time.monotonic() >= self._next_sample:
             self.sample()
         return not self.is_complete
@@ -107,6 +118,13 @@ class ProgramMonitor:
         """Return the program's reading. One cut short has none, so that it is not blamed."""
         reading = self.loop.finish()
         return Reading() if self._pacer.was_cut_short else reading
+
+    def _tell_stage(self) -> None:
+        if self._tells_stage and isinstance(self.loop, ScriptLoop):
+            before, self._stage = self._stage, self.loop.stage()
+            if self._stage != before:
+                with contextlib.suppress(OSError):
+                    write_atomically(self._stage_file, self._stage.encode(errors="replace"))
 
     def _observe_window(self) -> collectors.Observer:
         self.observer.stop()

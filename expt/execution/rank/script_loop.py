@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from expt.errors import LaunchError
 from expt.execution.rank.hook_socket import HookSocket
+from expt.execution.rank.script_turns import ScriptTurns
 from expt.hook._expt_hook.protocol import Source
 from expt.notes import Note
 from expt.rehearsal import choice, hurrying, tracing
@@ -30,6 +31,7 @@ class ScriptLoop(ProgramLoop):
         self._paused_at: float | None = None
         self._hurried_at: float | None = None
         self._is_tracing = False
+        self.turns = ScriptTurns(self.measurement, self.socket, settings)
         self.can_be_hurried = settings.job is not None
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -41,7 +43,7 @@ class ScriptLoop(ProgramLoop):
 
     def update(self) -> None:
         self.socket.read()
-        self.measurement.advance(time.monotonic())
+        self.measurement.advance(self.socket.now())
 
     def first_step_at(self) -> float | None:
         leader = self.measurement.leader
@@ -51,8 +53,8 @@ class ScriptLoop(ProgramLoop):
         return self.measurement.is_ready
 
     def run(self, share: float) -> bool:
-        """Time the whole window, from the next step boundary on. A script takes no turns."""
-        self.measurement.open_window(time.monotonic())
+        """Time the whole window, from the next step boundary on."""
+        self.measurement.open_window(self.socket.now())
         return self.measurement.is_timed
 
     def trace(self) -> bool:
@@ -70,16 +72,16 @@ class ScriptLoop(ProgramLoop):
 
     def hurry(self, step_seconds: float, steps_taken: int | None) -> bool:
         leader, job, window = self.measurement.leader, self._settings.job, self._settings.seconds
-        if not (job and job.has_peers):
+        if not self._settings.has_peers:
             step_seconds, steps_taken = self.progress()
         if not (job and leader) or steps_taken is None:
             return True
         if self._hurried_at is None:
-            self._hurried_at, leader.timeline.is_hurried = time.monotonic(), True
-            agreed = steps_taken if job.has_peers else None
+            self._hurried_at, leader.timeline.is_hurried = self.socket.now(), True
+            agreed = steps_taken if self._settings.has_peers else None
             plan = hurrying.plan(leader, window, step_seconds, agreed)
             self.socket.ask_to_hurry(leader.process, plan)
-        return hurrying.has_enough(leader, window, time.monotonic() - self._hurried_at)
+        return hurrying.has_enough(leader, window, self.socket.now() - self._hurried_at)
 
     def was_derailed(self, status: int) -> bool:
         """A signal, as for want of memory, would end the real job too."""
@@ -92,6 +94,7 @@ class ScriptLoop(ProgramLoop):
         if self._paused_at is None:
             self._paused_at = time.monotonic()
             self.measurement.park(self._paused_at)
+            self.turns.thaw()
             self.socket.ask_to_park()
             self.update()  # a save that began just before must be known
         # A save that waits for a rank which has paused would never end.
@@ -136,6 +139,7 @@ class ScriptLoop(ProgramLoop):
             samples_from=count.origin if count else None,
             batch_mark=result.batch_mark,
             forecast=job.forecast if job else None,
+            training=result.timed.process.training,
             steps=result.steps,
             step_ms=step_sample(result.step_ms),
             observed=result.observed(),
@@ -145,6 +149,14 @@ class ScriptLoop(ProgramLoop):
 
     def traced_steps(self) -> TracedSteps:
         return tracing.traced_steps(self.measurement.leader)
+
+    def stage(self) -> str:
+        """Return what it is doing, in words."""
+        if not (leader := self.measurement.leader):
+            return "starting"
+        doing = "timing" if self.measurement.is_ready else "warming up"
+        doing = doing if self._hurried_at is None else "rehearsing the job around"
+        return f"{doing} the loop of {self._named(leader.source)}"
 
     def _describe(self, result: LoopResult, job: JobResult | None) -> Iterator[Note]:
         yield Note("timed_loop", f"Timed {self._named(result.source)}.")

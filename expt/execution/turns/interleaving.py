@@ -25,17 +25,22 @@ MOST_PARTICIPANTS = 16
 
 _NO_PARTNER = "no other launch of its round could take turns with it on the same CPUs"
 _NO_ROOM = "there was not enough free memory, threads or time for another launch beside it"
+_CROWDED = {
+    False: "it ran out of memory beside other launches",
+    True: "it failed beside other launches",
+}
+"""By whether it is a script."""
 
 
 def reason_to_exclude(config: Config, topology: Topology, width: int) -> str | None:
     """Return why a trial takes no turns, whatever its ranks turn out to do."""
     if config.measure.interleave is False:
         return "measure.interleave is false"
-    if config.workload.program():
-        return "a program runs its own loop, and its input would get ahead while it waited"
+    if config.workload.program() and not config.workload.TIMES_STEPS:
+        return "a command runs its own loop, which cannot be stopped between two steps"
     if width > 1:
         return "launches run side by side"
-    if gpus.are_used(config, topology):
+    if gpus.are_used(config, topology) and not config.workload.program():
         return "the first launch on a GPU takes nearly all of its memory"
     if config.measure.interleave is True:
         return None
@@ -52,9 +57,8 @@ def group_key(config: Config, spec: LaunchSpec) -> Hashable:
     Drift cancels only on the same CPUs. A launch on more of them would also run faster than alone,
     on the power that a smaller one leaves unused.
     """
-    if config.measure.interleave is True:
-        return True
-    return frozenset((rank.machine, cpu) for rank in spec.ranks for cpu in rank.cpus)
+    cpus = frozenset((rank.machine, cpu) for rank in spec.ranks for cpu in rank.cpus)
+    return bool(spec.program), config.measure.interleave is True or cpus
 
 
 class Interleaver:
@@ -68,10 +72,10 @@ class Interleaver:
         spec_of: Callable[[Config], LaunchSpec],
         stop: threading.Event,
     ) -> None:
-        self._sweep, self._topology, self._width = sweep, topology, width
+        self.sweep, self._topology, self._width = sweep, topology, width
         self._spec_of, self._stop = spec_of, stop
         self._group_keys: dict[int, Hashable] = {}
-        self._barred: dict[int, str] = {}
+        self.barred: dict[int, str] = {}
         """The trials that did badly in turns, with the reason."""
         self._crowded_out: set[LaunchKey] = set()
 
@@ -121,8 +125,12 @@ class Interleaver:
                     if started and not (in_time and scheduler.has_room()):
                         break
                     key = waiting.popleft()
-                    is_forced = self._sweep.trials[key.trial].config.measure.interleave is True
-                    participant = Participant(is_forced, joins_others=not scheduler.is_empty)
+                    config = self.sweep.trials[key.trial].config
+                    is_forced, is_script = (
+                        config.measure.interleave is True,
+                        config.workload.program(),
+                    )
+                    participant = Participant(is_forced, not scheduler.is_empty, bool(is_script))
                     started[key] = participant, pool.submit(take_part, key, participant)
                     start, before = time.monotonic(), scheduler.seconds_needed()
                     scheduler.admit(participant)
@@ -139,10 +147,10 @@ class Interleaver:
         records, again = [], []
         for key, (participant, future) in started.items():
             if participant in biasing_launches:
-                self._barred[key.trial] = RESTLESS
-            if participant.lacked_memory:
-                self._barred[key.trial] = "it ran out of memory beside other launches"
-            if participant.is_dismissed and not (biasing_launches or participant.lacked_memory):
+                self.barred[key.trial] = RESTLESS
+            if participant.was_crowded:
+                self.barred[key.trial] = _CROWDED[participant.is_script]
+            if participant.is_dismissed and not (biasing_launches or participant.was_crowded):
                 self._crowded_out.add(key)
             if record := future.result():
                 records.append(record)
@@ -153,12 +161,12 @@ class Interleaver:
     def _reason_to_exclude(self, key: LaunchKey) -> str | None:
         if key in self._crowded_out:
             return _NO_ROOM
-        config, barred = self._sweep.trials[key.trial].config, self._barred.get(key.trial)
+        config, barred = self.sweep.trials[key.trial].config, self.barred.get(key.trial)
         return barred or reason_to_exclude(config, self._topology, self._width)
 
     def _group_key(self, trial: int) -> Hashable:
         if trial not in self._group_keys:
-            config = self._sweep.trials[trial].config
+            config = self.sweep.trials[trial].config
             try:
                 self._group_keys[trial] = group_key(config, self._spec_of(config))
             except (LaunchError, BadInput):  # its launch will report it

@@ -11,6 +11,8 @@ from collections import Counter
 from collections.abc import Sequence
 from queue import SimpleQueue
 
+from msgspec import structs
+
 from expt.errors import FailureKind
 from expt.execution.messages import Offer, Stop, Turn, Waiting
 from expt.execution.turns import order
@@ -30,13 +32,13 @@ RESTLESS = "it works while it waits, as a prefetching input or a spinning pool d
 class Participant:
     """One launch's link to the scheduler of its turns."""
 
-    def __init__(self, is_forced: bool, joins_others: bool) -> None:
+    def __init__(self, is_forced: bool, joins_others: bool, is_script: bool = False) -> None:
         """A forced launch takes turns even where they may bias its figure."""
-        self.is_forced = is_forced
+        self.is_forced, self.is_script = is_forced, is_script
         self.is_dismissed = False
         """Whether it was sent away, to be launched again. It then leaves no record."""
-        self.lacked_memory = False
-        """Whether it ran out of memory that other launches may have held. It too runs again."""
+        self.was_crowded = False
+        """Whether it failed for what other launches may have held. It too runs again."""
         self.is_in_group = joins_others
         self.waited_seconds = 0.0
         self.outcome = Interleaving()
@@ -55,9 +57,10 @@ class Participant:
 
     def must_run_again(self, failure: Failure | None) -> bool:
         """In the launch's thread, once it is over: return whether it is to leave no record."""
-        is_out_of_memory = failure is not None and failure.kind == FailureKind.OUT_OF_MEMORY
-        self.lacked_memory = is_out_of_memory and self.is_in_group
-        return self.is_dismissed or self.lacked_memory
+        # A script may also need a port, a lock or a GPU to itself.
+        may_be_crowded = failure and (self.is_script or failure.kind == FailureKind.OUT_OF_MEMORY)
+        self.was_crowded = bool(may_be_crowded) and self.is_in_group
+        return self.is_dismissed or self.was_crowded
 
     def leave(self) -> None:
         """In the launch's thread: nothing of it runs any more."""
@@ -123,6 +126,9 @@ class TurnScheduler:
         """
         participants, biasing_launches = list(self._participants), list[Participant]()
         offers = [participant.offer for participant in participants if participant.offer]
+        if len(participants) > 1 and offers[0].is_open_ended:
+            self._run_until_done()
+            return []
         counts = [order.turn_count(x.window_seconds, x.shortest_turn) for x in offers]
         if max(counts, default=1) == 1 or len(participants) == 1:
             self._run_in_one_piece(why_alone if len(participants) == 1 else _TOO_SHORT)
@@ -153,6 +159,21 @@ class TurnScheduler:
     def _has_free(self, factor: float) -> bool:
         return all(self._free[name] >= factor * held for name, held in self._held.items())
 
+    def _run_until_done(self) -> None:
+        """Go forwards and backwards through the launches that still have work."""
+        working, together = list(self._participants), len(self._participants)
+        while working and not self._stop.is_set():
+            for participant in list(working):
+                participant.outcome = Interleaving(participant.outcome.turns + 1, together)
+                report = participant.resume(Turn(1.0, is_one_of_several=True))
+                if not isinstance(report, Waiting) or report.is_done:
+                    working.remove(participant)
+                if not isinstance(report, Waiting):
+                    self._participants.remove(participant)
+            working.reverse()
+        while self._participants and not self._stop.is_set():
+            self._participants.pop(0).resume(Stop())
+
     def _run_in_one_piece(self, why: str) -> None:
         while self._participants and not self._stop.is_set():
             participant = self._participants.pop(0)
@@ -182,6 +203,7 @@ def _merged(reports: Sequence[Offer | Waiting]) -> Offer | Waiting:
             min(wait.waits for wait in waits),
             max(wait.restless_waits for wait in waits),
             max(wait.cpu_seconds for wait in waits),
+            all(wait.is_done for wait in waits),
         )
     offers = [report for report in reports if isinstance(report, Offer)]
     holds: Counter[str] = Counter()
@@ -190,7 +212,7 @@ def _merged(reports: Sequence[Offer | Waiting]) -> Offer | Waiting:
         holds.update(offer.holds)
         free |= {name: min(left, free.get(name, left)) for name, left in offer.free.items()}
     reason = next(filter(None, (offer.reason_to_exclude for offer in offers)), None)
-    return Offer(offers[0].window_seconds, offers[0].shortest_turn, holds, free, reason)
+    return structs.replace(offers[0], holds=holds, free=free, reason_to_exclude=reason)
 
 
 def _is_restless(report: Waiting, offer: Offer) -> bool:

@@ -15,6 +15,9 @@ PARK = b"p"
 HURRY = b"h"
 """The supervisor's request to hurry through the job. A `Hurry` follows, packed by HURRY_FORMAT."""
 HURRY_FORMAT = "=qqqqd"
+HOLD = b"w"
+"""The supervisor's request to wait for a turn. A `Hold` follows, packed by HOLD_FORMAT."""
+HOLD_FORMAT = "=q?"
 
 CLOCK_MARK = "expt clock"
 """Names the event of a trace that ties it to `time.monotonic()`. The time follows the name."""
@@ -247,6 +250,69 @@ class Hurried(NamedTuple):
     is_complete: bool
 
 
+class Sketch(NamedTuple):
+    """A few numbers that stand for a run of samples, however those were split into batches."""
+
+    rows: int
+    value: float
+    """A sum of their values, each weighted by its place."""
+    scale: float
+    """The same sum's likely size."""
+
+
+class Update(NamedTuple):
+    """The state of the training after so many updates. At 0 it has only weights."""
+
+    number: int
+    weights: list[float]
+    """A few of each tensor's."""
+    loss: float | None = None
+    inputs: Sketch | None = None
+    """What reached the model for this update."""
+    passes: int = 1
+    """The backward passes that it took."""
+
+
+class Training(NamedTuple):
+    """How the training began, from a fixed seed. Each such message replaces the last."""
+
+    updates: list[Update]
+    batches: dict[str, list[Sketch]]
+    """For each pass over a training loader, its samples up to each of its first batches."""
+    has_crossed_epoch: bool = False
+    input_draws: bool = False
+    """Whether reading a sample takes random numbers."""
+    model_draws: bool = False
+    workers: int = 0
+    callback_period: int = 0
+    """The updates between calls of the script's own batch callbacks, if it has any."""
+
+
+class Traits(NamedTuple):
+    """What the script has that a knob could change, each with its FILE:LINE or an empty text."""
+
+    found: dict[str, str]
+
+
+class Hold(NamedTuple):
+    """When to wait for the next request. It follows HOLD, and ends a wait."""
+
+    calls: int
+    """The process's count of calls at which to wait. 0 is never."""
+    only_training: bool
+
+
+class Held(NamedTuple):
+    """The process waits, with its device idle."""
+
+    start: float
+    calls: int
+
+
+class Resumed(NamedTuple):
+    end: float
+
+
 class Span(NamedTuple):
     """Time around a source's calls that is also its own, such as the whole of an `evaluate`."""
 
@@ -324,6 +390,10 @@ Message = Union[
     NextPhase,
     Unreached,
     Hurried,
+    Training,
+    Traits,
+    Held,
+    Resumed,
     Span,
     Epoch,
     Saving,

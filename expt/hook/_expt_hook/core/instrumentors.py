@@ -20,7 +20,7 @@ from . import user_code
 from .recorder import Recorder
 
 _PACKAGE = __name__.rsplit(".", 2)[0]
-_NOT_LIBRARIES = {"core", "first_import", "hurry", "imports", "protocol", "remote"}
+_NOT_LIBRARIES = {"core", "edits", "first_import", "hurry", "imports", "protocol", "remote"}
 
 
 class Instrumentor(NamedTuple):

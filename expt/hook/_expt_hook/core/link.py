@@ -41,6 +41,7 @@ class Link:
         self._unsent = b""
         self._due = 0.0
         self._is_asked_to_trace = False
+        self.hold = protocol.Hold(0, False)
         self.before_parking: Callable[[], bool] = lambda: False
         """Returns whether to go on to the next boundary first."""
 
@@ -110,9 +111,22 @@ class Link:
         if request == protocol.TRACE:
             self._is_asked_to_trace = bool(connection.recv(1))
         elif request == protocol.HURRY:
-            packed = connection.recv(1 + struct.calcsize(protocol.HURRY_FORMAT), socket.MSG_WAITALL)
-            self.start_hurry(protocol.Hurry(*struct.unpack(protocol.HURRY_FORMAT, packed[1:])))
-        return request in (protocol.TRACE, protocol.HURRY)
+            self.start_hurry(protocol.Hurry(*_unpack(connection, protocol.HURRY_FORMAT)))
+        elif request == protocol.HOLD:
+            self.hold = protocol.Hold(*_unpack(connection, protocol.HOLD_FORMAT))
+        return request in (protocol.TRACE, protocol.HURRY, protocol.HOLD)
+
+    def wait_for_turn(self, calls: int) -> None:
+        """Blocks until the supervisor sends another `Hold`, or asks to park."""
+        assert self._socket is not None
+        self.add(protocol.Held(time.monotonic(), calls))
+        self.flush(wait=True)
+        reached = self.hold
+        while self.hold is reached:
+            _wait_for(self._socket, select.POLLIN, None)
+            self.park_if_asked()
+        self.add(protocol.Resumed(time.monotonic()))
+        self.flush()
 
     def park_if_asked(self, can_wait: bool = False) -> None:
         if self._socket is None or not self.is_asked_to_park():
@@ -149,6 +163,13 @@ class Link:
         self._socket = connection
         self._queue.insert(0, ["Hello", protocol.Hello(self._token, sys.version.split()[0])])
         return connection
+
+
+def _unpack(connection: socket.socket, layout: str) -> tuple[Any, ...]:
+    """Takes a request's letter and its fields."""
+    return struct.unpack(
+        layout, connection.recv(1 + struct.calcsize(layout), socket.MSG_WAITALL)[1:]
+    )
 
 
 def _wait_for(connection: socket.socket, event: int, milliseconds: int | None) -> bool:

@@ -19,6 +19,7 @@ from .counts import UncountedCalls
 from .devices import Device, Devices
 from .fetches import Fetches, Relay
 from .link import Link
+from .probe import Probe, seed_libraries
 from .sources import Call, Source
 
 SYNC_SECONDS = 0.25
@@ -63,9 +64,10 @@ class Recorder:
         """How often an optimizer has been applied or traced, on any thread."""
         self.calls = self._training_calls = 0
         self.relay = Relay()
-        self.guide = Guide(link)
+        self.guide, self.probe = Guide(link), Probe(link)
         self._has_sent_files = self._has_failed = False
         self._uncounted = UncountedCalls()
+        seed_libraries()
         link.before_flush = self.guarded(self.count_fetches)
         link.start_hurry = self.guide.start
 
@@ -184,6 +186,15 @@ class Recorder:
         if self.guide.plan or (may_end_step and now >= source.next_look):
             self.guide.follow(source, now, fetches.reading)
         self.link.at_boundary(now)
+        if self.link.hold.calls and may_end_step:
+            self._hold_if_due()
+
+    def _hold_if_due(self) -> None:
+        """Ranks count their calls alike, so none waits here while another needs it for a step."""
+        calls = self._training_calls if self.link.hold.only_training else self.calls
+        if calls >= self.link.hold.calls:
+            self.devices.synchronize()
+            self.link.wait_for_turn(calls)
 
     def add_fetch(
         self, start: float, samples: int, pipeline: int | None, reading: InputPass | None = None

@@ -76,7 +76,7 @@ class InputPass(Pass):
         self.left, self.taken = length, 0
         self._coming: tuple[int, int, Report] | None = None
         """A skip that has not been reached: after how many batches, its count and its report."""
-        self._has_skipped = False
+        self.has_skipped = False
 
     def drop(self, count: int) -> int:
         """Drops batches from the input if it can. Returns how many were already on their way."""
@@ -93,9 +93,9 @@ class InputPass(Pass):
         """Returns whether the pass must end now. Due before each fetch."""
         if self._coming and self._coming[0] <= self.taken and self.left is not None:
             _, count, report = self._coming
-            self.left, self._coming, self._has_skipped = self.left - count, None, True
+            self.left, self._coming, self.has_skipped = self.left - count, None, True
             report(count)
-        return self._has_skipped and not self.left
+        return self.has_skipped and not self.left
 
     def count_taken(self, batches: int = 1) -> None:
         self.taken += batches

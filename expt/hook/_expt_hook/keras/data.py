@@ -15,6 +15,14 @@ _ITERATORS = {"torch": "TorchEpochIterator", "jax": "JAXEpochIterator"}
 _STAGE = "Keras's input"
 
 
+def is_py_dataset(x: Any) -> bool:
+    return hasattr(type(x), "max_queue_size")
+
+
+def is_tf_dataset(x: Any) -> bool:
+    return hasattr(type(x), "with_options")
+
+
 def patch(backend: str, recorder: Recorder) -> bool:
     """Returns whether a step takes its batches after it has begun, as on JAX from Keras 3.7."""
     trainer = sys.modules[f"keras.src.backend.{backend}.trainer"]

@@ -21,6 +21,7 @@ from ..core.sources import Call, Source
 from ..hurry import nest
 from ..tensorflow.functions import watch_optimizer
 from . import data
+from .probe import FitProbe
 from .runs import Run
 
 _PHASES = {"fit": "train", "evaluate": "test", "predict": "predict"}
@@ -106,7 +107,7 @@ def _local_replicas(strategy: Any) -> int:
 def _queue_size(inputs: Any, kwargs: Any) -> int:
     """The batches that Keras's own workers prepare ahead, for a `PyDataset` or a `Sequence`."""
     defaults = {"workers": 1, "use_multiprocessing": False, "max_queue_size": 10}
-    if hasattr(type(inputs), "max_queue_size"):
+    if data.is_py_dataset(inputs):
         kwargs = {name: getattr(inputs, name) for name in defaults}
     workers, uses_processes, size = (kwargs.get(name, value) for name, value in defaults.items())
     return int(size) if workers > 1 or uses_processes else 0
@@ -127,7 +128,7 @@ class _Running(threading.local):
 class _Methods:
     def __init__(self, recorder: Recorder, backend: str, fetches_in_step: bool) -> None:
         self._recorder, self._backend, self._fetches_in_step = recorder, backend, fetches_in_step
-        self._running = _Running()
+        self._running, self._probe = _Running(), FitProbe(recorder.probe)
 
     def watch_method(self, model_class: Any, name: str) -> None:
         recorder, running = self._recorder, self._running
@@ -139,6 +140,8 @@ class _Methods:
             thread = recorder.thread
             outer = running.source, running.run, thread.queued, thread.steps_per_epoch
             source = running.source = enter(name, args, kwargs)
+            if source is not None and name == "fit":
+                self._probe.begin_fit(model, args[0] if args else kwargs.get("x"), kwargs)
             run = running.run = Run(model, name, kwargs)  # noqa: F841, as `_read_run` reads it
             start = time.monotonic()
             try:
@@ -212,6 +215,8 @@ class _Methods:
         batch = args[1] if len(args) > 1 else kwargs["batch"]
         self._recorder.thread.fetches.reading = run.count_step(args[0].params, batch)
         self._recorder.end(call)
+        if call.source.kind == "fit":
+            self._probe.end_step(batch, args[2] if len(args) > 2 else kwargs.get("logs"))
         run.end_pass_if_cut_short()
 
     def watch_epochs(self, callbacks_class: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..core.instrumentors import Instrumentor
 from ..core.recorder import Recorder
-from . import compiler, data
+from . import data
 from .device import TorchDevice
 from .modules import Modules
 from .updates import Updates
@@ -40,5 +40,5 @@ INSTRUMENTOR = Instrumentor(
     "PyTorch",
     oldest="2.0",
     newest="2.13",
-    patches={"torch": _patch, "torch._dynamo": compiler.patch},
+    patches={"torch": _patch},
 )

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
-OUTSIDE_OF_GRAPHS: list[Callable[..., Any]] = []
+from ..imports import PatchingFinder
 
 
-def patch(*_: Any) -> None:
+def keep_out_of_graphs(*functions: Callable[..., Any]) -> None:
     """Keeps torch.compile from tracing our wrappers. All modules share them, so it would hit its
     limit of recompilations."""
-    skip_code = sys.modules["torch._dynamo.eval_frame"].skip_code
-    for function in OUTSIDE_OF_GRAPHS:
-        skip_code(function.__code__)
+
+    def skip(_: Any) -> None:
+        for function in functions:
+            sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__)
+
+    if hasattr(sys.modules.get("torch._dynamo.eval_frame"), "skip_code"):
+        skip(None)
+    else:
+        PatchingFinder({"torch._dynamo.eval_frame": skip}).install(sys.modules)
 
 
+@functools.cache
 def tests(torch: Any) -> tuple[Callable[[], bool], Callable[[], Any]]:
     """Functions that tell whether torch.compile is tracing, and whether it watches this frame."""
     is_tracing = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
@@ -28,7 +36,7 @@ def tests(torch: Any) -> tuple[Callable[[], bool], Callable[[], Any]]:
         frames.set_eval_frame(callback)
         return callback
 
-    OUTSIDE_OF_GRAPHS.append(read_callback)
+    keep_out_of_graphs(read_callback)
     is_compiled = getattr(frames, "get_eval_frame_callback", read_callback)
     return is_tracing or torch._utils.is_compiling, is_compiled
 

@@ -15,14 +15,17 @@ from .. import protocol
 from ..core import batches
 from ..core.recorder import Recorder
 from ..hurry import passes
+from .batch_probe import BatchProbe
 
-_PIPELINE, _SIZES = "_expt_pipeline", "_expt_sizes"
+_PIPELINE, _SIZES, _PROBED = "_expt_pipeline", "_expt_sizes", "_expt_probed"
 _MOST_INDICES_DROPPED = 5_000_000  # about a second's worth
 
 
 def patch(torch: Any, recorder: Recorder) -> None:
     data = torch.utils.data
-    loaders = _Loaders(data, recorder)
+    probe = BatchProbe(torch, recorder.probe)
+    probe.watch()
+    loaders = _Loaders(data, recorder, probe)
     loaders.watch_creation(data.DataLoader)
     loaders.watch_fetches(data.dataloader._BaseDataLoaderIter)
     loaders.watch_closing(data.dataloader._SingleProcessDataLoaderIter)
@@ -83,8 +86,8 @@ class _LoaderPass(passes.InputPass):
 
 
 class _Loaders:
-    def __init__(self, data: Any, recorder: Recorder) -> None:
-        self._data, self._recorder = data, recorder
+    def __init__(self, data: Any, recorder: Recorder, probe: BatchProbe) -> None:
+        self._data, self._recorder, self._probe = data, recorder, probe
 
     def watch_creation(self, loader_class: Any) -> None:
         original, recorder = loader_class.__iter__, self._recorder
@@ -94,7 +97,9 @@ class _Loaders:
         def watched(loader: Any) -> Any:
             start = time.monotonic()
             with recorder.fetching("DataLoader") as is_visible:
+                probed = self._probe.begin_pass(loader) if is_visible else None
                 iterator = original(loader)
+            setattr(iterator, _PROBED, probed)
             if is_visible:
                 describe(loader, iterator)
                 recorder.thread.fetches.start = recorder.thread.fetches.start or start
@@ -135,6 +140,8 @@ class _Loaders:
                 raise
             sizes = vars(iterator).get(_SIZES)
             size = sizes.popleft() if sizes else None
+            if (probed := vars(iterator).get(_PROBED)) and not (reading and reading.has_skipped):
+                self._probe.add_batch(probed, batch)
             if reading:
                 reading.count_taken()
             if is_visible:

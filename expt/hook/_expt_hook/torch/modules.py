@@ -63,7 +63,7 @@ class Modules:
                 end(call)
             return result
 
-        compiler.OUTSIDE_OF_GRAPHS.append(watched)
+        compiler.keep_out_of_graphs(watched)
         self._torch.nn.Module.__call__ = watched
 
     def _begin(self, module: Any, args: Any, kwargs: Any) -> Call | None:
@@ -73,6 +73,8 @@ class Modules:
         kind, name = "forward" if learns else "predict", type(module).__name__
         source = self._recorder.source(kind, name, 0, NAME)
         arguments = (*args, *kwargs.values())
+        if learns:
+            self._updates.probe.note_forward(module, arguments)
         batch = self._batches.get(source) or inputs.Batch(arguments)
         call = self._recorder.begin(source, batch.size(arguments))
         call.repeats = learns and source.backwards_before == self._updates.backwards

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import protocol
-from ..core import batches
+from ..core import batches, user_code
 from ..core.recorder import Recorder
 from ..core.sources import Call
 from . import compiler
 from .device import NAME
+from .probe import UpdateProbe
 
 _TRIAL_CALLS = 64  # a compiled function that has updated no weight by then never does
 
@@ -29,6 +30,8 @@ class Updates:
         self._schedulers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._stepping: set[int] = set()
         self.backwards = 0
+        self.probe = UpdateProbe(torch, recorder.probe)
+        self._sites: dict[int, tuple[str, int] | None] = {}
 
     def watch(self) -> None:
         torch = self._torch
@@ -36,6 +39,7 @@ class Updates:
         _note_instances(torch.optim.lr_scheduler.LRScheduler, self._schedulers.add)
         self._recorder.guide.nests.hints.append(self._schedules)
         self._watch_optimizers()
+        self.probe.watch_losses()
         for name in ("backward", "grad"):
             self._watch_backward(name)
         self._watch_compiled_functions()
@@ -47,6 +51,8 @@ class Updates:
             self._made, self._updates_when_made = 0, self._recorder.updates
         self._optimizers[optimizer] = self._made
         self._made += 1
+        if self.probe.is_open:
+            self._sites[id(optimizer)] = user_code.own_call_site()
 
     def _watch_optimizers(self) -> None:
         """A step is reported as it ends, so that the calls of a closure inside it are seen too."""
@@ -63,18 +69,20 @@ class Updates:
         def before(optimizer: Any, *_: Any) -> None:
             if not (is_tracing() or is_compiled()):
                 stepping.add(id(optimizer))
+                self.probe.note_optimizer(optimizer, self._sites.get(id(optimizer)))
 
         def after(optimizer: Any, *_: Any) -> None:
             if is_tracing() or is_compiled() or id(optimizer) not in stepping:
                 return  # the last, where a subclass has called the step of its base
             stepping.discard(id(optimizer))
             recorder.updates += 1
+            self.probe.note_update()
             if recorder.thread.call:
                 recorder.thread.call.has_updated = True
             if recorder.is_watching() and not self._is_capturing():
                 report(optimizer)
 
-        compiler.OUTSIDE_OF_GRAPHS.extend([before, after])
+        compiler.keep_out_of_graphs(before, after)
         optimizers = sys.modules["torch.optim.optimizer"]
         optimizers.register_optimizer_step_pre_hook(before)
         optimizers.register_optimizer_step_post_hook(after)
@@ -104,10 +112,11 @@ class Updates:
                 self.backwards += 1
                 is_last = not kwargs.get("create_graph")
                 if is_last and not self._optimizers and recorder.is_watching():
+                    self.probe.note_update()
                     report()
             return result
 
-        compiler.OUTSIDE_OF_GRAPHS.append(watched)
+        compiler.keep_out_of_graphs(watched)
         setattr(autograd, name, watched)
 
     def _watch_compiled_functions(self) -> None:
@@ -155,8 +164,7 @@ class Updates:
             end(*begun)
             return result
 
-        compiler.OUTSIDE_OF_GRAPHS.append(watched)
-        compiler.patch()
+        compiler.keep_out_of_graphs(watched)
         return watched
 
     def _count_changes(self) -> int:
@@ -211,7 +219,7 @@ def _hooked(
         after(optimizer)
         return result
 
-    compiler.OUTSIDE_OF_GRAPHS.append(watched)
+    compiler.keep_out_of_graphs(watched)
     return watched
 
 

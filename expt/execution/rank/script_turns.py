@@ -1,0 +1,109 @@
+"""A script's turns. Its loop stops between two steps, and then all of its processes are frozen.
+
+So a sleep or a GPU's queue cannot go on in the loop's place, nor can its loader get ahead.
+"""
+
+import math
+import os
+import time
+from statistics import fmean
+
+from expt.execution.rank.hook_socket import HookSocket
+from expt.hardware import proc
+from expt.hook._expt_hook.protocol import Hold
+from expt.rehearsal.measurement import Measurement
+from expt.rehearsal.process import Candidate
+from expt.rehearsal.settings import WindowSettings
+from expt.rehearsal.steps import ScriptStep
+
+TURN_SECONDS = 0.2
+
+_NOTICE_SECONDS = 0.6
+"""How far ahead the first stop is set. The hook reports and listens four times a second."""
+_RECENT_STEPS = 50
+_STALLED_SECONDS, _STALLED_TURNS = 120.0, 50
+_NOTABLE_WAIT, _BUSY_WORKER = 0.03, 0.7
+
+
+class ScriptTurns:
+    """Turns are counted in calls, so that the ranks of one job all stop at the same one."""
+
+    def __init__(
+        self, measurement: Measurement, socket: HookSocket, settings: WindowSettings
+    ) -> None:
+        self._measurement, self._socket = measurement, socket
+        self._has_peers = settings.has_peers
+        self._stop_at, self._call_seconds, self._due = 0, 0.0, math.inf
+        self._is_frozen = False
+        self._asked_at = self._cpu_seconds = 0.0
+
+    def pace(self) -> tuple[float, int]:
+        """Return the seconds from one counted call to the next, and how many there have been."""
+        leader = self._leader
+        sources, calls = leader.process.sources, leader.process.calls
+        counted = sum(n for x, n in calls.items() if sources[x].trains or not leader.source.trains)
+        seconds = fmean([step.seconds for step in self._recent_steps()] or [TURN_SECONDS])
+        return seconds * calls[leader.number] / counted, counted
+
+    def stop_soon(self, call_seconds: float, calls: int) -> None:
+        """Set the first stop. The arguments are the ranks' highest, which only peers go by."""
+        self._call_seconds, calls = (call_seconds, calls) if self._has_peers else self.pace()
+        self._asked_at, self._cpu_seconds = time.monotonic(), _cpu_seconds()
+        notice = (2 if self._has_peers else 1) * _NOTICE_SECONDS
+        self._run_to(calls + math.ceil(notice / self._call_seconds) + self._has_peers)
+
+    def begin_turn(self) -> None:
+        reached = self._socket.held.calls if self._socket.held else self._stop_at
+        self._run_to(reached + math.ceil(TURN_SECONDS / self._call_seconds))
+
+    def release(self) -> None:
+        """Let it run on with no more stops."""
+        self._run_to(0)
+
+    def is_stopped(self) -> bool:
+        """Return whether it has reached its stop, or is over and never will."""
+        measurement, held, leader = self._measurement, self._socket.held, self._leader
+        if time.monotonic() > self._due:
+            measurement.fail("it did not reach the end of its turn, as its ranks take other steps")
+        is_over = measurement.is_timed and (leader.process.has_ended or not leader.loop.window)
+        return is_over or (held is not None and held.calls >= self._stop_at)
+
+    def freeze(self) -> None:
+        self._is_frozen = True
+        proc.freeze_descendants()
+
+    def thaw(self) -> None:
+        if self._is_frozen:
+            self._is_frozen = False
+            proc.thaw_descendants()
+
+    def reason_to_exclude(self) -> str | None:
+        """Asked at the first stop. A read or a sleep ends even while its process is frozen."""
+        leader, steps = self._leader, self._recent_steps()
+        cores = (_cpu_seconds() - self._cpu_seconds) / (time.monotonic() - self._asked_at)
+        stages = leader.loop.stages
+        is_ahead = stages.prefetched or any(step.relayed[1] for step in steps)
+        waits = sum(x.waited for x in steps) > _NOTABLE_WAIT * sum(x.seconds for x in steps)
+        may_wait = waits or leader.process.libraries.framework == "tensorflow"  # inside its graph
+        workers = min(max(stages.workers, 1), len(os.sched_getaffinity(0)))
+        if is_ahead and may_wait and cores < _BUSY_WORKER * workers:
+            return "its input waits for something, which would go on between turns"
+        return None
+
+    @property
+    def _leader(self) -> Candidate:
+        assert self._measurement.leader
+        return self._measurement.leader
+
+    def _recent_steps(self) -> list[ScriptStep]:
+        return list(self._leader.loop.warmup.undisturbed)[-_RECENT_STEPS:]
+
+    def _run_to(self, calls: int) -> None:
+        self._stop_at = calls
+        self._due = time.monotonic() + _STALLED_SECONDS + _STALLED_TURNS * self._call_seconds
+        self.thaw()
+        self._socket.ask_to_hold(self._leader.process, Hold(calls, self._leader.source.trains))
+
+
+def _cpu_seconds() -> float:
+    return sum(proc.usage(pid).cpu_seconds for pid in proc.descendants(os.getpid()))

@@ -1,0 +1,229 @@
+"""The course of `expt tune`: search, bank a large gain at once, weigh the leader's changes, and
+race it against the default settings. Each decision follows from the launches and earlier ones."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from expt.analysis.scheduling import schedule
+from expt.analysis.scheduling.schedule import History, is_hopeless, phase
+from expt.search import pruning, racing, variants, weighing
+from expt.search.budget import FEWEST_ROUNDS, Budget
+from expt.search.sampler import Search
+from expt.store.records import LaunchKey, Race, SearchState, Sweep, Weighing
+
+_EARLY_ROUNDS = 3
+_LEAD_OVER_BANKED = 1.03
+_SAME_SPEED = 0.97
+
+
+class Decision(NamedTuple):
+    sweep: Sweep
+    """It may have gained trials, which are to be stored before the state is."""
+    state: SearchState
+
+
+def advance(sweep: Sweep, history: History, state: SearchState, width: int = 1) -> Decision:
+    """Return the search's next launches, or its end. `width` launches can run at once.
+
+    It decides nothing while launches that it has asked for are missing.
+    """
+    if schedule.unfinished(state, history):
+        return Decision(sweep, replace(state, is_over=False))
+    if state.is_over:
+        return Decision(sweep, state)
+    course = _Course(Budget(sweep, history, width, state.attempts), state)
+    keys = schedule.in_rounds(course.next_launches(), sweep.settings.measure.seed)
+    state = replace(course.state, launches=(*state.launches, *keys), is_over=not keys)
+    return Decision(course.budget.sweep, state)
+
+
+def recover(sweep: Sweep, history: History) -> SearchState:
+    """Return the state of a search whose stored decisions are lost or damaged."""
+    launches = sorted((x.key for records in history.values() for x in records), key=_repeat)
+    confirmed = [key.trial for key in launches if key.phase == "confirm" and key.trial]
+    lost = SearchState(tuple(launches), confirmed[-1] if confirmed else None)
+    decision = advance(sweep, history, lost)
+    return decision.state if decision.sweep is sweep else lost
+
+
+def reopened(state: SearchState) -> SearchState:
+    """Return an undecided search with another budget for its last race."""
+    races = tuple(replace(x, verdict="open") if x.trial == state.winner else x for x in state.races)
+    return replace(state, is_over=False, races=races, attempts=state.attempts + 1)
+
+
+def _repeat(key: LaunchKey) -> int:
+    return key.repeat
+
+
+class _Course:
+    def __init__(self, budget: Budget, state: SearchState) -> None:
+        self.budget, self.history = budget, budget.history
+        self.state = replace(state, budget=budget.total)
+
+    def next_launches(self) -> list[LaunchKey]:
+        if not self.history.get(0):
+            return [LaunchKey(0, 0, "search")]
+        keys = self._go_on_racing() if self.state.races else []
+        if not keys and self.state.winner is None:
+            keys = self._search()
+        winner = self.state.winner
+        if keys or winner is None:
+            return keys
+        if winner and all(race.trial != winner for race in self.state.races[-1:]):
+            keys = self._start_race(winner)
+        return keys or self._top_up()
+
+    def _search(self) -> list[LaunchKey]:
+        """Return the search's or the weighing's next launches. With none, the winner is set."""
+        budget, state = self.budget, self.state
+        idle = pruning.idle_keys(budget.sweep, budget.searched)
+        barred = [race.trial for race in state.races if race.verdict == "disturbed"]
+        search = Search(budget, idle, barred)
+        dropped = int(search.is_dropped[: len(budget.sweep.trials)].sum())
+        self.state, best = replace(state, idle_keys=idle, dropped=dropped), search.best
+        has_lead = best and 0 in search.eligible and search.lead(best, 0) >= racing.LARGE_LEAD
+        if best and has_lead and not state.races and (keys := self._start_race(best)):
+            return keys
+        if not state.weighings and (picks := search.picks()):
+            indexes = [self._add(search, pick) for pick in picks]
+            return [LaunchKey(n, self._next_repeat(n), "search") for n in indexes]
+        self.state = replace(self.state, untried=search.untried(), was_busy=search.is_busy)
+        if best is None:
+            return []
+        banked = self.state.banked
+        if banked in search.eligible and banked and search.lead(best, banked) < _LEAD_OVER_BANKED:
+            best = banked
+        if keys := self._weigh(search, best):
+            return keys
+        # "Keep the defaults" is said only once the best alternative has been raced.
+        self.state = replace(self.state, winner=self._lean(search, best) or search.runner_up or 0)
+        return []
+
+    def _add(self, search: Search, pick: int) -> int:
+        if pick < len(search.budget.sweep.trials):
+            return pick
+        sweep, index = variants.added(self.budget.sweep, search.sweep.trials[pick])
+        self.budget = replace(self.budget, sweep=sweep)
+        return index
+
+    def _next_repeat(self, trial: int) -> int:
+        return max((record.key.repeat for record in self.history.get(trial, ())), default=-1) + 1
+
+    # Weighing.
+
+    def _weigh(self, search: Search, leader: int) -> list[LaunchKey]:
+        """Return a script's round without each change, and then one without all that were idle."""
+        budget, launches = self.budget, search.searched[leader]
+        done = [one for one in self.state.weighings if one.trial == leader]
+        if not any(launch.is_probed for launch in launches) or len(done) > 1:
+            return []
+        if not done:
+            keys = [x.key for x in search.axes if x.labels[leader] != x.labels[0]]
+            proposed = variants.proposals(budget.sweep, budget.sweep.trials[leader], launches)
+            offers = {x: y for x, y in proposed.items() if x[0] in variants.PRECISIONS}
+            offers = {} if budget.sweep.settings.tune.allow == "precision" else offers
+            sweep, planned = weighing.plan(budget, leader, keys if len(keys) > 1 else (), offers)
+        elif len(idle := self._idle_changes(done[0])) > 1:
+            sweep, lean = self._without(leader, idle)
+            planned = Weighing(leader, budget.next_round(), {" ".join(idle): lean})
+        else:
+            return []
+        sides = list(dict.fromkeys([leader, *planned.without.values(), *planned.offers]))
+        wider = replace(budget, sweep=sweep)
+        spare = wider.left - (0 if self.state.banked == leader else wider.reserve(leader, 3))
+        is_affordable = sweep.settings.tune.budget == "auto" or wider.round_seconds(sides) <= spare
+        if len(sides) < 2 or not is_affordable:
+            return []
+        self.budget, weighings = wider, (*self.state.weighings, planned)
+        self.state = replace(self.state, weighings=weighings)
+        return [LaunchKey(n, planned.round, "weigh") for n in sides]
+
+    def _idle_changes(self, weighed: Weighing) -> list[str]:
+        """The most useful change stays, whatever it contributes: the race will judge it."""
+        return weighing.least_useful(self.budget, weighed)[: len(weighed.without) - 1]
+
+    def _lean(self, search: Search, leader: int) -> int:
+        """Return the leader without the changes that contribute nothing."""
+        done = [one for one in self.state.weighings if one.trial == leader]
+        idle = self._idle_changes(done[0]) if done else []
+        # Two changes may each stand in for the other, so only a second round drops several.
+        if not any(weighing.least_useful(self.budget, later) for later in done[1:]):
+            idle = idle[:1]
+        if not idle:
+            return leader
+        sweep, lean = self._without(leader, idle)
+        self.budget = replace(self.budget, sweep=sweep)
+        return lean
+
+    def _without(self, leader: int, keys: Sequence[str]) -> tuple[Sweep, int]:
+        sweep = self.budget.sweep
+        plain = variants.changed(sweep, sweep.trials[leader], weighing.as_typed(sweep, keys))
+        return variants.added(sweep, plain)
+
+    # Racing.
+
+    def _start_race(self, trial: int) -> list[LaunchKey]:
+        """The first alternative was chosen blind, so it and the first launch are a round."""
+        earlier = next((race for race in self.state.races if race.trial == trial), None)
+        if earlier is None:
+            confirming = phase(self.history, "confirm").get(trial, ())
+            is_opening = self.state.launches[1:2] == (LaunchKey(trial, 0, "search"),)
+            numbers = [0] * is_opening + sorted(record.key.repeat for record in confirming)
+            earlier = Race(trial, tuple(numbers))
+        others = [race for race in self.state.races if race is not earlier]
+        race = replace(earlier, verdict="open") if earlier.verdict == "unsettled" else earlier
+        self.state = replace(self.state, races=(*others, race))
+        return self._go_on_racing()
+
+    def _go_on_racing(self) -> list[LaunchKey]:
+        race = self.state.races[-1]
+        if race.verdict in ("open", "faster"):
+            race = racing.judged(self.budget, race)
+        keys = []
+        if race.verdict == "open":
+            is_early = self.state.winner is None
+            # Where the default settings cannot run, there is only the figure to take.
+            if (
+                is_hopeless(self.history[0])
+                or (is_early and len(race.rounds) >= _EARLY_ROUNDS)
+                or not (keys := racing.next_round(self.budget, race, self._sides(race)))
+            ):
+                race = replace(race, verdict="unsettled")
+        self._record(race, keys)
+        if race.verdict == "disturbed" and self.state.winner == race.trial:
+            self.state = replace(self.state, winner=None)
+        return keys
+
+    def _sides(self, race: Race) -> list[int]:
+        sides = (0, race.trial, self.state.banked or 0)
+        return [n for n in sides if not is_hopeless(self.history.get(n, ()))]
+
+    def _record(self, race: Race, keys: Sequence[LaunchKey]) -> None:
+        """Store the last race with its next round, and bank it if it is the best that has won."""
+        race = replace(race, rounds=(*race.rounds, *map(_repeat, keys[:1])))
+        banked = self.state.banked
+        if race.verdict == "faster":
+            ratio = (
+                schedule.ratio_in(self.history, [race.trial, banked], race.rounds) if banked else 1
+            )
+            is_leaner = any(weighed.trial == banked for weighed in self.state.weighings)
+            banked = race.trial if (ratio or 0) >= (_SAME_SPEED if is_leaner else 1) else banked
+        elif race.trial == banked:
+            banked = None  # it has failed since
+        self.state = replace(self.state, races=(*self.state.races[:-1], race), banked=banked)
+
+    def _top_up(self) -> list[LaunchKey]:
+        """Return a round for a winner with too few fresh launches to have an interval."""
+        race = next((x for x in self.state.races[-1:] if x.trial == self.state.winner), Race(0))
+        sides = [
+            n for n in dict.fromkeys([0, race.trial]) if not is_hopeless(self.history.get(n, ()))
+        ]
+        fresh = phase(self.history, "confirm").get(race.trial, ())
+        if len(fresh) >= FEWEST_ROUNDS or race.verdict == "no_faster" or race.trial not in sides:
+            return []
+        keys = racing.next_round(self.budget, Race(race.trial, (0,) * len(fresh)), sides)
+        if race.trial:
+            self._record(race, keys)
+        return keys

@@ -7,7 +7,7 @@ SANDBOX := $(wildcard expt/sandbox/native/*)
 # Apart from the rest, since TensorFlow and Keras would take seconds to import them in every test.
 FRAMEWORKS := .venv/frameworks/site-packages
 
-.PHONY: demo test test-sites kills quick lint bench wheel-check pins
+.PHONY: demo test test-sites kills quick lint bench gpu-check wheel-check pins
 
 demo: $(RUNNABLE)
 	$(BIN)/python -m expt workload=matmul threading=omp1,omp2 runtime.onednn=false,true measure.seconds=1 -m
@@ -38,6 +38,11 @@ lint: $(READY)
 bench: $(READY) $(FRAMEWORKS)
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# In a Python that has PyTorch, JAX, setuptools and what expt needs but TensorFlow. It needs no network.
+gpu-check:
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --upgrade --target build/gpu-check .
+	PYTHONPATH=$(CURDIR)/build/gpu-check:$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -P -m benchmarks.gpu_check
 
 wheel-check: $(READY)
 	.ci/check-install wheel

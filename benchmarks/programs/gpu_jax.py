@@ -1,4 +1,4 @@
-"""`python gpu_jax.py [clock]`: a JAX loop on a GPU. With `clock` it prints its samples a second."""
+"""`python gpu_jax.py [clock]`: a JAX loop on a GPU. With `clock` it prints its steps a second."""
 
 import sys
 import time
@@ -30,7 +30,7 @@ def pace(seconds):
         state, loss = step(state, inputs)
         steps += 1
     loss.block_until_ready()
-    return BATCH * steps / (time.monotonic() - start)
+    return steps / (time.monotonic() - start)
 
 
 if "clock" in sys.argv:

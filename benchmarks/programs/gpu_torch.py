@@ -1,7 +1,7 @@
 """`python gpu_torch.py KIND [clock]`: a PyTorch loop on a GPU.
 
 `convolutions` keeps the GPU busy, `small` is bound by its launches, and `graph` replays those as a
-CUDA graph. With `clock` it times itself by CUDA events, and prints its samples a second.
+CUDA graph. With `clock` it times itself by CUDA events, and prints its steps a second.
 """
 
 import sys
@@ -50,7 +50,7 @@ def pace(seconds):
         steps += 1
     last.record()
     last.synchronize()
-    return 1e3 * BATCH * steps / first.elapsed_time(last)
+    return 1e3 * steps / first.elapsed_time(last)
 
 
 if "clock" in sys.argv:

@@ -85,6 +85,12 @@ def _print_caveats(compared: Comparison) -> None:
             f"A and B differ in method, which alone may change a figure. A: {old}. B: {new}.",
             "yellow",
         )
+    if drifted := sum(match.within_drift for match in compared.trials):
+        print_line(
+            f"The machine's drift between the sweeps could explain the loss in "
+            f"{count(drifted, 'trial')}, going by the scatter of the launches. That is no failure.",
+            "yellow",
+        )
     if rounded := sum(match.within_rounding for match in compared.trials):
         print_line(
             "Rounding in the program's output could explain the change in "

@@ -205,7 +205,7 @@ class Edit(Knob):
     IS_INSIDE = True
 
     def __init_subclass__(cls) -> None:
-        cls.EXPRESSION = cls.EXPRESSION or f"_expt_hook.edits.applied.get({cls.KEY!r})"
+        cls.EXPRESSION = cls.EXPRESSION or f"applied.get({cls.KEY!r})"
 
     def in_torch(self, module: str) -> dict[str, str]:
         return edit_in("torch", module, f"change({self.KEY!r}, {self.value!r})")

@@ -55,7 +55,7 @@ def build(
     statements = [
         Statement(
             facts,
-            " ".join(filter(None, [job_time.sentence(facts), _sentence(facts, result, sweep)]))
+            " ".join(filter(None, [*_opening(facts, result), _sentence(facts, result, sweep)]))
             + _drift(facts),
             " ".join(_reason(facts, result, explanations, sweep)) or None,
             _command(facts, result, sweep),
@@ -106,7 +106,7 @@ def undecided_search(result: SweepResult, sweep: str) -> str:
     repeats = max(result.sweep.repeats, 2 * tuning.rounds, _FEWEST_TO_SETTLE)
     row = doubts.row_numbers(result)[tuning.winner.trial.index]
     settle = f"resume {sweep}"
-    if result.sweep.extensions:
+    if not tuning.is_raced:
         settle = f"extend {sweep} measure.repeats={repeats}"
     return (
         f"Undecided: {result.sweep.short_name(tuning.winner.trial.index)} ran at {size}, "
@@ -135,6 +135,10 @@ def _as_created(sweep: Sweep) -> str:
     """Return how a command names the sweep in the folder where it was started."""
     outputs = sweep.settings.outputs
     return sweep.id if outputs == "outputs" else str(PurePath(outputs, sweep.id))
+
+
+def _opening(facts: Conclusion, result: SweepResult) -> list[str | None]:
+    return [job_time.sentence(facts), changes.largest_effect(facts, result)]
 
 
 def _sentence(facts: Conclusion, result: SweepResult, sweep: str) -> str:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from expt.analysis.decision import effects
+from expt.analysis.decision.conclusion import Conclusion, casts_doubt
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult
 from expt.report import doubts
 
-_WORTH_NAMING = 1.05
+_WORTH_NAMING, _LARGE = 1.05, 1.25
 _VERDICTS = {
     "same": "Its first losses and weights were exactly those of the script as typed.",
     "rounding": "Its first losses and weights were those of the script as typed, to rounding.",
@@ -35,6 +37,22 @@ def sentences(result: SweepResult, use: TrialResult, baseline: TrialResult) -> I
             f"With {name} it ran at ×{ratio:.2f} of that. {verdict(one)} "
             f"It was not chosen: {remedy}`--trial {row}` runs it."
         )
+
+
+def largest_effect(facts: Conclusion, result: SweepResult) -> str | None:
+    """Return a sweep's largest clear effect with its reason, unless the gain is about as large."""
+    if len(result.rankings()) > 1:
+        return None
+    effect = next((found for found in effects.find(result) if found.significant), None)
+    if not effect or (size := max(effect.ratio, 1 / effect.ratio)) < _LARGE * (facts.gain or 1):
+        return None
+    slow, fast = (effect.base, effect.value) if effect.ratio > 1 else (effect.value, effect.base)
+    levels = list(zip(effects.factors(facts.ranking)[effect.key], facts.ranking, strict=True))
+    harmless = {x.code for level, one in levels if level == fast for x in one.findings}
+    found = (x for level, one in levels if level == slow for x in one.findings)
+    causes = (x for x in found if x.code not in harmless and not casts_doubt(x, of_the_best=True))
+    reason = next((f", where {cause.message}" for cause in causes), "")
+    return f"{effect.key} matters most: {fast} is {size:.2f} times as fast as {slow}{reason}."
 
 
 def verdict(one: TrialResult) -> str:

@@ -58,9 +58,9 @@ def _comment(knob: Knob, found: ByHand | None, place: str) -> str:
 
 class _Source:
     def __init__(self, file: str) -> None:
-        with open(file, encoding="utf-8-sig", newline="") as text:
+        with open(file, encoding="utf-8", newline="") as text:
             self.lines = text.readlines()
-        tree = ast.parse("".join(self.lines))
+        tree = ast.parse("".join(self.lines).encode())
         self._calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
         self._parents = {x: node for node in ast.walk(tree) for x in ast.iter_child_nodes(node)}
         self._tree = tree

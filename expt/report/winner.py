@@ -69,10 +69,11 @@ def hook_note(config: Config) -> str | None:
     if not chosen:
         return None
     settings = " ".join(f"{x.KEY.removesuffix('.name')}={overrides.spell(x.value)}" for x in chosen)
+    advice = "; ".join(", or ".join(way.advice() for way in x.by_hand()) for x in chosen)
     return (
         f"{settings} is set through PYTHONPATH, by expt's hook in {environment.HOOK_PATH}. If the "
         "job cannot load that (python -I or -E, a container), `expt exec --patch` prints the edit "
-        "to your script."
+        f"to your script: {advice}."
     )
 
 

@@ -33,7 +33,8 @@ def advance(sweep: Sweep, history: History, state: SearchState, width: int = 1) 
     if state.is_over:
         return Decision(sweep, state)
     course = _Course(Budget(sweep, history, width, state.attempts), state)
-    keys = schedule.in_rounds(course.next_launches(), sweep.settings.measure.seed)
+    keys = [key for key in course.next_launches() if not is_hopeless(history.get(key.trial, ()))]
+    keys = schedule.in_rounds(keys, sweep.settings.measure.seed)
     state = replace(course.state, launches=(*state.launches, *keys), is_over=not keys)
     return Decision(course.budget.sweep, state)
 
@@ -151,6 +152,7 @@ class _Course:
         # Two changes may each stand in for the other, so only a second round drops several.
         if not any(weighing.least_useful(self.budget, later) for later in done[1:]):
             idle = idle[:1]
+        idle += [key for key in search.idle if done]
         if not idle:
             return leader
         sweep, lean = self._without(leader, idle)

@@ -22,9 +22,9 @@ def is_disturbed(launch: LaunchRecord) -> bool:
 
 
 def undisturbed(launches: Sequence[LaunchRecord]) -> Sequence[LaunchRecord]:
-    """Return the launches that had their cores to themselves, or all if none with a figure did."""
+    """Return the launches that had their cores to themselves, or all if none did."""
     calm = [launch for launch in launches if not is_disturbed(launch)]
-    return calm if any(launch.throughput for launch in calm) else launches
+    return calm or launches
 
 
 def changes_use_of_cores(sweep: Sweep, index: int) -> bool:

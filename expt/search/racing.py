@@ -1,5 +1,6 @@
 """Confirming a gain: fresh rounds beside the default settings, until the outcome is known."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ LARGE_LEAD = 1.25
 """A lead that is confirmed at once, before the search goes on."""
 
 _LEAD_TO_CHASE = 1.025
-_LEAD_WORTH_OVERTIME = 1.1
+_LEAD_WORTH_OVERTIME = 1.05
 _MOST_ROUNDS_FACTOR = 6
 _MOST_DISTURBED_ROUNDS = 3
 _USEFUL_ROUNDS = 3
@@ -31,11 +32,13 @@ def judged(budget: Budget, race: Race) -> Race:
         return replace(race, verdict="no_faster")
     if fresh and not budget.passes_check(race.trial):
         return replace(race, verdict="no_faster")
-    if load.changes_use_of_cores(sweep, race.trial):
-        calm = [pair for pair in rounds if not any(map(load.is_disturbed, pair))]
-        if len(rounds) - len(calm) >= _MOST_DISTURBED_ROUNDS * budget.attempts:
-            return Race(race.trial, race.rounds, "disturbed")
-        rounds = calm
+    may_be_by_load = load.changes_use_of_cores(sweep, race.trial)
+    # Load on one side alone is noise, and on both it may favour fewer threads.
+    loads = [set(map(load.is_disturbed, pair)) for pair in rounds]
+    sound = [x == {False} or (x == {True} and not may_be_by_load) for x in loads]
+    if may_be_by_load and sound.count(False) >= _MOST_DISTURBED_ROUNDS * budget.attempts:
+        return Race(race.trial, race.rounds, "disturbed")
+    rounds = list(itertools.compress(rounds, sound))
     if not rounds:
         return race
     gain, margin = sequential.estimate(rounds)

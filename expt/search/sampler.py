@@ -16,7 +16,7 @@ import numpy as np
 
 from expt.analysis import training
 from expt.analysis.scheduling import eligibility
-from expt.analysis.scheduling.schedule import throughputs
+from expt.analysis.scheduling.schedule import is_hopeless, throughputs
 from expt.config.overrides import spell
 from expt.config.schema import Trial
 from expt.search import grid, load, model, pruning, variants
@@ -66,10 +66,12 @@ class Search:
             vars(self).pop(name, None)
 
     def _is_trusted(self, trial: int) -> bool:
-        """Fewer threads may lead only because others were using the cores."""
-        launches = (*self.searched[trial], *self.searched.get(0, ()))
-        is_in_doubt = self.is_busy or any(map(load.is_disturbed, launches))
-        return not (is_in_doubt and load.changes_use_of_cores(self.budget.sweep, trial))
+        """Whether its figure compares with the default settings'. Under load it does only if they
+        met load too, and if it uses the cores as they do."""
+        own, plain = (any(map(load.is_disturbed, self.searched.get(n, ()))) for n in (trial, 0))
+        if load.changes_use_of_cores(self.budget.sweep, trial):
+            return not (own or plain or self.is_busy)
+        return own == plain
 
     def _variants(self, leader: int) -> list[Trial]:
         sweep = self.sweep
@@ -120,7 +122,7 @@ class Search:
         values = {n: found for n, found in values.items() if self._is_trusted(n)}
         top = max(fmean(values[n]) for n in self.eligible)
         for n, records in self.searched.items():
-            if n not in values and any(x.status == Status.CANCELLED for x in records):
+            if n not in values and _was_given_up(records) and self._is_trusted(n):
                 values[n] = [_GIVEN_UP_SHARE * top]
         shares = {n: np.array(found) / top for n, found in values.items()}
         scaled = {
@@ -160,7 +162,8 @@ class Search:
         if self.counts[0] < 2 and any(x and x.reason == training.NO_FLOOR for x in checks):
             return 0
         for n, records in () if self.is_busy else self.searched.items():
-            if self.counts[n] < 3 and throughputs(records) and any(map(load.is_disturbed, records)):
+            may_run = self.counts[n] < 3 and not (_has_failed(records) or is_hopeless(records))
+            if may_run and any(map(load.is_disturbed, records)):
                 return n
         return None
 
@@ -201,17 +204,22 @@ class Search:
         good = [n for n, runs in self.searched.items() if throughputs(runs) and n not in losers]
         closed |= pruning.with_losing_value(self.axes, self.size, losers, good)
         closed |= pruning.too_large(self.sweep, self.axes, self.searched)
-        if self.is_busy:
-            closed |= [load.changes_use_of_cores(self.sweep, n) for n in range(self.size)]
         closed |= self.counts >= _MOST_LAUNCHES_A_TRIAL
         for n, records in self.searched.items():
             closed[n] |= n == self.best or n not in self.eligible or _has_failed(records)
+        if self.is_busy:  # they cannot win now, so one is tried last, in case the others have left
+            of_cores = np.array(
+                [load.changes_use_of_cores(self.sweep, n) for n in range(self.size)]
+            )
+            closed |= of_cores & ((~closed & ~of_cores).any() or self.counts[of_cores].any())
         return ~closed
 
     def _has_clearly_lost(self, trial: int, records: Sequence[LaunchRecord]) -> bool:
+        if not self._is_trusted(trial):
+            return False
         if found := throughputs(records):
             return max(found) < (self.budget.losing_throughput(trial) or 0)
-        return any(record.status == Status.CANCELLED for record in records)
+        return _was_given_up(records)
 
     def _is_unusable(self, trial: int) -> bool:
         """Whether a change inside the script crashed it, or failed the training check."""
@@ -321,6 +329,10 @@ class Search:
 
 def _has_failed(records: Sequence[LaunchRecord]) -> bool:
     return any(record.status == Status.FAILED for record in records)
+
+
+def _was_given_up(records: Sequence[LaunchRecord]) -> bool:
+    return any(record.status == Status.CANCELLED for record in records)
 
 
 def _start(record: LaunchRecord) -> float:

@@ -9,22 +9,24 @@ from expt.search import course
 from expt.search.budget import Budget
 from expt.store.records import SearchState, Sweep
 
+_BLAS = threadpoolctl.ThreadpoolController()
+
 
 def search_of(trials):
     return Sweep("s", 0, (), ".", trials, stock=0)
 
 
-@threadpoolctl.threadpool_limits.wrap(1)
-def run_search(sweep, launch, width=1):
-    """`launch(key, config)` gives a record. Returns the result, and the records in order."""
-    records, history, state = [], schedule.by_trial(()), SearchState()
+def decisions(sweep, launch, width=1, state=None, records=()):
+    """`launch(key, config)` gives a record. Yields the sweep, the state and the records so far."""
+    records, history, state = list(records), schedule.by_trial(records), state or SearchState()
     while True:
-        sweep, state = course.advance(sweep, history, state, width)
+        with _BLAS.limit(limits=1):
+            sweep, state = course.advance(sweep, history, state, width)
+        yield sweep, state, records
         if state.is_over:
-            break
-        budget, keys = Budget(sweep, history, width), schedule.unfinished(state, history)
-        done = []
-        for key in keys:
+            return
+        budget, done = Budget(sweep, history, width, state.attempts), []
+        for key in schedule.unfinished(state, history):
             if key.phase == "search":
                 screening = Screening.plan(budget, key.trial)
                 done.append(screening.conclude(launch(key, screening.config)))
@@ -33,4 +35,9 @@ def run_search(sweep, launch, width=1):
         for record in done:
             records.append(record)
             history[record.key.trial].append(record)
+
+
+def run_search(sweep, launch, width=1):
+    """Returns the result, and the records in order."""
+    *_, (sweep, state, records) = decisions(sweep, launch, width)
     return results.summarize(sweep, records, {}, {}, state), records

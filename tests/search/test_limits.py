@@ -164,9 +164,11 @@ def test_launches_that_run_side_by_side_are_of_different_settings():
 
 def test_a_search_whose_decisions_were_lost_goes_on_with_its_winner():
     result, records = searched(trials_of(BATCHES), lambda c: {"throughput": c.vars["batch"] + 9.0})
-    state = course.recover(result.sweep, schedule.by_trial(records[:-3]))
-    assert (state.winner, state.is_over) == (result.tuning.winner.trial.index, False)
-    assert schedule.unfinished(state, schedule.by_trial(records[:-3])) == [records[-3].key]
+    state = course.recover(result.sweep, schedule.by_trial(records[:-2]))
+    winner = result.tuning.winner.trial.index
+    assert (state.winner, state.is_over) == (winner, False)
+    due = schedule.unfinished(state, schedule.by_trial(records[:-2]))
+    assert {(key.trial, key.phase) for key in due} == {(0, "confirm"), (winner, "confirm")}
     done = schedule.by_trial(records)
     assert course.advance(result.sweep, done, SearchState(winner=state.winner)).state.is_over
 

@@ -54,7 +54,8 @@ def test_the_search_nears_the_best_in_a_third_of_the_grids_launches_and_reports_
         shares.append(truth / best)
         covered.append(tuning.interval[0] <= truth / 100 <= tuning.interval[1])
         assert len(records) <= len(SPACE) * 5 / 3
-        assert [record.key.phase for record in records[-10:]] == ["confirm"] * 10
+        fresh = [x for x in tuning.winner.launches if x.key.phase == "confirm"]
+        assert 2 <= len(fresh) <= 3
     assert fmean(share >= 0.95 for share in shares) >= 0.9
     assert fmean(covered) >= 0.85
 

@@ -83,7 +83,9 @@ def test_the_default_budget_finds_and_confirms_the_allocators_gain():
     bounds = [(x.interval, truth) for x, truth in zip(tunings, truths, strict=True) if x.interval]
     assert fmean(low <= truth <= high for (low, high), truth in bounds) >= 0.85
     for result, records in runs:
-        assert sum(record.seconds for record in records) <= 1.01 * result.tuning.budget
+        searching = [record for record in records if record.is_of_search]
+        assert sum(record.seconds for record in searching) <= result.tuning.budget
+        assert sum(record.seconds for record in records) <= 2 * result.tuning.budget
         assert not any(config.precision.xla for config in configs(result, records)[:6])
         assert sum(config.precision.xla for config in configs(result, records)) <= 1
 
@@ -104,9 +106,9 @@ def test_the_default_budget_follows_the_cost_of_a_launch(start, least, most, cap
         map(str, result.notes)
     )
     display = progress.ProgressDisplay(result.sweep, [], 300, 1)
-    for record in records:
+    for record in records[:4]:
         display.update([record])
-    left = result.tuning.budget - sum(record.seconds for record in records)
+    left = result.tuning.budget - sum(record.seconds for record in records[:4])
     assert capsys.readouterr().err.endswith(f"(about {words.duration(max(left, 1))} left)\n")
 
 
@@ -128,7 +130,7 @@ def test_a_winner_that_could_not_be_confirmed_is_named_and_not_chosen():
     assert any("left no time" in note.text for note in result.notes)
     found = document.conclusion(result)
     assert found["outcome"] == "undecided" and found["gain"] > 1
-    assert "`expt extend s measure.repeats=5`" in found["sentence"]
+    assert "`expt resume s`" in found["sentence"]
     assert choosing.rows(result)[0] is result.tuning.stock
     assert standing(result.tuning.stock) == "best"
     (untried,) = (note for note in result.notes if note.code == "untried_settings")

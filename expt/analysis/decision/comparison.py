@@ -4,10 +4,11 @@ Each pair's log ratio is tested by `Estimate.is_nonzero`, with Bonferroni's corr
 number of pairs.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from expt.analysis.inference.statistics import ALPHA, Interval, difference
+from expt.analysis.inference.statistics import ALPHA, Estimate, Interval, difference
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult
 from expt.config.schema import flattened, to_tree
@@ -38,6 +39,8 @@ class Match:
     """How A's and B's figures were taken, if not in the same way."""
     within_rounding: bool = False
     """Whether the verdict is unclear only because a program rounded what it printed."""
+    within_drift: bool = False
+    """Whether it is slower by no more than the machine may have drifted between the sweeps."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ def _environment_changes(a: dict[str, str], b: dict[str, str]) -> dict[str, tupl
 def _match(a: TrialResult, b: TrialResult, threshold: float, alpha: float) -> Match:
     """Return the comparison of two matched trials, with a verdict at the level `alpha`."""
     ratio = b.throughput / a.throughput if a.throughput and b.throughput else None
-    bounds, within_rounding = None, False
+    bounds, within_rounding, within_drift = None, False, False
     verdict = "unknown" if b.status == Status.OK else str(b.status)
     if a.estimate and b.estimate and b.status == Status.OK:
         change = difference(b.estimate, a.estimate)
@@ -124,6 +127,7 @@ def _match(a: TrialResult, b: TrialResult, threshold: float, alpha: float) -> Ma
         verdict = "unclear"
         if change.is_nonzero(alpha):
             verdict = "faster" if change.value > 0 else "slower"
+        within_drift = verdict == "slower" and not change.exceeds(_with_drift(change, alpha))
     broke = a.status == Status.OK and b.status != Status.OK
     old_method, new_method = (
         trial.retired_method or trial.config.workload.measuring_method()
@@ -137,8 +141,19 @@ def _match(a: TrialResult, b: TrialResult, threshold: float, alpha: float) -> Ma
         ratio=ratio,
         interval=bounds,
         verdict=verdict,
-        regressed=broke or (verdict == "slower" and (ratio or 1) < 1 - threshold),
+        regressed=broke
+        or (verdict == "slower" and not within_drift and (ratio or 1) < 1 - threshold),
         config_changes=_changes(_settings(a, _BOOKKEEPING), _settings(b, _BOOKKEEPING)),
         method_change=None if old_method == new_method else (old_method, new_method),
         within_rounding=within_rounding,
+        within_drift=within_drift,
     )
+
+
+def _with_drift(change: Estimate, alpha: float) -> float:
+    """Return a margin that lets each sweep's level be off by as much as its launches scatter.
+
+    More launches do not average that out: they all share the minute in which they ran.
+    """
+    drift = math.sqrt(sum(part.variance * (part.degrees + 1) for part in change.noise))
+    return math.hypot(change.margin(alpha), 2 * drift)

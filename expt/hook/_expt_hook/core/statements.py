@@ -12,6 +12,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from .. import edits
 from ..imports import Patch, PatchingFinder
 
 VARIABLE = "EXPT_KNOBS"
@@ -42,7 +43,7 @@ def read_back(expressions: Mapping[str, str] | None = None) -> dict[str, Any]:
     values = {}
     for key, expression in expressions.items():
         try:
-            values[key] = eval(expression, dict(sys.modules))
+            values[key] = eval(expression, {**sys.modules, "applied": edits.applied})
         except NameError:
             pass
         except Exception as error:

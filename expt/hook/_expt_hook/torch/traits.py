@@ -6,8 +6,8 @@ from typing import Any
 
 def has_convolutions(model: Any) -> bool:
     """Whether it has any that a memory format would change, and none in other dimensions."""
-    kinds = {type(x).__name__[-2:] for x in model.modules() if hasattr(x, "output_padding")}
-    return "2d" in kinds and "3d" not in kinds
+    kinds = {len(x.kernel_size) for x in model.modules() if hasattr(x, "output_padding")}
+    return 2 in kinds and 3 not in kinds
 
 
 def is_compiled(model: Any) -> bool:

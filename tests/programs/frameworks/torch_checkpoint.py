@@ -1,4 +1,4 @@
-"""`torch_checkpoint.py FROM TO`: trains on from a checkpoint if there is one, and writes another."""
+"""`torch_checkpoint.py FROM TO`: trains on from a checkpoint, if any, and writes another."""
 
 import json
 import os

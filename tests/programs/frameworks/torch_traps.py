@@ -24,6 +24,7 @@ class Samples(Dataset):
         self.reads += 1
         added = {
             "own_generator": self.generator.random,
+            "augmented": random.random,
             "counter": lambda: self.reads / 100,
             "set_epoch": lambda: self.epoch,
             "global_epoch": lambda: SHIFT + random.random(),

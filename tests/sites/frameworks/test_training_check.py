@@ -49,7 +49,7 @@ def launch(tmp_path_factory):
         ("script.workers=2", "stream", "stream", "differs"),
         ("script.workers=2", "own_generator", "own_generator", "differs"),
         ("script.workers=1", "counter", "counter", "differs"),
-        ("script.workers=2", "global_epoch", "global_epoch", "other_draws"),
+        (PERSISTENT, "augmented 4 2", "augmented 4 2", "other_draws"),
         (PERSISTENT, "global_epoch", "global_epoch", "differs"),
         (PERSISTENT, "set_epoch", "set_epoch", "same"),
         ("script.channels_last=true script.fused_optimizer=true", "set_epoch", "set_epoch", ALIKE),

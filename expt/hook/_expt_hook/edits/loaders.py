@@ -31,7 +31,17 @@ def _patch(torch: Any) -> None:
                 _apply(torch, loader)
         return original(loader)
 
-    torch.utils.data.DataLoader.__iter__ = changed
+    iterator_class = torch.utils.data.dataloader._BaseDataLoaderIter
+    reset = iterator_class._reset
+
+    @functools.wraps(reset)
+    def reset_as_if_new(iterator: Any, loader: Any, first_iter: bool = False) -> Any:
+        """New workers would have drawn their seed here, and every later shuffle depends on that."""
+        if _STATE in vars(loader) and not first_iter:
+            torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
+        return reset(iterator, loader, first_iter)
+
+    torch.utils.data.DataLoader.__iter__, iterator_class._reset = changed, reset_as_if_new
 
 
 def _apply(torch: Any, loader: Any) -> None:
@@ -48,19 +58,16 @@ def _apply(torch: Any, loader: Any) -> None:
     if "script.persistent_workers" in _wanted and loader.num_workers:
         persists = applied["script.persistent_workers"] = _wanted["script.persistent_workers"]
         if persists and (_STATE in own or not loader.persistent_workers):
-            _keep_workers_faithful(torch, loader)
+            _restart_if_changed(loader)
         own["persistent_workers"] = persists
 
 
-def _keep_workers_faithful(torch: Any, loader: Any) -> None:
+def _restart_if_changed(loader: Any) -> None:
     """Workers hold a copy of the data set, so they start again once the script has changed it."""
     state, before = _state_of(loader.dataset, _DEPTH), vars(loader).get(_STATE)
     vars(loader)[_STATE] = state
     if state != before:
         loader._iterator = None
-    elif loader._iterator is not None:
-        # New workers would have drawn their seed here, and every later shuffle depends on that.
-        torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
 
 
 def _state_of(value: Any, depth: int) -> Any:

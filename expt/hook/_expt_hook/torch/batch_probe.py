@@ -16,17 +16,17 @@ from typing import Any
 
 from ..core.probe import Probe
 from . import training_input
-from .probe import EMPTY, extended
+from .probe import EMPTY, UPDATES, extended
 
-_BATCHES, _MOST_PASSES = 6, 12
+_BATCHES, _BATCHES_OF_FIRST_UPDATES, _MOST_PASSES = 6, 512, 12
 _NAME = "_expt_probe"
-_IS_OVER, _HAS_DRAWN = range(2)
+_IS_OVER, _HAS_DRAWN, _HAS_UPDATED = range(3)
 
 
 class BatchProbe:
     def __init__(self, torch: Any, probe: Probe) -> None:
         self._torch, self._probe = torch, probe
-        self._flags = mmap.mmap(-1, 2)
+        self._flags = mmap.mmap(-1, 3)
         """Shared with forked workers."""
         self._passes: collections.Counter[tuple[str, int]] = collections.Counter()
         self._numbers: dict[tuple[str, int], int] = {}
@@ -43,7 +43,8 @@ class BatchProbe:
         @functools.wraps(original)
         def fetch(fetcher: Any, indices: Any) -> Any:
             taken = vars(fetcher)[_NAME] = vars(fetcher).get(_NAME, 0) + 1
-            if taken > _BATCHES or self._flags[_IS_OVER]:
+            most = _BATCHES if self._flags[_HAS_UPDATED] else _BATCHES_OF_FIRST_UPDATES
+            if taken > most or self._flags[_IS_OVER]:
                 return original(fetcher, indices)
             with self._seeded(zlib.crc32(repr(indices).encode())):
                 return original(fetcher, indices)
@@ -95,7 +96,8 @@ class BatchProbe:
         if is_later := has_trained and site in self._passes:
             self._finished.add(site)
         if has_trained:  # how many numbers were drawn until now depends on the launch's pace
-            own = (getattr(part, "generator", None) for part in (loader, loader.sampler))
+            parts = loader, training_input.sampler_of(loader)
+            own = (getattr(part, "generator", None) for part in parts)
             for generator in filter(None, {torch.default_generator, *own}):
                 if isinstance(generator, torch.Generator):
                     generator.manual_seed(generator.initial_seed() % 2**62 + 1)
@@ -110,6 +112,7 @@ class BatchProbe:
         sketches = training.batches.get(name, [])
         if not training.updates:
             self._training_site = site
+        self._flags[_HAS_UPDATED] = len(training.updates) > UPDATES
         if len(sketches) < _BATCHES:
             sketch = extended(self._torch, sketches[-1] if sketches else EMPTY, batch)
             self._probe.note(

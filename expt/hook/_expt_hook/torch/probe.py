@@ -10,7 +10,7 @@ from ..core import batches, user_code
 from ..core.probe import Probe, finite
 from . import compiler, traits
 
-_UPDATES = 4
+UPDATES = 4
 _MOST_TENSORS, _MOST_COLUMNS = 32, 256
 _AMPERE = 8
 EMPTY = protocol.Sketch(0, 0.0, 0.0)
@@ -128,7 +128,7 @@ class UpdateProbe:
         state = self._some_weights(), finite(self._loss), inputs if inputs.rows else None
         self._probe.add_update(protocol.Update(count, *state, self._passes))
         self._inputs, self._loss, self._passes = EMPTY, 0.0, 0
-        if count >= _UPDATES:
+        if count >= UPDATES:
             self.is_open, self._models, self._weights = False, {}, []
 
     def _some_weights(self) -> list[float]:

@@ -25,6 +25,11 @@ def site_of(loader: Any) -> tuple[str, int]:
     return vars(loader).get(_SITE) or ("", 0)
 
 
+def sampler_of(loader: Any) -> Any:
+    batches = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)  # Accelerate's
+    return getattr(batches, "sampler", loader.sampler)
+
+
 def is_for_training(torch: Any, loader: Any) -> bool:
     """Asked as a pass begins. It is the first loader read with gradients on, or one that shuffles.
 
@@ -34,7 +39,6 @@ def is_for_training(torch: Any, loader: Any) -> bool:
         return False
     if not _first_site:
         _first_site.append(site_of(loader))
-    sampler = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)  # Accelerate's
-    sampler = getattr(sampler, "sampler", loader.sampler)
+    sampler = sampler_of(loader)
     shuffles = "Random" in type(sampler).__name__ or getattr(sampler, "shuffle", None) is True
     return shuffles or site_of(loader) == _first_site[0]

@@ -10,6 +10,7 @@ NAMES = (
     "starts",
     "turns",
     "turn_bias",
+    "script_turns",
     "fidelity",
     "planted",
     "scripts",
@@ -20,6 +21,7 @@ NAMES = (
     "planning",
     "searching",
     "tuning",
+    "deciding",
     "growth",
     "frameworks",
 )

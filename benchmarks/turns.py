@@ -36,15 +36,15 @@ def run(folder: Path) -> Iterator[Row]:
         logs, seconds = _pyperf(folder, max(_ROUNDS // _PARTS // 5, 2), part)
         pyperf_logs += logs
         pyperf_seconds += seconds
-    ours = _time_to_tolerance(*_scatter_and_cost(in_turns))
+    ours = time_to_tolerance(*scatter_and_cost(in_turns))
     for name, theirs in (
-        ("`measure.interleave=false`", _time_to_tolerance(*_scatter_and_cost(apart))),
-        ("pyperf", _time_to_tolerance(stdev(pyperf_logs), pyperf_seconds / len(pyperf_logs))),
+        ("`measure.interleave=false`", time_to_tolerance(*scatter_and_cost(apart))),
+        ("pyperf", time_to_tolerance(stdev(pyperf_logs), pyperf_seconds / len(pyperf_logs))),
     ):
         result = f"{theirs[0] / ours[0]:.1f} × less"
         yield Row(f"time to a ratio within ±3%, against {name}", ours[1], theirs[1], result)
     for name, gain in (("a planted gain of 5% is found", _GAIN), ("identical trials differ", 1.0)):
-        yield Row(name, _verdicts(in_turns, gain), _verdicts(apart, gain), "")
+        yield Row(name, verdicts(in_turns, gain), verdicts(apart, gain), "")
 
 
 def _sweep(folder: Path, interleave: str, repeats: int, seed: int) -> list[Pair]:
@@ -73,12 +73,12 @@ def _pyperf(folder: Path, processes: int, part: int) -> tuple[list[float], float
     return [math.log(a / b) for a, b in zip(*means, strict=True)], seconds
 
 
-def _scatter_and_cost(pairs: list[Pair]) -> tuple[float, float]:
+def scatter_and_cost(pairs: list[Pair]) -> tuple[float, float]:
     logs = [math.log((b.throughput or 0) / (a.throughput or 0)) for a, b in pairs]
     return stdev(logs), fmean(sum(x.seconds - x.import_seconds for x in pair) for pair in pairs)
 
 
-def _time_to_tolerance(scatter: float, seconds_a_round: float) -> tuple[float, str]:
+def time_to_tolerance(scatter: float, seconds_a_round: float) -> tuple[float, str]:
     """Return the seconds until Student's interval is that narrow, as a number and in words."""
     count = next(
         n
@@ -89,7 +89,7 @@ def _time_to_tolerance(scatter: float, seconds_a_round: float) -> tuple[float, s
     return seconds, f"{seconds:.0f} s: {count} rounds, scatter {scatter:.1%}"
 
 
-def _verdicts(pairs: list[Pair], gain: float) -> str:
+def verdicts(pairs: list[Pair], gain: float) -> str:
     """Cut the rounds into sweeps of the default length, and count those that find a difference.
 
     `gain` replaces the planted one. If it is a gain, the difference must have its sign.

@@ -6,13 +6,13 @@ A plane is the host or a GPU, a line is a thread or a stream, and a line's event
 import functools
 import importlib.util
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from expt.errors import LaunchError
 from expt.hook._expt_hook.protocol import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
-from expt.trace import Span, StageSpan, Trace
+from expt.trace import Span, StageSpan, Trace, kernel_spans
 
 FILES = "plugins/profile/*/*.xplane.pb"
 
@@ -57,12 +57,15 @@ def messages() -> Any:
 def convert(space: Any) -> Trace:
     """Return the spans of an XSpace that holds the mark which ties it to the clock."""
     trace, clock = Trace([], []), _find_clock(space)
+    gpus, launches = [], dict[object, float]()
     for raw in space.planes:
         plane = _Plane(raw, *clock)
         if raw.name.startswith("/device:"):
-            trace.spans.extend(plane.kernels())
+            gpus.append(plane)
         else:
             plane.add_threads(trace)
+            launches |= plane.launches
+    trace.spans.extend(span for gpu in gpus for span in gpu.kernels(launches))
     return trace
 
 
@@ -103,16 +106,17 @@ class _Plane:
         """The ids of the calls of a pipeline's functions, which any thread may run."""
         self._thunk_ends: dict[object, float] = {}
         """When each of XLA's operations ended, as the thread that starts one may not wait."""
+        self.launches: dict[object, float] = {}
+        """When each call to the GPU began, by the id that its kernels have too."""
 
-    def kernels(self) -> Iterator[Span]:
+    def kernels(self, launches: Mapping[object, float]) -> Iterator[Span]:
         for line in self._lines:
             for start, end, name, event in self._events(line) if "Stream" in line.name else ():
                 stats = self._stats(event)
                 launcher = _OPERATION.fullmatch(str(stats.get("tf_op", "")))
-                operation = stats.get("hlo_op") or (launcher[1] if launcher else name)
-                part, plain, _ = _classify(name if _COMMUNICATION.match(name) else operation)
-                part = "communication" if part == "communication" else "compute"
-                yield Span(start, end, part, plain, is_call="hlo_op" in stats or not launcher)
+                part, plain, _ = _classify(stats.get("hlo_op") or (launcher[1] if launcher else ""))
+                span = Span(start, end, part, plain, is_call="hlo_op" in stats or not launcher)
+                yield from kernel_spans(span, name, launches.get(stats.get("correlation_id")))
 
     def add_threads(self, trace: Trace) -> None:
         threads = [(line.name, self._events(line)) for line in self._lines]
@@ -127,6 +131,9 @@ class _Plane:
                     self._pipeline_calls.add(self._stats(event).get("id"))
                 elif name.startswith("end: "):
                     self._thunk_ends[self._stats(event).get("_c")] = end
+                elif "correlation_id" in self._stat_names.values():
+                    self.launches[self._stats(event).get("correlation_id")] = start
+        self.launches.pop(None, None)
         self._pipeline_calls.discard(None)
         self._thunk_ends.pop(None, None)
         for thread, events in threads:

@@ -9,13 +9,16 @@ from expt.report.blocks import Block, Command, Group, Paragraph, Table, Tone
 from expt.report.words import MISSING, number
 from expt.store.explanations import Advice, Difference, ExplainedTrial, Explanation
 
-_MOST_NAMED, _MOST_ROWS = 3, 8
+_MOST_NAMED, _MOST_ROWS, _LONGEST_NAME = 3, 8, 80
 _NOTABLE_SHARE = 0.1
 _SAME_SHARE = 0.03
 _NOTABLE_GAIN = 1.1
 _PHRASES = {
     "input": "the wait for input",
     "python": "Python",
+    "cpu": "operations on the CPU",
+    "launch": "launching kernels",
+    "transfer": "copies to and from the GPU",
     "other": "the framework's own overhead",
     breakdown.PAGE_FAULTS: "the kernel's page faults",
     "running": "the program's own code",
@@ -108,6 +111,10 @@ def _tables(explanation: Explanation) -> list[Table]:
     order = sorted(names, key=lambda x: (-abs(more.get(x, 0)), -max(c.get(x, 0) for c in costs), x))
     if rows := {name: [_ms(one.get(name)) for one in costs] for name in order[:_MOST_ROWS]}:
         found.append(table("ms in operations", rows, more))
+    kernels = [one.kernels for one in trials]
+    order = sorted(set().union(*kernels), key=lambda x: -max(k.get(x, 0) for k in kernels))
+    if rows := {x[:_LONGEST_NAME]: [_ms(k.get(x)) for k in kernels] for x in order[:_MOST_ROWS]}:
+        found.append(table("ms in kernels", rows, {}))
     return found
 
 

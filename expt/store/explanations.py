@@ -77,7 +77,7 @@ class ExplainedTrial(msgspec.Struct, frozen=True):
     profiler_ms: float | None = None
     """What the profiler cost: `step_ms` and `left_out_ms`, less `unprofiled_step_ms`."""
     left_out_ms: float = 0.0
-    """How much of that was its page faults, which are not in `step_ms`."""
+    """How much of that has been taken out of the parts, and is not in `step_ms`."""
     slowest_stage: Cost | None = None
     slowest_line: Cost | None = None
     late_rank: LateRank | None = None
@@ -85,6 +85,8 @@ class ExplainedTrial(msgspec.Struct, frozen=True):
     findings: tuple[ExplainedFinding, ...] = ()
     traces: tuple[str, ...] = ()
     """Folders that XProf opens, relative to the sweep's folder."""
+    kernels: dict[str, float] = {}
+    """The GPU's share of `compute`, by kernel."""
 
 
 class Difference(msgspec.Struct, frozen=True):

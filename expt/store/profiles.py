@@ -15,6 +15,8 @@ from expt.store.files import write_atomically
 from expt.store.folder import SweepStore
 
 PARTS = ("input", "compute", "communication", "python", "other")
+GPU_PARTS = ("transfer", "launch", "cpu")
+"""The further parts of a step that uses a GPU."""
 
 _TRIALS = "profiled.json"
 
@@ -35,7 +37,7 @@ class RankProfile:
     """One rank's mean step under the profiler. Every time is in milliseconds a step."""
 
     parts: dict[str, float] = field(default_factory=dict)
-    """The time in each of `PARTS`. Together they are the step."""
+    """The time in each of `PARTS`, and on a GPU of `GPU_PARTS`. Together they are the step."""
     operations: tuple[Operation, ...] = ()
     """They add up to the part `compute`."""
     stages: dict[str, float] = field(default_factory=dict)
@@ -47,7 +49,9 @@ class RankProfile:
     timed_step_ms: float = 0.0
     """The step behind the launch's throughput. It is that one, unless a step has its own clock."""
     left_out_ms: float = 0.0
-    """What the profiler's own page faults cost. It has been taken out of `compute`."""
+    """What the profiler cost and has been taken out of `compute`, or on a GPU out of `launch`."""
+    kernels: dict[str, float] = field(default_factory=dict)
+    """The GPU's share of `compute`, by kernel."""
     error: str | None = None
     """Why there is no profile."""
 

@@ -4,6 +4,7 @@ from expt.analysis.findings.evidence import Finding
 from expt.store.explanations import ExplainedTrial
 
 _INPUT_SHARE, _PYTHON_SHARE, _COMMUNICATION_SHARE = 0.15, 0.25, 0.2
+_LAUNCH_SHARE, _TRANSFER_SHARE = 0.25, 0.15
 
 _STAGE_ADVICE = (
     (("Parallel", "MapAndBatch"), "less work in its function, or cache() after it"),
@@ -22,7 +23,7 @@ def diagnose(trial: ExplainedTrial) -> list[Finding]:
 
 def _measure(trial: ExplainedTrial, part: str, less: float = 0.0) -> tuple[float, float]:
     """Return a part's milliseconds and its share of the step, after taking `less` from both."""
-    ms = (trial.parts or {})[part] - less
+    ms = (trial.parts or {}).get(part, 0.0) - less
     return ms, ms / (trial.step_ms - less)
 
 
@@ -74,6 +75,24 @@ def communication_bound(trial: ExplainedTrial) -> Finding | None:
     return Finding("communication_bound", message, advice, {"ms": ms, "share": share})
 
 
-RULES = (input_bound, python_bound, communication_bound)
+def launch_bound(trial: ExplainedTrial) -> Finding | None:
+    ms, share = _measure(trial, "launch")
+    if share < _LAUNCH_SHARE:
+        return None
+    message = f"the GPU is idle for {ms:,.1f} ms while kernels are launched, {share:.0%} of a step"
+    advice = "fewer and larger kernels: a larger batch, compiling, a fused optimizer or CUDA graphs"
+    return Finding("launch_bound", message, advice, {"ms": ms, "share": share})
+
+
+def transfer_bound(trial: ExplainedTrial) -> Finding | None:
+    ms, share = _measure(trial, "transfer")
+    if share < _TRANSFER_SHARE:
+        return None
+    message = f"the GPU only copies to or from the host for {ms:,.1f} ms, {share:.0%} of a step"
+    advice = "pinned memory, copying the next batch during this step, or converting it on the GPU"
+    return Finding("transfer_bound", message, advice, {"ms": ms, "share": share})
+
+
+RULES = (input_bound, python_bound, communication_bound, launch_bound, transfer_bound)
 CODES = frozenset(rule.__name__ for rule in RULES)
 """The findings that only a profiled trial can have."""

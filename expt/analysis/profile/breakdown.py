@@ -67,6 +67,7 @@ def mean_profile(profiles: Sequence[RankProfile]) -> RankProfile:
         unprofiled_step_ms=harmonic_mean([one.unprofiled_step_ms for one in profiles]),
         timed_step_ms=harmonic_mean([one.timed_step_ms for one in profiles]),
         left_out_ms=mean(lambda one: {"": one.left_out_ms})[""],
+        kernels=mean(lambda one: one.kernels),
     )
 
 
@@ -98,6 +99,7 @@ def from_inside(profiled: Profiled, directory: str) -> ExplainedTrial:
         slowest_stage=slowest(profile.stages, "input"),
         slowest_line=slowest(profile.lines, "python"),
         late_rank=late_rank(profiled),
+        kernels=profile.kernels,
     )
 
 
@@ -138,9 +140,10 @@ def _has_many_faults(seen: Sequence[Observation]) -> bool:
 def _page_faults_ms(profile: RankProfile, seen: Sequence[Observation]) -> float:
     """Return the kernel's share of the time inside the framework, if it handles many faults.
 
-    It is no more than the kernel's CPU time, since an operation may also sleep.
+    It is no more than the kernel's CPU time, since an operation may also sleep. A GPU's kernels
+    have none.
     """
-    if not seen or not _has_many_faults(seen):
+    if profile.kernels or not seen or not _has_many_faults(seen):
         return 0.0
     kernel_ms = profile.step_ms * fmean(one.system_seconds / one.seconds for one in seen)
     return min(_system_share(seen) * (profile.parts["compute"] + profile.parts["other"]), kernel_ms)
@@ -193,7 +196,7 @@ def differences(
     scale = trial.work / against.work
     more = {name: theirs.get(name, 0.0) * scale - ours.get(name, 0.0) for name in ours | theirs}
     names = sorted(more, key=more.__getitem__, reverse=sum(more.values()) >= 0)
-    parts = trial.parts or more
+    parts = trial.parts | (against.parts or {}) if trial.parts else more
     return tuple(Difference(x, more[x], x if x in parts else "compute") for x in names)
 
 

@@ -101,7 +101,7 @@ def _doubts(one: TrialResult, own: TrialResult) -> Iterator[Note]:
 
 
 def _profile_notes(trial: ExplainedTrial, profiled: Profiled) -> Iterator[Note]:
-    if trial.left_out_ms:
+    if trial.left_out_ms and not trial.kernels:
         yield Note(
             "profiler_faults",
             "The profiler caused page faults of its own, whose cost is left out of the parts.",

@@ -2,9 +2,11 @@
 
 Spans nest and threads overlap, so their lengths add up to several times the step. Instead each
 instant is given to one part, the first in `_PRIORITY` that has a span then, and to Python if none
-has. So input and communication count only while nothing is being computed.
+has. So input and communication count only while nothing is being computed. A GPU's spans come
+before the host's, which therefore count only while the GPU is idle.
 """
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,13 +16,19 @@ from numpy.typing import NDArray
 
 from expt.hook._expt_hook.core.sampling import Sample
 from expt.rehearsal.tracing import TracedSteps
-from expt.store.profiles import PARTS, Operation, RankProfile
+from expt.store.profiles import GPU_PARTS, PARTS, Operation, RankProfile
 from expt.trace import Span, StageSpan, Trace
 
 Floats = NDArray[np.float64]
 Stretch = tuple[float, float]
 
-_PRIORITY = ("compute", "communication", "input", "wrapper", "other")
+_PRIORITY = (
+    *((True, part) for part in ("compute", "communication", "transfer", "launch")),
+    *((False, part) for part in ("compute", "cpu", "communication", "input")),
+    *((False, part) for part in ("wrapper", "launch", "other")),
+)
+"""Whether a span is a GPU's, and its part."""
+_CPU_WORK_SECONDS = 2e-4
 _MOST_LINES = 20
 _PAGES_A_SECOND = 10_000
 
@@ -29,17 +37,22 @@ def split(trace: Trace, steps: TracedSteps) -> RankProfile:
     """Return where the mean step went."""
     first, last, to_ms = steps.stretches[0][0], steps.stretches[-1][1], 1e3 / steps.count
     spans = [span for span in trace.spans if span.end > first and span.start < last]
+    if has_gpu := any(span.is_on_gpu for span in spans):
+        spans = _with_launching(spans)
     stretches = [(span.start, span.end) for span in spans] + steps.stretches
     edges = np.unique([*np.ravel(stretches), *(sample[0] for sample in steps.samples)])
     in_steps = _cover(edges, steps.stretches) > 0
     free = np.diff(edges) * in_steps
-    parts, operations = dict.fromkeys(PARTS, 0.0), defaultdict[str, float](float)
+    parts = dict.fromkeys((*PARTS, *GPU_PARTS) if has_gpu else PARTS, 0.0)
+    operations, kernels = (defaultdict[str, float](float) for _ in range(2))
     for level in _PRIORITY:
-        own = [span for span in spans if ("wrapper" if span.is_wrapper else span.part) == level]
+        own = [x for x in spans if (x.is_on_gpu, "wrapper" if x.is_wrapper else x.part) == level]
         for span, seconds in zip(own, _take(edges, free, own), strict=True):
             parts[span.part] += seconds * to_ms
             if span.part == "compute":
                 operations[span.name] += seconds * to_ms
+            if span.part == "compute" and span.kernel:
+                kernels[span.kernel] += seconds * to_ms
     lines, loaders = (
         {place: seconds * to_ms for place, seconds in found.most_common(_MOST_LINES)}
         for found in _python_places(edges, free, steps.samples)
@@ -59,26 +72,63 @@ def split(trace: Trace, steps: TracedSteps) -> RankProfile:
         lines={} if counted else lines,
         unprofiled_step_ms=steps.unprofiled_step_ms,
         timed_step_ms=steps.timed_step_ms or steps.unprofiled_step_ms,
+        kernels=dict(kernels),
     )
-    return _without_fresh_pages(profile) if steps.growth >= _PAGES_A_SECOND else profile
+    if has_gpu:
+        return _without_profilers_cost(profile, "launch")
+    grew = steps.growth >= _PAGES_A_SECOND
+    return _without_profilers_cost(profile, "compute") if grew else profile
 
 
-def _without_fresh_pages(profile: RankProfile) -> RankProfile:
-    """Return the profile with the profiler's cost taken out of its operations.
+def _with_launching(spans: Sequence[Span]) -> list[Span]:
+    """Return the spans with those of the host that only give a GPU its work as `launch`.
 
-    The trace's many small records lodge between freed tensors, so that glibc cannot use those
-    again. Operations then write to fresh pages, which can make a step several times as long. Some
-    of the cost may lie in other parts, so the operations lose half of their time at most, or the
-    cost's share of the whole step if that is more.
+    A type of operation is `cpu` instead if it takes long and seldom launches a kernel.
+    A named collective is only launched by the host if the GPU has collectives.
     """
-    compute, cost = profile.parts["compute"], profile.step_ms - profile.unprofiled_step_ms
-    if cost <= 0 or compute <= 0:
+    on_gpu = [span for span in spans if span.is_on_gpu]
+    launched = np.sort([span.start for span in on_gpu if span.part == "launch"])
+    gpu_names = {span.name for span in on_gpu}
+    has_collectives = any(span.part == "communication" for span in on_gpu)
+    by_name = defaultdict[str, list[Stretch]](list)
+    for span in spans:
+        if span.part == "compute" and span.name not in gpu_names:
+            by_name[span.name].append((span.start, span.end))
+    on_cpu = {
+        name
+        for name, stretches in by_name.items()
+        if statistics.median(end - start for start, end in stretches) > _CPU_WORK_SECONDS
+        and np.median(np.diff(np.searchsorted(launched, stretches))) == 0
+    }
+
+    def judged(span: Span) -> Span:
+        if span.part == "compute" and span.name in on_cpu:
+            return span._replace(part="cpu", is_wrapper=False)
+        is_launched_collective = span.part == "communication" and span.name and has_collectives
+        if span.part == "compute" or is_launched_collective:
+            return span._replace(part="launch", is_wrapper=False)
+        return span
+
+    return [span if span.is_on_gpu else judged(span) for span in spans]
+
+
+def _without_profilers_cost(profile: RankProfile, part: str) -> RankProfile:
+    """Return the profile with the profiler's cost taken out of the part that bears it.
+
+    On a GPU it slows each launch, and no kernel. On a CPU the trace's many small records lodge
+    between freed tensors, so that glibc cannot use those again. Operations then write to fresh
+    pages, which can make a step several times as long. Some of the cost may lie in other parts, so
+    this one loses half of its time at most, or the cost's share of the whole step if that is more.
+    """
+    whole, cost = profile.parts[part], profile.step_ms - profile.unprofiled_step_ms
+    if min(cost, whole, profile.unprofiled_step_ms) <= 0:
         return profile
-    ms = min(cost, compute * max(0.5, cost / profile.step_ms))
+    ms = min(cost, whole * max(0.5, cost / profile.step_ms))
+    kept = 1 - ms / whole if part == "compute" else 1.0
     return replace(
         profile,
-        parts=profile.parts | {"compute": compute - ms},
-        operations=tuple(replace(x, ms=x.ms * (1 - ms / compute)) for x in profile.operations),
+        parts=profile.parts | {part: whole - ms},
+        operations=tuple(replace(x, ms=x.ms * kept) for x in profile.operations),
         left_out_ms=ms,
     )
 

@@ -1,6 +1,7 @@
 """A framework's trace, in terms that hold for any framework. Times are `time.monotonic()`."""
 
 import functools
+import math
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,16 @@ from typing import NamedTuple
 _COLLECTIVE = re.compile(r"(?i)[nr]ccl|msccl")
 _TRANSFER = re.compile(r"Memcpy ?(HtoD|DtoH|H2D|D2H)")
 _BOILERPLATE = re.compile(r"^void |\(anonymous namespace\)::|cutlass::(device_)?[Kk]ernel\d*<")
+
+
+class Origin(NamedTuple):
+    """What an operation is in the program's own terms. Each is empty if it is unknown."""
+
+    phase: str = ""
+    """`forward`, `backward` or `update`."""
+    layer: str = ""
+    line: str = ""
+    """FILE:LINE. A gradient has the layer and the line of its forward operation."""
 
 
 class Span(NamedTuple):
@@ -27,6 +38,7 @@ class Span(NamedTuple):
     is_on_gpu: bool = False
     kernel: str = ""
     """The GPU kernel's own name. `name` is that of the operation that launched it, if known."""
+    origin: Origin = Origin()
 
 
 class StageSpan(NamedTuple):
@@ -45,6 +57,8 @@ class Trace:
     spans: list[Span]
     """The work of the steps, without that of the input pipeline's own threads."""
     stages: list[StageSpan]
+    slowed_until: float = -math.inf
+    """The end of the first steps, if finding the operations' origins made those slower."""
 
 
 def kernel_spans(span: Span, kernel: str, launched: float | None) -> list[Span]:

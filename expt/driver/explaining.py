@@ -12,7 +12,7 @@ from msgspec import structs
 
 from expt import schedulers
 from expt.analysis.decision import choosing
-from expt.analysis.profile import breakdown, experiments, explanation
+from expt.analysis.profile import breakdown, experiments, explanation, gap
 from expt.analysis.profile.experiments import Experiment, Role
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult
@@ -23,9 +23,11 @@ from expt.notes import Note
 from expt.report import explanation as wording
 from expt.report.console import print_status
 from expt.store import explanations, folder, named_files, profiles
-from expt.store.explanations import Explanation
+from expt.store.explanations import ExplainedTrial, Explanation
 from expt.store.folder import SweepStore
 from expt.store.records import Sweep
+
+_LONGEST_LABEL = 24
 
 
 def explain(store: SweepStore, trial: str, against: str | None, tries_advice: bool) -> Explanation:
@@ -67,7 +69,8 @@ def explain(store: SweepStore, trial: str, against: str | None, tries_advice: bo
         text = "There was nothing to try: no finding advises an override for speed."
         notes.append(Note("no_advice", text))
     found = Explanation(store.sweep.id, launches.sweep.id, "", tuple(explained), advice=pieces)
-    found = _compared(store.sweep, found, subjects, notes)
+    profiled = [results[Experiment(Role.PROFILE, one.trial.index)] for one in subjects]
+    found = _compared(result, found, subjects, profiled, notes)
     with running.writing(store):
         explanations.save(launches, found)
     for trace in set(launches.path.glob("profiles/*/rank*/")) - kept:
@@ -87,7 +90,10 @@ def _choose(
     result: SweepResult, trial: str, against: str | None
 ) -> tuple[list[TrialResult], list[Note]]:
     """Return the one or two trials to profile, and a note that says why if it is only one."""
-    first = choosing.choose(result, trial)
+    first, tuning = choosing.choose(result, trial), result.tuning
+    leader = tuning.winner if tuning and first is tuning.stock else None
+    if trial == choosing.BEST and not against and leader and leader.is_usable:
+        first = leader
     second = choosing.choose(result, against or choosing.BASELINE)
     choosing.require_measured(first)
     hint = "--against TRIAL names another to compare with."
@@ -187,23 +193,54 @@ def _run(launches: SweepStore) -> SweepResult:
 
 
 def _compared(
-    sweep: Sweep, found: Explanation, subjects: Sequence[TrialResult], notes: list[Note]
+    result: SweepResult,
+    found: Explanation,
+    subjects: Sequence[TrialResult],
+    profiled: Sequence[TrialResult],
+    notes: list[Note],
 ) -> Explanation:
-    """Return the explanation with its differences, its sentence and its notes."""
-    trials = found.trials
-    kinds = {
-        (one.trial.config.workload.name, trial.unit, trial.parts is None)
-        for one, trial in zip(subjects, trials, strict=True)
-    }
-    if len(kinds) > 1:
+    """Return the explanation with its labels, its differences, its sentence and its notes."""
+    pairs = list(zip(subjects, found.trials, strict=True))
+    trials, named = list[ExplainedTrial](), list[ExplainedTrial]()
+    for one, trial in pairs:
+        label, name = _names(result, one)
+        trials.append(structs.replace(trial, label=label))
+        named.append(structs.replace(trial, name=name))
+    verdict, jobs_differ = None, False
+    if len({(one.trial.config.workload.name, x.unit, x.parts is None) for one, x in pairs}) > 1:
         text = "The two were not measured in the same terms, so they are not compared."
         notes = [*notes, Note("unlike_trials", text)]
     elif len(trials) == 2:
+        in_sweep, now = (subjects[0], subjects[1]), (profiled[0], profiled[1])
+        verdict, jobs_differ = gap.judge(trials[0], trials[1], in_sweep, now), gap.differ(in_sweep)
+    said = [wording.of_the_job(named, jobs_differ=jobs_differ)]
+    if verdict == "explained":
         found = structs.replace(
             found,
             differences=breakdown.differences(*trials),
             differences_by_part=breakdown.differences(*trials, by_part=True),
         )
-    named = [structs.replace(one, name=sweep.short_name(one.index)) for one in trials]
-    sentence = wording.sentence(named, found.differences)
-    return structs.replace(found, sentence=sentence, notes=tuple(dict.fromkeys(notes)))
+    elif verdict:
+        said.append(wording.unexplained(named, verdict))
+    said.append(wording.sentence(named, found.differences))
+    return structs.replace(
+        found,
+        trials=tuple(trials),
+        comparison=verdict,
+        sentence=" ".join(filter(None, said)),
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _names(result: SweepResult, one: TrialResult) -> tuple[str, str]:
+    """Return what a trial is called above a column, and in a sentence."""
+    if tuning := result.tuning:
+        if one is tuning.stock:
+            return "as typed", "the job as typed"
+        if one is tuning.chosen:
+            return "tuned", "the tuned job"
+        if one is tuning.winner:
+            return "leader", "the search's unconfirmed leader"
+    name = result.sweep.short_name(one.trial.index)
+    row = [x.trial.index for x in choosing.rows(result)].index(one.trial.index) + 1
+    return name if len(name) <= _LONGEST_LABEL else f"#{row}", name

@@ -4,16 +4,21 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from expt.analysis.profile import breakdown
-from expt.report.blocks import Block, Command, Group, Paragraph, Table, Tone
-from expt.report.words import MISSING, number
+from expt.analysis.profile import breakdown, gap
+from expt.hook._expt_hook.torch.device import TRACE_FILE
+from expt.report.blocks import Block, Command, Group, Paragraph, Tone
+from expt.report.explanation_tables import labels, tables
+from expt.report.words import clock_time, number
 from expt.store.explanations import Advice, Difference, ExplainedTrial, Explanation
 
-_MOST_NAMED, _MOST_ROWS, _LONGEST_NAME = 3, 8, 80
+_MOST_NAMED = 3
 _NOTABLE_SHARE = 0.1
-_SAME_SHARE = 0.03
+_STEPS = "steps"
 _NOTABLE_GAIN = 1.1
 _PHRASES = {
+    "forward": "the forward pass",
+    "backward": "the backward pass",
+    "update": "the update",
     "input": "the wait for input",
     "python": "Python",
     "cpu": "operations on the CPU",
@@ -30,27 +35,92 @@ _PHRASES = {
 def sentence(trials: Sequence[ExplainedTrial], differences: Sequence[Difference]) -> str:
     """Return the difference between two trials, or else where the first one's step goes."""
     first = trials[0]
-    step = "a step" if first.parts else f"for one of its {_noun(first)}"
     if not differences:
-        shares = _largest(breakdown.costs(first), first.step_ms)
-        return f"Of the {number(first.step_ms)} ms that {first.name} takes {step}, {shares}."
-    more, against = sum(one.ms for one in differences), trials[1]
-    if abs(more) < _SAME_SHARE * first.step_ms:
+        step = "a step" if first.parts else f"for one of its {first.unit.removesuffix('/s')}"
+        costs = breakdown.by_phase(first) if first.phases else breakdown.costs(first)
         return (
-            f"For the same work, {against.name} takes about as long as {first.name}: "
-            f"{number(first.step_ms + more)} ms against {number(first.step_ms)}."
+            f"Of the {number(first.step_ms)} ms that {first.name} takes {step}, "
+            f"{_largest(costs, first.step_ms)}.{_idle_gpu(first)}"
+            f"{_places(first.layers, first.lines, first.step_ms, 'takes')}"
         )
+    more, (ours, theirs) = sum(one.ms for one in differences), gap.unprofiled_ms(first, trials[1])
     sign, word = (1, "more") if more > 0 else (-1, "less")
-    costs = _net_of_replaced({one.name: sign * one.ms for one in differences}, trials)
+
+    def excess(costs: Sequence[dict[str, float]]) -> dict[str, float]:
+        found = breakdown.excess(trials, costs) if all(costs) else {}
+        return {name: sign * ms for name, ms in found.items()}
+
+    by_operation = _net_of_replaced({one.name: sign * one.ms for one in differences}, trials)
+    shares = _shares(by_operation, more)
+    places = _places(
+        excess([x.layers for x in trials]), excess([x.lines for x in trials]), abs(more), "differs"
+    )
+    if all(one.phases for one in trials):
+        places += f" By operation, {shares}."
+        shares = _shares(excess(list(map(breakdown.by_phase, trials))), more)
+    is_rough = abs(more / (theirs - ours) - 1) > _NOTABLE_SHARE
+    return (
+        f"{_both(trials)} Of the {number(abs(more))} ms {word}{' a step' if first.parts else ''}"
+        f"{' that the profiles show' if is_rough else ''}, {shares}.{places}"
+    )
+
+
+def unexplained(trials: Sequence[ExplainedTrial], verdict: gap.Verdict) -> str:
+    """Return why a difference between two trials is not explained."""
+    if verdict == "no_difference":
+        return f"{_both(trials)} The launches show no clear difference there to explain."
+    return f"{_both(trials)} The profiler changed that gap too much to say where it lies."
+
+
+def of_the_job(trials: Sequence[ExplainedTrial], *, jobs_differ: bool) -> str:
+    """Return what matters in a script's job beside its steps; empty if nothing does."""
+    first, last = trials[0], trials[-1]
+    whole = "an epoch" if first.job_is_epoch else "the whole job"
+    costs, subject = first.job, f"that {first.name} takes for {whole}"
+    if jobs_differ and first.job and last.job and first.job_is_epoch == last.job_is_epoch:
+        fast, slow = sorted((first, last), key=lambda one: sum(one.job.values()))
+        costs = {x: slow.job.get(x, 0) - fast.job.get(x, 0) for x in slow.job | fast.job}
+        subject = f"more that {slow.name} takes for {whole}"
+    total = sum(costs.values())
+    if total <= 0 or all(x == _STEPS or s < 2 * _NOTABLE_SHARE * total for x, s in costs.items()):
+        return ""
+    named = [
+        x for x in sorted(costs, key=lambda x: -costs[x]) if costs[x] >= _NOTABLE_SHARE * total
+    ]
+    said = [f"{clock_time(costs[name])} in {name}" for name in named[:_MOST_NAMED]]
+    return f"Of the {clock_time(total)} {subject}, it spends {_listed(said)}."
+
+
+def _both(trials: Sequence[ExplainedTrial]) -> str:
+    first, second = trials
+    ours, theirs = map(number, gap.unprofiled_ms(first, second))
+    return f"For the same work, {second.name} takes {theirs} ms where {first.name} takes {ours}."
+
+
+def _shares(costs: dict[str, float], more: float) -> str:
+    """Return the largest shares of a difference, and a saving that makes them exceed it."""
     shares, offset = _largest(costs, abs(more)), min(costs, key=lambda name: costs[name])
-    if -costs[offset] >= _NOTABLE_SHARE * abs(more):  # or the shares would exceed the whole
+    if -costs[offset] >= _NOTABLE_SHARE * abs(more):
         verb = "saves" if more > 0 else "loses"
         shares += f"; it {verb} {number(-costs[offset])} in {_PHRASES.get(offset, offset)}"
-    return (
-        f"For the same work, {against.name} takes {number(first.step_ms + more)} ms where "
-        f"{first.name} takes {number(first.step_ms)}. Of the {number(abs(more))} ms {word}"
-        f"{' a step' if first.parts else ''}, {shares}."
-    )
+    return shares
+
+
+def _places(layers: dict[str, float], lines: dict[str, float], total: float, verb: str) -> str:
+    """Return a sentence on the layer and the line with the largest share, if that is notable."""
+    said: list[str] = []
+    for kind, costs in ("layer", layers), ("line", lines):
+        name = max(costs, key=costs.__getitem__, default="")
+        if len(costs) > 1 and costs[name] >= _NOTABLE_SHARE * total:
+            which = kind if said else f"{kind} that {verb} most is"
+            said.append(f"{which} {name} ({number(costs[name])} ms)")
+    return f" The {', and the '.join(said)}." if said else ""
+
+
+def _idle_gpu(trial: ExplainedTrial) -> str:
+    if not (trial.kernels and trial.parts):
+        return ""
+    return f" The GPU computes for {trial.parts['compute'] / trial.step_ms:.0%} of that time."
 
 
 def _net_of_replaced(costs: dict[str, float], trials: Sequence[ExplainedTrial]) -> dict[str, float]:
@@ -72,50 +142,11 @@ def _largest(costs: dict[str, float], total: float) -> str:
     said = [f"{number(costs[first])} are in {_PHRASES.get(first, first)}"]
     notable = (name for name in rest if costs[name] >= _NOTABLE_SHARE * total)
     said += [f"{number(costs[name])} in {_PHRASES.get(name, name)}" for name in notable]
+    return _listed(said)
+
+
+def _listed(said: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(said[:-1]), said[-1]]))
-
-
-def _noun(trial: ExplainedTrial) -> str:
-    return trial.unit.removesuffix("/s")
-
-
-def _ms(value: float | None, sign: str = "") -> str:
-    return MISSING if value is None else f"{round(value, 2) + 0.0:{sign},.2f}"
-
-
-def _tables(explanation: Explanation) -> list[Table]:
-    """Return the steps by part, and by operation. The trials are called A and B."""
-    trials, labels = explanation.trials, list("AB"[: len(explanation.trials)])
-
-    def table(title: str, rows: dict[str, list[str]], more: dict[str, float]) -> Table:
-        header = [title, *labels, *(["B − A, same work"] if more else [])]
-        extra = {name: [_ms(more[name], "+") if name in more else ""] for name in rows if more}
-        return Table(title, header, [[x, *row, *extra.get(x, [])] for x, row in rows.items()])
-
-    splits = [one.parts or one.outside or {} for one in trials]
-    rows = {name: [_ms(split.get(name)) for split in splits] for one in splits for name in one}
-    rows["all"] = [_ms(one.step_ms) for one in trials]
-    if any(one.parts for one in trials):
-        rows["without the profiler"] = [_ms(one.unprofiled_step_ms) for one in trials]
-        rows["the profiler's cost"] = [_ms(one.profiler_ms, "+") for one in trials]
-    if any(one.left_out_ms for one in trials):
-        rows["of which left out"] = [_ms(one.left_out_ms) for one in trials]
-    rows[f"work, in {_noun(trials[0])}"] = [number(round(one.work, 3)) for one in trials]
-    rows["cores used"] = [_ms(one.cores_used) for one in trials]
-    by_part = {one.name: one.ms for one in explanation.differences_by_part}
-    found = [table("ms a step", rows, by_part and by_part | {"all": sum(by_part.values())})]
-
-    costs = [breakdown.costs(one) if one.parts else {} for one in trials]
-    names = {name for one in costs for name in one} - {name for one in splits for name in one}
-    more = {one.name: one.ms for one in explanation.differences}
-    order = sorted(names, key=lambda x: (-abs(more.get(x, 0)), -max(c.get(x, 0) for c in costs), x))
-    if rows := {name: [_ms(one.get(name)) for one in costs] for name in order[:_MOST_ROWS]}:
-        found.append(table("ms in operations", rows, more))
-    kernels = [one.kernels for one in trials]
-    order = sorted(set().union(*kernels), key=lambda x: -max(k.get(x, 0) for k in kernels))
-    if rows := {x[:_LONGEST_NAME]: [_ms(k.get(x)) for k in kernels] for x in order[:_MOST_ROWS]}:
-        found.append(table("ms in kernels", rows, {}))
-    return found
 
 
 def _remarks(trial: ExplainedTrial) -> Iterator[str]:
@@ -153,43 +184,48 @@ def verdict(piece: Advice) -> str:
 
 def alone(found: Explanation, sweep_folder: str) -> Iterator[Block]:
     """Yield the blocks that `expt explain` prints."""
-    names = Group([Command(f"{label}:", trial.name) for label, trial in _labelled(found)])
-    yield from _blocks(found, names, with_findings=True)
+    names = [Command(f"{x}:", one.name) for x, one in _labelled(found) if x not in ("", one.name)]
+    yield from _blocks(found, [Group(names)] if names else [], with_findings=True)
     if any(piece.verdict == "untried" for piece in found.advice):
         yield Paragraph("Add --try to measure what that advice gains.")
     for label, trial in _labelled(found):
-        for trace in trial.traces:
-            path = shlex.quote(str(Path(sweep_folder, trace)))
-            yield Command(f"Trace of {label}:", f"xprof --logdir {path}", "quiet")
+        for trace in (Path(sweep_folder, name) for name in trial.traces):
+            title = f"Trace of {label}" if label else "Trace"
+            if (trace / TRACE_FILE).exists():
+                yield Command(f"{title}, for Perfetto:", str(trace / TRACE_FILE), "quiet")
+            else:
+                yield Command(f"{title}:", f"xprof --logdir {shlex.quote(str(trace))}", "quiet")
 
 
 def in_report(found: Explanation, numbers: dict[int, int]) -> Iterator[Block]:
     """Yield an explanation's blocks in its sweep's report, which lists the findings elsewhere."""
-    names = (
-        f"{label} is {trial.name}{f' (#{numbers[trial.index]})' if trial.index in numbers else ''}"
-        for label, trial in _labelled(found)
-    )
-    yield from _blocks(found, Paragraph(f"{'; '.join(names)}.", "quiet"), with_findings=False)
+    names = []
+    for label, trial in _labelled(found):
+        name = trial.name if label in ("", trial.name) else f"{label} is {trial.name}"
+        names.append(f"{name} (#{numbers[trial.index]})" if trial.index in numbers else name)
+    yield from _blocks(found, [Paragraph(f"{'; '.join(names)}.", "quiet")], with_findings=False)
     for label, trial in _labelled(found):
         for trace in trial.traces:
-            yield Paragraph(f"Trace of {label}, in the sweep's folder: {trace}", "quiet")
+            title = f"Trace of {label}" if label else "Trace"
+            yield Paragraph(f"{title}, in the sweep's folder: {trace}", "quiet")
 
 
 def _labelled(found: Explanation) -> Iterator[tuple[str, ExplainedTrial]]:
-    return zip("AB", found.trials, strict=False)
+    return zip(labels(found), found.trials, strict=True)
 
 
-def _blocks(found: Explanation, legend: Block, *, with_findings: bool) -> Iterator[Block]:
-    """Yield the sentence, the notes, the legend of A and B, the tables and each trial's remarks."""
+def _blocks(found: Explanation, legend: list[Block], *, with_findings: bool) -> Iterator[Block]:
+    """Yield the sentence, the notes, the legend, the tables and each trial's remarks."""
     yield Group([Paragraph(found.sentence, "strong"), *(Paragraph(str(x)) for x in found.notes)])
-    yield legend
-    yield Group(_tables(found), "side-by-side")
+    yield from legend
+    yield Group(list(tables(found)), "side-by-side")
     for label, trial in _labelled(found):
-        yield from (Paragraph(f"{label}: {remark}") for remark in _remarks(trial))
+        who = f"{label}: " if label else ""
+        yield from (Paragraph(who + remark) for remark in _remarks(trial))
         for finding in trial.findings if with_findings else ():
             advice = f" Try {finding.advice}" if finding.advice else ""
-            yield Paragraph(f"{label}: {finding.code}: {finding.message}.{advice}", "advice")
+            yield Paragraph(f"{who}{finding.code}: {finding.message}.{advice}", "advice")
         for piece in found.advice:
             if piece.trial == trial.name and piece.verdict != "untried":
                 tone: Tone = "good" if piece.verdict == "helped" else "strong"
-                yield Paragraph(f"{label}: {verdict(piece)}", tone)
+                yield Paragraph(who + verdict(piece), tone)

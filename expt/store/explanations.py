@@ -87,6 +87,18 @@ class ExplainedTrial(msgspec.Struct, frozen=True):
     """Folders that XProf opens, relative to the sweep's folder."""
     kernels: dict[str, float] = {}
     """The GPU's share of `compute`, by kernel."""
+    phases: dict[str, float] = {}
+    """Its operations by `forward`, `backward` and `update`. Empty if it does not train."""
+    layers: dict[str, float] = {}
+    """Its costliest layers, forward and backward, each without the layers inside it."""
+    lines: dict[str, float] = {}
+    """Its costliest FILE:LINEs, with their operations, gradients and Python."""
+    job: dict[str, float] = {}
+    """The seconds of a script's whole job by part, as the sweep forecast them."""
+    job_is_epoch: bool = False
+    """Whether those are of one epoch, as the job's length is unknown."""
+    label: str = ""
+    """What its columns are called."""
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -117,10 +129,14 @@ class Explanation(msgspec.Struct, frozen=True):
     trials: tuple[ExplainedTrial, ...]
     """The trial that was asked for, then the one that it is set against, if any."""
     differences: tuple[Difference, ...] = ()
-    """By operation, and by part for the rest, largest first. They add up to the whole."""
+    """By operation, and by part for the rest, largest first. They add up to the whole. There are
+    none unless `comparison` is `explained`."""
     differences_by_part: tuple[Difference, ...] = ()
     advice: tuple[Advice, ...] = ()
     notes: tuple[Note, ...] = ()
+    comparison: str | None = None
+    """`explained`; `no_difference` if the unprofiled launches show none between the steps; or
+    `distorted` if the profiles do not have the one that they show. None if nothing is compared."""
 
 
 def folder(store: SweepStore) -> Path:

@@ -17,6 +17,8 @@ from expt.store.folder import SweepStore
 PARTS = ("input", "compute", "communication", "python", "other")
 GPU_PARTS = ("transfer", "launch", "cpu")
 """The further parts of a step that uses a GPU."""
+OF_OPERATIONS = ("compute", "launch", "cpu")
+"""The parts that are also split by pass, layer and line."""
 
 _TRIALS = "profiled.json"
 
@@ -52,6 +54,12 @@ class RankProfile:
     """What the profiler cost and has been taken out of `compute`, or on a GPU out of `launch`."""
     kernels: dict[str, float] = field(default_factory=dict)
     """The GPU's share of `compute`, by kernel."""
+    phases: dict[str, float] = field(default_factory=dict)
+    """The operations with their launches, where known, by `forward`, `backward`, `update`."""
+    layers: dict[str, float] = field(default_factory=dict)
+    """The same by layer, without the layers inside it."""
+    operation_lines: dict[str, float] = field(default_factory=dict)
+    """The same by FILE:LINE."""
     error: str | None = None
     """Why there is no profile."""
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from expt.analysis.findings import program
 from expt.analysis.profile import breakdown
+from expt.analysis.profile.layers import merge_repeats
 from expt.report.explanation import sentence, verdict
 from expt.store.explanations import Advice, Cost, ExplainedTrial
 from expt.store.profiles import PARTS, Operation, RankProfile
@@ -71,6 +72,47 @@ def test_an_operation_is_not_blamed_for_work_that_the_other_trial_does_under_ano
     )
 
 
+def trained(name, forward, backward, attention):
+    return explained(
+        name,
+        operations={"Einsum": attention, "MatMul": forward + backward + 2.0 - attention},
+        phases={"forward": forward, "backward": backward, "update": 2.0},
+        layers={"net/attention": attention, "net/dense": 9.0},
+        lines={"model.py:12": attention, "model.py:20": 9.0},
+    )
+
+
+def test_a_training_step_is_explained_by_pass_layer_and_line():
+    fast, slow = trained("fast", 10.0, 18.0, 15.0), trained("slow", 20.0, 38.0, 45.0)
+    assert sentence([fast], ()) == (
+        "Of the 30 ms that fast takes a step, 18 are in the backward pass and 10 in the forward "
+        "pass. The layer that takes most is net/attention (15 ms), "
+        "and the line model.py:12 (15 ms)."
+    )
+    assert sentence([fast, slow], breakdown.differences(fast, slow)).endswith(
+        "Of the 30 ms more a step, 20 are in the backward pass and 10 in the forward pass. "
+        "The layer that differs most is net/attention (30 ms), and the line model.py:12 (30 ms). "
+        "By operation, 30 are in Einsum."
+    )
+
+
+def test_repeated_blocks_are_added_up_and_other_numbered_layers_are_not():
+    layers = [
+        "m/block/dense",
+        "m/block_1/dense_2",
+        "m/block_1",
+        "m/block",
+        "m/dense_3",
+        "m/dense_4",
+    ]
+    assert merge_repeats(dict.fromkeys(layers, 1.0)) == {
+        "m/block_*/dense_*": 2,
+        "m/block_*": 2,
+        "m/dense_3": 1,
+        "m/dense_4": 1,
+    }
+
+
 def profiled(*parts, seen=None):
     (trial,) = trials_of("workload=mnist")
     ranks = [rank_of(n, str(n), seen) for n in range(len(parts))]
@@ -117,7 +159,7 @@ def test_the_kernels_time_is_page_faults_only_where_there_are_many(faults, ms):
     assert (costs.get("page faults", 0), costs["MatMul"]) == pytest.approx((ms, 50 - ms))
 
 
-@pytest.mark.parametrize("part", ["input", "python", "communication"])
+@pytest.mark.parametrize("part", ["input", "python", "communication", "launch", "transfer"])
 def test_a_part_is_a_finding_when_it_is_large_and_not_when_it_is_small(part):
     (finding,) = program.diagnose(explained(parts={part: 20.0}))
     assert (finding.code, finding.evidence) == (f"{part}_bound", {"ms": 20, "share": 0.4})

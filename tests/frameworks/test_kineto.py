@@ -5,7 +5,7 @@ import pytest
 from expt.analysis.profile.step_split import split
 from expt.errors import LaunchError
 from expt.frameworks.torch import kineto
-from expt.frameworks.torch.kineto import Arguments, Event
+from expt.frameworks.torch.events import Arguments, Event
 from expt.hook._expt_hook.protocol import CLOCK_MARK
 from expt.rehearsal.tracing import TracedSteps
 
@@ -106,6 +106,41 @@ def test_a_gap_between_queued_kernels_is_not_put_down_to_what_the_host_does_mean
         seconds=10,
     )
     assert nonzero(profile.parts) == {"compute": 4, "launch": 3, "input": 3}
+
+
+def test_a_kernel_of_a_timed_step_has_the_origin_that_its_operation_had_in_the_marked_one():
+    def step(at):
+        return [
+            ("Optimizer.step#SGD.step", "user_annotation", 1, at, 9),  # with a closure
+            ("aten::mm", "cpu_op", 1, at + 1, 1, None, at + 1),
+            ("cudaLaunchKernel", "cuda_runtime", 1, at + 1.5, 0.25, at + 1),
+            ("gemm", "kernel", 7, at + 2, 1, at + 1),
+            (
+                "autograd::engine::evaluate_function: MmBackward0",
+                "cpu_op",
+                2,
+                at + 3,
+                2,
+                None,
+                at + 1,
+            ),
+            ("cudaLaunchKernel", "cuda_runtime", 2, at + 4, 0.25, at + 2),
+            ("gemm", "kernel", 7, at + 5, 2, at + 2),
+            ("aten::add_", "cpu_op", 1, at + 6, 1),
+            ("cudaLaunchKernel", "cuda_runtime", 1, at + 6.5, 0.25, at + 3),
+            ("add", "kernel", 7, at + 7, 1, at + 3),
+            ("expt step 5", "cpu_op", 1, at + 9.5, 0),
+        ]
+
+    place = ("expt place|1|Net.fc (Linear)|a.py:3", "cpu_op", 1, 0.5, 2)
+    trace = trace_of(place, *step(0), *step(10))
+    assert [span.origin for span in trace.spans if span.kernel and span.part == "compute"][3:] == [
+        ("forward", "Net.fc (Linear)", "a.py:3"),
+        ("backward", "Net.fc (Linear)", "a.py:3"),
+        ("update", "", ""),
+    ]
+    slowed_and_timed = TracedSteps([(90, 110), (110, 120)], 2000)
+    assert split(trace, slowed_and_timed).step_ms == pytest.approx(10)
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,13 @@ from statistics import fmean, harmonic_mean
 from expt.analysis.findings.machine import FAULTS_A_SECOND
 from expt.config.schema import Trial
 from expt.store.explanations import Cost, Difference, ExplainedTrial, LateRank, Reach
-from expt.store.profiles import Operation, RankProfile
+from expt.store.profiles import OF_OPERATIONS, Operation, RankProfile
 from expt.store.records import LaunchRecord, Observation, RankRecord
 
-PAGE_FAULTS = "page faults"
+PAGE_FAULTS, OTHER_OPERATIONS = "page faults", "other operations"
 
 _LATE_SHARE = 0.1
+_MOST_KEPT = 100
 _NOTABLE_SHARE = 0.2
 """A stage or a line is named if it takes this share of its part."""
 
@@ -68,6 +69,9 @@ def mean_profile(profiles: Sequence[RankProfile]) -> RankProfile:
         timed_step_ms=harmonic_mean([one.timed_step_ms for one in profiles]),
         left_out_ms=mean(lambda one: {"": one.left_out_ms})[""],
         kernels=mean(lambda one: one.kernels),
+        phases=mean(lambda one: one.phases),
+        layers=mean(lambda one: one.layers),
+        operation_lines=mean(lambda one: one.operation_lines),
     )
 
 
@@ -82,6 +86,10 @@ def from_inside(profiled: Profiled, directory: str) -> ExplainedTrial:
         if name is None or costs[name] < _NOTABLE_SHARE * profile.parts[part]:
             return None
         return Cost(name.replace(f"{directory}/", ""), costs[name])
+
+    def largest(costs: Mapping[str, float]) -> dict[str, float]:
+        kept = Counter(costs).most_common(_MOST_KEPT)
+        return {name.removeprefix(f"{directory}/"): ms for name, ms in kept}
 
     return ExplainedTrial(
         name=profiled.trial.name,
@@ -99,7 +107,10 @@ def from_inside(profiled: Profiled, directory: str) -> ExplainedTrial:
         slowest_stage=slowest(profile.stages, "input"),
         slowest_line=slowest(profile.lines, "python"),
         late_rank=late_rank(profiled),
-        kernels=profile.kernels,
+        kernels=largest(profile.kernels),
+        phases=profile.phases if "backward" in profile.phases else {},
+        layers=largest(profile.layers),
+        lines=largest(Counter(profile.operation_lines) + Counter(profile.lines)),
     )
 
 
@@ -183,6 +194,24 @@ def costs(trial: ExplainedTrial) -> dict[str, float]:
     return found
 
 
+def by_phase(trial: ExplainedTrial) -> dict[str, float]:
+    """Return a step as its passes and its other parts, which add up to it; else as its parts."""
+    parts = dict(trial.parts or trial.outside or {})
+    if not trial.phases:
+        return parts
+    unknown = sum(parts.pop(part, 0.0) for part in OF_OPERATIONS) - sum(trial.phases.values())
+    phases = {phase: trial.phases.get(phase, 0.0) for phase in ("forward", "backward", "update")}
+    return phases | {OTHER_OPERATIONS: max(unknown, 0.0)} | parts
+
+
+def excess(
+    trials: Sequence[ExplainedTrial], tables: Sequence[Mapping[str, float]]
+) -> dict[str, float]:
+    """Return what each entry costs more in the second trial, for the work of the first's step."""
+    (ours, theirs), scale = tables, trials[0].work / trials[1].work
+    return {x: theirs.get(x, 0.0) * scale - ours.get(x, 0.0) for x in {**ours, **theirs}}
+
+
 def differences(
     trial: ExplainedTrial, against: ExplainedTrial, *, by_part: bool = False
 ) -> tuple[Difference, ...]:
@@ -190,11 +219,8 @@ def differences(
 
     The largest comes first. If `against` is the faster, that is the largest saving.
     """
-    ours, theirs = (
-        (one.parts or costs(one)) if by_part else costs(one) for one in (trial, against)
-    )
-    scale = trial.work / against.work
-    more = {name: theirs.get(name, 0.0) * scale - ours.get(name, 0.0) for name in ours | theirs}
+    pair = trial, against
+    more = excess(pair, [(one.parts or costs(one)) if by_part else costs(one) for one in pair])
     names = sorted(more, key=more.__getitem__, reverse=sum(more.values()) >= 0)
     parts = trial.parts | (against.parts or {}) if trial.parts else more
     return tuple(Difference(x, more[x], x if x in parts else "compute") for x in names)

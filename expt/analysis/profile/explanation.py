@@ -76,6 +76,8 @@ def account(one: TrialResult, measured: Measured) -> Account:
     findings = (*program.diagnose(trial), *(f for f in one.findings if f.code not in program.CODES))
     trial = structs.replace(
         trial,
+        job=one.job.parts if one.job else {},
+        job_is_epoch=bool(one.job and not one.job.seconds),
         reach=breakdown.reach(own.metrics, *ceilings),
         findings=tuple(ExplainedFinding(f.code, f.message, f.advice, f.evidence) for f in findings),
     )

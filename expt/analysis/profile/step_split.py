@@ -8,15 +8,16 @@ before the host's, which therefore count only while the GPU is idle.
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from expt.analysis.profile import layers
 from expt.hook._expt_hook.core.sampling import Sample
 from expt.rehearsal.tracing import TracedSteps
-from expt.store.profiles import GPU_PARTS, PARTS, Operation, RankProfile
+from expt.store.profiles import GPU_PARTS, OF_OPERATIONS, PARTS, Operation, RankProfile
 from expt.trace import Span, StageSpan, Trace
 
 Floats = NDArray[np.float64]
@@ -35,6 +36,9 @@ _PAGES_A_SECOND = 10_000
 
 def split(trace: Trace, steps: TracedSteps) -> RankProfile:
     """Return where the mean step went."""
+    if later := [(a, b) for a, b in steps.stretches if (a + b) / 2 > trace.slowed_until]:
+        count = round(steps.count * len(later) / len(steps.stretches))
+        steps = replace(steps, stretches=later, count=count)
     first, last, to_ms = steps.stretches[0][0], steps.stretches[-1][1], 1e3 / steps.count
     spans = [span for span in trace.spans if span.end > first and span.start < last]
     if has_gpu := any(span.is_on_gpu for span in spans):
@@ -44,15 +48,12 @@ def split(trace: Trace, steps: TracedSteps) -> RankProfile:
     in_steps = _cover(edges, steps.stretches) > 0
     free = np.diff(edges) * in_steps
     parts = dict.fromkeys((*PARTS, *GPU_PARTS) if has_gpu else PARTS, 0.0)
-    operations, kernels = (defaultdict[str, float](float) for _ in range(2))
+    taken: list[tuple[Span, float]] = []
     for level in _PRIORITY:
         own = [x for x in spans if (x.is_on_gpu, "wrapper" if x.is_wrapper else x.part) == level]
         for span, seconds in zip(own, _take(edges, free, own), strict=True):
             parts[span.part] += seconds * to_ms
-            if span.part == "compute":
-                operations[span.name] += seconds * to_ms
-            if span.part == "compute" and span.kernel:
-                kernels[span.kernel] += seconds * to_ms
+            taken.append((span, seconds * to_ms))
     lines, loaders = (
         {place: seconds * to_ms for place, seconds in found.most_common(_MOST_LINES)}
         for found in _python_places(edges, free, steps.samples)
@@ -65,19 +66,33 @@ def split(trace: Trace, steps: TracedSteps) -> RankProfile:
     begins_in_step = in_steps[np.searchsorted(edges[:-1], [s.start for s in spans], "right") - 1]
     calls = Counter(s.name for s, ok in zip(spans, begins_in_step, strict=True) if ok and s.is_call)
     stages = {name: s * to_ms for name, s in _stage_seconds(trace.stages, steps.stretches).items()}
-    profile = RankProfile(
+    slowed, left_out = "launch" if has_gpu else "compute", 0.0
+    if has_gpu or steps.growth >= _PAGES_A_SECOND:
+        left_out = _profilers_cost(parts[slowed], sum(parts.values()), steps.unprofiled_step_ms)
+    kept = 1 - left_out / parts[slowed] if left_out else 1.0
+    parts[slowed] -= left_out
+
+    def total(name_of: Callable[[Span], str], of: Sequence[str]) -> dict[str, float]:
+        found = defaultdict[str, float](float)
+        for span, ms in taken:
+            if span.part in of and (name := name_of(span)):
+                found[name] += ms * kept if span.part == slowed else ms
+        return dict(found)
+
+    operations = total(lambda span: span.name, ["compute"])
+    return RankProfile(
         parts=parts,
         operations=tuple(Operation(x, ms, calls[x] / steps.count) for x, ms in operations.items()),
         stages=stages | loaders,
         lines={} if counted else lines,
         unprofiled_step_ms=steps.unprofiled_step_ms,
         timed_step_ms=steps.timed_step_ms or steps.unprofiled_step_ms,
-        kernels=dict(kernels),
+        left_out_ms=left_out,
+        kernels=total(lambda span: span.kernel, ["compute"]),
+        phases=total(lambda span: span.origin.phase, OF_OPERATIONS),
+        layers=layers.merge_repeats(total(lambda span: span.origin.layer, OF_OPERATIONS)),
+        operation_lines=total(lambda span: span.origin.line, OF_OPERATIONS),
     )
-    if has_gpu:
-        return _without_profilers_cost(profile, "launch")
-    grew = steps.growth >= _PAGES_A_SECOND
-    return _without_profilers_cost(profile, "compute") if grew else profile
 
 
 def _with_launching(spans: Sequence[Span]) -> list[Span]:
@@ -112,25 +127,16 @@ def _with_launching(spans: Sequence[Span]) -> list[Span]:
     return [span if span.is_on_gpu else judged(span) for span in spans]
 
 
-def _without_profilers_cost(profile: RankProfile, part: str) -> RankProfile:
-    """Return the profile with the profiler's cost taken out of the part that bears it.
+def _profilers_cost(part_ms: float, step_ms: float, unprofiled_ms: float) -> float:
+    """Return how much of the profiler's cost to take out of the part that bears it.
 
     On a GPU it slows each launch, and no kernel. On a CPU the trace's many small records lodge
     between freed tensors, so that glibc cannot use those again. Operations then write to fresh
     pages, which can make a step several times as long. Some of the cost may lie in other parts, so
     this one loses half of its time at most, or the cost's share of the whole step if that is more.
     """
-    whole, cost = profile.parts[part], profile.step_ms - profile.unprofiled_step_ms
-    if min(cost, whole, profile.unprofiled_step_ms) <= 0:
-        return profile
-    ms = min(cost, whole * max(0.5, cost / profile.step_ms))
-    kept = 1 - ms / whole if part == "compute" else 1.0
-    return replace(
-        profile,
-        parts=profile.parts | {part: whole - ms},
-        operations=tuple(replace(x, ms=x.ms * kept) for x in profile.operations),
-        left_out_ms=ms,
-    )
+    cost = step_ms - unprofiled_ms
+    return min(cost, part_ms * max(0.5, cost / step_ms)) if cost > 0 and unprofiled_ms else 0.0
 
 
 def _cover(edges: Floats, stretches: Iterable[Stretch]) -> NDArray[np.int64]:

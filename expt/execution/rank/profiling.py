@@ -8,6 +8,7 @@ from pathlib import Path
 
 from expt.errors import LaunchError
 from expt.frameworks.base import Framework
+from expt.hook._expt_hook.core.devices import Device
 from expt.hook._expt_hook.core.sampling import Sampler
 from expt.hook._expt_hook.protocol import CLOCK_MARK
 from expt.rehearsal.tracing import TracedSteps
@@ -21,6 +22,11 @@ class RankProfiler:
     def __init__(self, framework: Framework, folder: Path) -> None:
         self._framework, self._folder = framework, folder
         self.error: str | None = None
+        self._device = Device()
+
+    def end_step(self) -> None:
+        """Tell the profiler that a step has ended, as the hook does in a script."""
+        self._device.keep_pace(self)
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[Sampler]:
@@ -28,10 +34,10 @@ class RankProfiler:
         is_over = threading.Event()
         sampler = Sampler(is_over.is_set, lambda: None)
         try:
-            device = self._framework.device()
+            device = self._device = self._framework.device()
             device.start_trace(str(self._folder))
             with device.mark(f"{CLOCK_MARK} {time.monotonic()!r}"):
-                pass
+                self.end_step()
         except LaunchError as refusal:
             self.error = str(refusal)
         except Exception as error:

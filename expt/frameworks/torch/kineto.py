@@ -8,8 +8,10 @@ from pathlib import Path
 import msgspec
 
 from expt.errors import LaunchError
+from expt.frameworks.torch import origins
+from expt.frameworks.torch.events import Event
 from expt.hook._expt_hook.protocol import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
-from expt.trace import Span, StageSpan, Trace, kernel_spans
+from expt.trace import Origin, Span, StageSpan, Trace, kernel_spans
 
 _ON_HOST = ("cpu_op", "user_annotation")
 _GPU_CALLS = ("cuda_runtime", "cuda_driver")
@@ -19,21 +21,6 @@ _HOST_COLLECTIVE = re.compile(rf"gloo:|mpi:|{COMMUNICATION_MARK}")
 _COLLECTIVE_CALL = re.compile(r"nccl|_?c10d|record_param_comms")
 _OPERATION = re.compile(r"(?!autograd::|torch::)\w+::\w+$")
 _COMPILED = re.compile(r"Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph")
-
-
-class Arguments(msgspec.Struct, frozen=True):
-    correlation: int | None = None
-    """The same in a kernel and in the call that launched it."""
-
-
-class Event(msgspec.Struct):
-    name: str = ""
-    cat: str = ""
-    tid: int | str = 0
-    ts: float = 0.0
-    dur: float = 0.0
-    """Like `ts`, in microseconds."""
-    args: Arguments = Arguments()
 
 
 class _File(msgspec.Struct, rename="camel"):
@@ -55,57 +42,63 @@ def convert(events: list[Event]) -> Trace:
         raise LaunchError(
             "the trace lacks its start, as when the program runs a profiler of its own"
         )
-    origin = float(mark.name.split()[-1])
+    zero = float(mark.name.split()[-1])
 
     def stretch(event: Event) -> tuple[float, float]:
-        start = origin + (event.ts - mark.ts) / 1e6
+        start = zero + (event.ts - mark.ts) / 1e6
         return start, start + event.dur / 1e6
 
-    trace, threads = Trace([], []), defaultdict[int | str, list[Event]](list)
-    for event in events:
-        if event.cat in _ON_HOST or event.cat in _GPU_CALLS:
-            threads[event.tid].append(event)
-    launches: dict[int | None, tuple[float, str]] = {}
+    on_host = [event for event in events if event.cat in _ON_HOST or event.cat in _GPU_CALLS]
+    on_host.sort(key=lambda event: (event.ts, -event.dur))
+    stop = origins.marked_until(on_host)
+    trace = Trace([], [], stretch(stop)[0]) if stop else Trace([], [])
+    threads = defaultdict[int | str, list[tuple[Event, Origin]]](list)
+    for event, origin in zip(on_host, origins.find(on_host), strict=True):
+        threads[event.tid].append((event, origin))
+    launches: dict[int | None, Span] = {}
     for thread in threads.values():
-        for event, part, name in _outermost(thread):
+        for event, origin, part, name in _outermost(thread):
+            span = Span(*stretch(event), part, name, name == "torch.compile", origin=origin)
             if event.cat in _GPU_CALLS:
-                launches[event.args.correlation] = stretch(event)[0], name
+                launches[event.args.correlation] = span
                 continue
-            trace.spans.append(Span(*stretch(event), part, name, name == "torch.compile"))
+            trace.spans.append(span)
             if part == "input":
                 trace.stages.append(StageSpan(*stretch(event), (name,)))
     launches.pop(None, None)
     for event in events:
         if event.cat in _ON_GPU:
-            launched, name = launches.get(event.args.correlation, (None, ""))
-            span = Span(*stretch(event), "compute", name, is_call=not name)
-            trace.spans.extend(kernel_spans(span, event.name, launched))
+            span = Span(*stretch(event), "compute")
+            if call := launches.get(event.args.correlation):
+                span = span._replace(name=call.name, is_call=not call.name, origin=call.origin)
+            trace.spans.extend(kernel_spans(span, event.name, call.start if call else None))
     return trace
 
 
-def _outermost(thread: list[Event]) -> Iterator[tuple[Event, str, str]]:
+def _outermost(thread: list[tuple[Event, Origin]]) -> Iterator[tuple[Event, Origin, str, str]]:
     """Yield events with their part and name. All inside an operation or a fetch is its own.
 
     A call to the GPU has the name of the operation that it is in.
     """
     taken_until, operation = -1.0, ""
-    for event in sorted(thread, key=lambda event: (event.ts, -event.dur)):
+    for event, origin in thread:
         name = event.name
         if event.cat in _GPU_CALLS:
-            yield event, "launch", operation if event.ts < taken_until else ""
+            yield event, origin, "launch", operation if event.ts < taken_until else ""
         elif _HOST_COLLECTIVE.match(name):  # it may go on after the operation that began it
-            yield event, "communication", ""
+            yield event, origin, "communication", ""
         elif _COLLECTIVE_CALL.match(name):
-            yield event, "communication", name
+            yield event, origin, "communication", name
         elif event.ts < taken_until:
             continue
         elif name.startswith((_LOADER, INPUT_MARK)):
-            taken_until, operation = event.ts + event.dur, ""
-            yield event, "input", "DataLoader" if _LOADER in name else name[len(INPUT_MARK) + 1 :]
+            taken_until, operation = event.end, ""
+            loader = "DataLoader" if _LOADER in name else name[len(INPUT_MARK) + 1 :]
+            yield event, origin, "input", loader
         elif _COMPILED.match(name):
-            yield event, "compute", "torch.compile"
+            yield event, origin, "compute", "torch.compile"
         elif event.cat == "cpu_op" and _OPERATION.match(name):
-            taken_until, operation = event.ts + event.dur, name.removeprefix("aten::")
-            yield event, "compute", operation
+            taken_until, operation = event.end, name.removeprefix("aten::")
+            yield event, origin, "compute", operation
         elif event.cat == "cpu_op" and name.startswith("autograd::"):
-            yield event, "other", ""
+            yield event, origin, "other", ""

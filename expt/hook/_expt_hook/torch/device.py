@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from ..core.devices import Device
-from . import compiler
+from . import compiler, places
 
 NAME = "torch"
 TRACE_FILE = "torch.trace.json"
@@ -18,6 +18,8 @@ class TorchDevice(Device):
     def __init__(self, torch: Any) -> None:
         self._torch, self._is_compiled = torch, compiler.tests(torch)[1]
         self._events: dict[object, Any] = {}
+        self._marker: places.Marker | None = None
+        self._trains = False
 
     def is_eager(self) -> bool:
         """False under torch.jit.trace and torch.compile."""
@@ -41,6 +43,10 @@ class TorchDevice(Device):
             self._events[source].record()
             if previous is not None:
                 previous.synchronize()
+        trains = getattr(source, "trains", False)
+        self._trains |= trains
+        if self._marker and trains == self._trains:  # where anything trains, only that ends steps
+            self._marker.end_step(source)
 
     def runtime(self) -> dict[str, Any]:
         return {"intra_op": self._torch.get_num_threads()}
@@ -50,8 +56,12 @@ class TorchDevice(Device):
         activities = [kinds.CPU, *([kinds.CUDA] if torch.cuda.is_initialized() else [])]
         self._folder, self._profile = folder, torch.profiler.profile(activities=activities)
         self._profile.start()
+        self._marker = places.Marker(torch)
 
     def stop_trace(self) -> None:
+        if self._marker:
+            self._marker.stop()
+        self._marker = None
         self._profile.stop()
         os.makedirs(self._folder, exist_ok=True)
         self._profile.export_chrome_trace(os.path.join(self._folder, TRACE_FILE))

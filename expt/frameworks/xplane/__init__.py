@@ -5,13 +5,16 @@ A plane is the host or a GPU, a line is a thread or a stream, and a line's event
 
 import functools
 import importlib.util
+import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from expt.errors import LaunchError
+from expt.frameworks.xplane.origins import Origins
 from expt.hook._expt_hook.protocol import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
+from expt.hook._expt_hook.tensorflow.lines import LINES_FILE
 from expt.trace import Span, StageSpan, Trace, kernel_spans
 
 FILES = "plugins/profile/*/*.xplane.pb"
@@ -38,7 +41,8 @@ def read(folder: Path) -> Trace:
     files = sorted(folder.glob(FILES))
     if not files:
         raise LaunchError("the profiler wrote no trace")
-    return convert(messages().XSpace.FromString(files[-1].read_bytes()))
+    lines = json.loads(file.read_text()) if (file := folder / LINES_FILE).exists() else {}
+    return convert(messages().XSpace.FromString(files[-1].read_bytes()), lines)
 
 
 @functools.cache
@@ -54,12 +58,15 @@ def messages() -> Any:
     return module
 
 
-def convert(space: Any) -> Trace:
-    """Return the spans of an XSpace that holds the mark which ties it to the clock."""
+def convert(space: Any, lines: dict[str, str] | None = None) -> Trace:
+    """Return the spans of an XSpace that holds the mark which ties it to the clock.
+
+    `lines` are those of TensorFlow's operations, by name.
+    """
     trace, clock = Trace([], []), _find_clock(space)
-    gpus, launches = [], dict[object, float]()
+    gpus, launches, origins = [], dict[object, float](), Origins(space, lines or {})
     for raw in space.planes:
-        plane = _Plane(raw, *clock)
+        plane = _Plane(raw, origins, *clock)
         if raw.name.startswith("/device:"):
             gpus.append(plane)
         else:
@@ -87,7 +94,7 @@ def _classify(operation: str) -> tuple[str, str, bool]:
     oneDNN's kernels get the names of those that they replace, so that trials compare.
     """
     name = re.sub(
-        r"^_Mkl(Native)?|^_(?=Fused)|(?<=Filter)WithBias$|\.\d+(\.clone)?$", "", operation
+        r"^_Mkl(Native)?|^_(?=Fused)|(?<=Filter)WithBias$|(_\d+)?\.\d+(\.clone)?$", "", operation
     )
     if name.startswith(_FUNCTION):  # only a function that XLA has compiled is one kernel
         return "compute", "XLA", True
@@ -98,7 +105,8 @@ def _classify(operation: str) -> tuple[str, str, bool]:
 
 
 class _Plane:
-    def __init__(self, raw: Any, mark_ns: int, mark_seconds: float) -> None:
+    def __init__(self, raw: Any, origins: Origins, mark_ns: int, mark_seconds: float) -> None:
+        self._origins = origins
         self._lines, self._mark_ns, self._mark_seconds = raw.lines, mark_ns, mark_seconds
         self._names: dict[int, str] = {n: x.name for n, x in raw.event_metadata.items()}
         self._stat_names: dict[int, str] = {n: x.name for n, x in raw.stat_metadata.items()}
@@ -116,6 +124,10 @@ class _Plane:
                 launcher = _OPERATION.fullmatch(str(stats.get("tf_op", "")))
                 part, plain, _ = _classify(stats.get("hlo_op") or (launcher[1] if launcher else ""))
                 span = Span(start, end, part, plain, is_call="hlo_op" in stats or not launcher)
+                if "hlo_op" in stats:
+                    span = span._replace(origin=self._origins.of_instruction(stats, name))
+                elif launcher:
+                    span = span._replace(origin=self._origins.of_operation(launcher[0]))
                 yield from kernel_spans(span, name, launches.get(stats.get("correlation_id")))
 
     def add_threads(self, trace: Trace) -> None:
@@ -155,6 +167,8 @@ class _Plane:
             named = _OPERATION.fullmatch(name)
             if operation := eager_operation if is_kernel else named and named[1]:
                 span = Span(start, end, *_classify(operation))
+                if named and not span.is_wrapper:
+                    span = span._replace(origin=self._origins.of_operation(name))
                 taken_until = taken_until if span.is_wrapper or span.part == "other" else end
                 yield span
             elif found := self._other_span(start, end, name, event):
@@ -168,7 +182,8 @@ class _Plane:
         if name.startswith(_RUNTIME):
             return Span(start, end, "other")
         if "hlo_op" in (stats := self._stats(event)):
-            return Span(start, self._thunk_ends.get(stats.get("_p"), end), *_classify(name))
+            end = self._thunk_ends.get(stats.get("_p"), end)
+            return Span(start, end, *_classify(name), origin=self._origins.of_instruction(stats))
         return None
 
     def _is_pipelines(self, name: str, event: Any) -> bool:

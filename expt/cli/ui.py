@@ -49,22 +49,20 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _print_links(root: str, latest: Entry | None, earlier: Iterator[Entry]) -> None:
-    """Print the links of each sweep as it is synced, and then those of the tables of sweeps."""
+    """Print the links of each sweep as it is synced, and then that of the table of sweeps."""
     if not latest:
         return
-    tables, total = {}, 0
+    table, total = None, 0
     for synced, sweep in itertools.chain([latest], earlier):
         total += 1
         print_line(f"{sweep.id}  {shortened(shlex.join(sweep.command), _LONGEST_COMMAND)}", "bold")
         for view in synced.trials:
             print_line(f"  {view.title}: {root}{view.link}")
-        if synced.sweeps:
-            tables[synced.name] = synced.sweeps.link
+        table = synced.sweeps
     if total > 1:
         print_status(f"Synced {count(total - 1, 'earlier sweep')}.")
-    for name, link in tables.items():
-        print_line(f"All sweeps of {name}: {root}{link}")
-    if tables:
+    if table:
+        print_line(f"All sweeps: {root}{table.link}")
         print_line(pages.HINT)
 
 

@@ -9,25 +9,36 @@ from dataclasses import dataclass
 
 from expt import schedulers
 from expt.analysis.decision import effects
+from expt.analysis.decision.conclusion import Conclusion, Outcome
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult
 from expt.config.overrides import spell
 from expt.config.schema import flattened, to_tree
 from expt.hardware import system_settings
-from expt.report import answer, details, markdown, outline
-from expt.report.ranking import masks, ratio_interval, standing
-from expt.report.words import MISSING, shortened
+from expt.report import answer, details, labels, markdown, outline
+from expt.report.ranking import has_error, masks, ratio_interval, standing
+from expt.report.words import MISSING, count, shortened
 from expt.store.explanations import Explanation
 from expt.store.records import Status
 
 SWEEP_KEY = "sweep"
 RANKING = "expt.ranking"
 """The tag with the number of a trial's ranking, from 1."""
+FULL_NAME = "trial"
+"""The tag with a search's trial's name. Its run is named after its row and what it changes."""
 EXTENDED = "extended"
 """The tag with what `expt extend` has added."""
 
 # MLflow has no word for cancelled, and a run left RUNNING would stay so if nobody synced again.
 _STATUS = {Status.OK: "FINISHED", Status.FAILED: "FAILED", Status.CANCELLED: "KILLED"}
+_OUTCOMES = {
+    Outcome.GAIN: "{gain:.2f} times as fast",
+    Outcome.TIE: "no gain",
+    Outcome.UNDECIDED: "no clear gain",
+    Outcome.BASELINE_IS_BEST: "the baseline is best",
+    Outcome.BASELINE_UNUSABLE: "no baseline to compare with",
+    Outcome.NO_BEST: "no result",
+}
 _LONGEST_VALUE = 5000
 _MACHINE_TAGS = ("host", "cpu", "cpus", "gpu", "kernel", *system_settings.NAMES)
 """The entries of a sweep's environment that are tagged as they are, and not as versions."""
@@ -72,15 +83,19 @@ def sweep_run(result: SweepResult, explanations: Sequence[Explanation] = ()) -> 
     lines += [*(effect.sentence for effect in effects.find(result)), *map(str, result.notes)]
     tags["summary"] = "\n".join(dict.fromkeys(lines))
     tags["explanations"] = " ".join(found.id for found in explanations)
+    status = result.status
+    tags |= {"status": str(status), "outcome": _outcome(opening.lead.facts, result)}
     if use := opening.lead.facts.use:
         tags |= {"use": use.trial.name, "result": answer.figure(use)}
+        if status == Status.FAILED and result.is_complete:
+            status = Status.OK  # it has its answer, whatever became of some trials
     started, ended = _times(result.trials, sweep.created)
     experiment = _experiment(result.trials[0])
     return Run(
         SWEEP_KEY,
         sweep.id,
         experiment,
-        _status(result.status),
+        _status(status),
         min(started, sweep.created),
         ended,
         {},
@@ -91,18 +106,30 @@ def sweep_run(result: SweepResult, explanations: Sequence[Explanation] = ()) -> 
     )
 
 
+def _outcome(facts: Conclusion, result: SweepResult) -> str:
+    """Return what a sweep came to, in the few words of a table's cell."""
+    said = _OUTCOMES[facts.outcome].format(gain=facts.gain)
+    if len(facts.ranking) == 1 and facts.use:
+        said = answer.figure(facts.use)
+    failed = sum(one.status == Status.FAILED for one in result.trials)
+    remarks = [f"{count(failed, 'trial')} failed"] * bool(failed)
+    return "; ".join([said, *remarks, *["unfinished"] * (not result.is_complete)])
+
+
 def trial_runs(sweep: SweepResult) -> list[tuple[Run, TrialResult]]:
     """Return each trial with its run, in the report's order."""
     environment, digits = _environment(sweep), len(str(len(sweep.trials)))
     ranked = [(n, one) for n, ranking in enumerate(sweep.rankings(), 1) for one in ranking]
-    # MLflow sorts tags as text, and a metric could not be lowered by a later sync.
-    return [
-        (_trial_run(one, sweep, environment | {"row": f"{row:0{digits}}", RANKING: str(n)}), one)
-        for row, (n, one) in enumerate(ranked, 1)
-    ]
+    names, runs = labels.of_trials(sweep) if sweep.tuning else {}, []
+    for row, (n, one) in enumerate(ranked, 1):
+        # MLflow sorts tags as text, and a metric could not be lowered by a later sync.
+        tags = environment | {"row": f"{row:0{digits}}", RANKING: str(n)}
+        tags |= {FULL_NAME: one.trial.name} if sweep.tuning else {}
+        runs.append((_trial_run(one, names.get(one.trial.index, one.trial.name), sweep, tags), one))
+    return runs
 
 
-def _trial_run(result: TrialResult, sweep: SweepResult, tags: dict[str, str]) -> Run:
+def _trial_run(result: TrialResult, title: str, sweep: SweepResult, tags: dict[str, str]) -> Run:
     trial = result.trial
     values = {
         name: v if isinstance(v, str) else spell(v)
@@ -119,7 +146,7 @@ def _trial_run(result: TrialResult, sweep: SweepResult, tags: dict[str, str]) ->
         params["unit"] = result.unit
     return Run(
         str(trial.index),
-        shortened(trial.name, 250),
+        shortened(title, 250),
         _experiment(result),
         _status(result.status),
         *_times([result], sweep.sweep.created),
@@ -136,7 +163,16 @@ def _trial_run(result: TrialResult, sweep: SweepResult, tags: dict[str, str]) ->
 
 def _headline(result: TrialResult) -> str:
     verdict = standing(result)
-    return f"{answer.figure(result)}, {verdict}" if result.values else verdict
+    said = f"{answer.figure(result)}, {verdict}" if result.values else verdict
+    return f"{said}: {cause}" if (cause := _cause(result)) else said
+
+
+def _cause(result: TrialResult) -> str:
+    """Return why a trial has an error. The program's last line says most, and so comes first."""
+    if not (result.error and has_error(result)):
+        return ""
+    first, *output = (line.strip() for line in result.error.strip().splitlines())
+    return shortened(f"{output[-1]} ({result.cause})" if output else first, 300)
 
 
 def _ratio(result: TrialResult) -> str:
@@ -190,6 +226,8 @@ def _tags(result: TrialResult) -> dict[str, str]:
     jobs = dict.fromkeys(launch.job for launch in result.launches)
     tags = {
         "result": answer.figure(result) if result.values else "",
+        "outcome": answer.figure(result) if result.values else _cause(result),
+        "cause": _cause(result),
         "verdict": str(standing(result)),
         "ratio": _ratio(result),
         "cpus_by_rank": details.cpus_by_rank(ranks),

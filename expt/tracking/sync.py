@@ -1,5 +1,6 @@
 """Bringing MLflow up to date with a sweep's folder. Doing it twice changes nothing."""
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -23,8 +24,12 @@ from expt.tracking.pages import View
 
 _SWEEP, _KEY, _DIGEST = "expt.sweep", "expt.trial", "expt.digest"
 _SOURCE = "mlflow.source.name"
+_MOST_EXPERIMENTS = 50
 _SWEEPS_FILTER = f"tags.`{_KEY}` = '{content.SWEEP_KEY}'"
-_TRANSIENT_TAGS = ("error", "finding", "findings", "tied_with_best", "use", "result", "ratio")
+_TRANSIENT_TAGS = (
+    *("error", "cause", "finding", "findings", "tied_with_best"),
+    *("use", "result", "ratio", "outcome"),
+)
 """The tags, up to a dot, that later launches can make untrue, and that are then deleted."""
 
 
@@ -34,12 +39,10 @@ class Synced:
 
     experiment: str
     """The id of the experiment that has the sweep's own run."""
-    name: str
-    """That experiment's name."""
     trials: Sequence[View] = ()
     """A table for each ranking."""
     sweeps: View | None = None
-    """The table of that experiment's sweeps."""
+    """The table of the store's sweeps."""
 
 
 def sync(
@@ -57,12 +60,11 @@ def sync(
     with client.connect(store) as mlflow:
         writer = _RunWriter(mlflow, store, result.sweep.id, names)
         parent_id = writer.find_or_create(parent, {})
-        synced, links = Synced(writer.experiment_id(parent), names[parent.experiment]), ""
+        synced, links = Synced(writer.experiment_id(parent)), ""
         if not store.is_databricks:
-            sweeps = pages.sweeps_view(synced.experiment, _SWEEPS_FILTER)
             views = _trials_views(writer, result.sweep.id, children)
-            writer.save([*views, sweeps])
-            writer.describe_experiment(parent, descriptions.of_experiment(sweeps))
+            writer.save(views)
+            sweeps = writer.link_experiments(synced.experiment)
             report = pages.run_link(synced.experiment, parent_id, webpage.NAME)
             links = descriptions.links(views, sweeps, report)
             synced = replace(synced, trials=views, sweeps=sweeps)
@@ -97,8 +99,7 @@ def _trials_views(
     for same in grouped(children, lambda pair: (pair[0].tags[content.RANKING], pair[0].experiment)):
         run, number = same[0][0], same[0][0].tags[content.RANKING]
         condition = trials_filter(sweep, number)
-        experiment, trials = writer.experiment_id(run), [one for _, one in same]
-        views.append(pages.trials_view(experiment, f"expt-{sweep}-{number}", condition, trials))
+        views.append(pages.trials_view(writer.experiment_id(run), sweep, number, condition, same))
     return views
 
 
@@ -158,11 +159,29 @@ class _RunWriter:
             if tags[view.experiment].get(view.tag) != view.state:
                 retries.call(self._mlflow.set_experiment_tag, view.experiment, view.tag, view.state)
 
-    def describe_experiment(self, run: Run, text: str) -> None:
-        """Give a run's experiment this description, unless it has or had one."""
-        if descriptions.TAG not in self._experiments[run.experiment].tags:
-            experiment = self.experiment_id(run)
-            retries.call(self._mlflow.set_experiment_tag, experiment, descriptions.TAG, text)
+    def link_experiments(self, own: str) -> View:
+        """Give the experiments that hold sweeps the table of them all, and a description that
+        links to it. Return that table. MLflow reads it from whichever experiment comes first."""
+        from mlflow.exceptions import MlflowException
+
+        ours = [str(found.experiment_id) for found in self._experiments.values()]
+        self.save([pages.sweeps_view(one, _SWEEPS_FILTER, ()) for one in ours])
+        found = retries.call(
+            self._mlflow.search_experiments,
+            max_results=_MOST_EXPERIMENTS,
+            filter_string=f"tags.`{pages.SWEEPS_TAG}` LIKE '%'",
+            order_by=["creation_time DESC"],
+        )
+        tags = {str(experiment.experiment_id): experiment.tags for experiment in found}
+        for experiment, stored in tags.items():
+            view = pages.sweeps_view(experiment, _SWEEPS_FILTER, tags)
+            trials = pages.saved_trials_views(experiment, stored.items())
+            text = descriptions.of_experiment(view, trials, stored.get(descriptions.TAG))
+            for tag, value in (view.tag, view.state), (descriptions.TAG, text):
+                with contextlib.suppress(MlflowException):  # another user's may be read-only
+                    if stored.get(tag) != value:
+                        retries.call(self._mlflow.set_experiment_tag, experiment, tag, value)
+        return pages.sweeps_view(own, _SWEEPS_FILTER, tags)
 
     def has_launches_of(self, run: Run) -> bool:
         """Return whether a run was written whole since its last launch, under its present name."""
@@ -202,6 +221,10 @@ class _RunWriter:
 
         mlflow, stored = self._mlflow, self._stored[run.key]
         if self._needs_no_write(run, digest):
+            # The link to all sweeps changes with each new experiment.
+            tags = [tag for tag in self._changed_tags(run) if tag.key == descriptions.TAG]
+            if tags and run.key == content.SWEEP_KEY and stored.info.lifecycle_stage == "active":
+                retries.call(mlflow.log_batch, stored.info.run_id, [], [], tags)
             return
         run_id, ended = stored.info.run_id, int(run.ended * 1e3)
         params = [Param(k, v) for k, v in run.params.items() if k not in stored.data.params]
@@ -227,7 +250,10 @@ class _RunWriter:
         stored = self._stored[run.key].data.tags
         description = descriptions.merged(run.description, stored.get(descriptions.TAG, ""))
         tags = run.tags | {descriptions.TAG: description}
-        if content.EXTENDED in run.tags:  # a further key may vary now, and so be in its name
+        if run.tags.keys() & {
+            content.EXTENDED,
+            content.FULL_NAME,
+        }:  # its keys or its row may change
             tags["mlflow.runName"] = run.name
         return [RunTag(name, value) for name, value in tags.items() if stored.get(name) != value]
 

@@ -3,7 +3,9 @@
 import logging
 import os
 import sys
+from pathlib import Path
 
+from expt.tracking import ui_page
 from expt.tracking.ui_access import OwnerOnly
 
 STORE_VARIABLE = "EXPT_UI_STORE"
@@ -24,6 +26,8 @@ def main(listener: int, artifacts: str) -> None:
     os.environ[server.ARTIFACTS_DESTINATION_ENV_VAR] = artifacts
     os.environ[server.SERVE_ARTIFACTS_ENV_VAR] = "true"
     handlers.initialize_backend_stores(store, store, "mlflow-artifacts:/")
+    if (index := Path(server.app.static_folder or "", "index.html")).exists():
+        server.app.view_functions["serve"] = lambda: ui_page.with_script(index.read_text())
     logging.getLogger("werkzeug").setLevel(logging.WARNING)  # a request's line can hold the token
     web = make_server("127.0.0.1", 0, OwnerOnly(server.app, token), threaded=True, fd=listener)
     os.write(1, READY)

@@ -81,6 +81,7 @@ def test_pictures_of_100_trials_on_128_cores_stay_a_sensible_size():
         result_of(trials, lambda _: [chance.uniform(1, 2) for _ in range(2)], topology, ranks)
     )
     assert [picture.name for picture in drawn] == [
+        "gains.png",
         "throughput.png",
         "heat_map.png",
         "step_times.png",

@@ -142,17 +142,23 @@ def test_another_user_with_the_token_can_neither_read_nor_change_the_store(ui):
     assert ui.token not in (ui.outputs / "mlflow-ui.log").read_text()
 
 
-def test_trials_stand_in_the_reports_order_and_after_the_hint_they_stay(ui, browser):
+def test_trials_stand_in_the_reports_order_and_stay_after_a_reload_or_a_step_back(ui, browser):
     browser.get(links(ui.said, CRASHED)[0])
     shows(browser, RANKED)
-    button = re.search(r'"(.+)"', pages.HINT)[1]
-    click(browser, f"//button[normalize-space()='{button}']")
-    until(lambda: "viewStateShareKey" not in browser.current_url)
     browser.refresh()
     shows(browser, RANKED)
     click(browser, f"//a[.='{RANKED[1][0]}']")
     until(lambda: "99.4 matmuls/s, tied" in text_of(browser))
     browser.back()
+    shows(browser, RANKED)
+
+
+def test_a_table_without_its_columns_has_a_link_that_brings_them_back(ui, browser):
+    browser.get(links(ui.said, CRASHED)[0].partition("?viewState")[0] + "?orderByAsc=true")
+    in_description = f"//a[.='{CRASHED}'][contains(@href, 'viewStateShareKey')]"
+    browser.get(
+        until(lambda: browser.find_elements(By.XPATH, in_description))[0].get_attribute("href")
+    )
     shows(browser, RANKED)
 
 
@@ -164,10 +170,13 @@ def test_each_workload_of_a_sweep_has_a_link(ui, browser):
     shows(browser, [["workload=stream", "8 GB/s"]])
 
 
-def test_an_earlier_sweep_is_found_from_the_page_that_mlflow_opens_on(ui, browser):
+def test_every_workloads_sweeps_are_found_from_the_page_that_mlflow_opens_on(ui, browser):
     browser.get(links(ui.said, CRASHED)[0].partition("/runs")[0])
     browser.get(link(browser, "All sweeps"))
-    until(lambda: sorted(row[0] for row in rows(browser)) == [CRASHED, TWO_WORKLOADS])
+    until(lambda: [len(row) > 1 for row in rows(browser)] == [True] * 3)
+    outcomes = {row[0]: row[1] for row in rows(browser)}
+    assert outcomes[CRASHED] == "1.99 times as fast; 1 trial failed"
+    assert outcomes[TWO_WORKLOADS] == "7 matmuls/s"
     assert " ".join(GRID) in text_of(browser)
 
 

@@ -34,7 +34,7 @@ def test_ui_serves_the_latest_sweep_before_it_syncs_the_others(tmp_path, monkeyp
 
     def sync(folder, *_):
         events.append(folder.path.name)
-        return Synced("1", "matmul", [View("matmul", "1", folder.path.name, "")])
+        return Synced("1", [View("matmul", "1", folder.path.name, "")])
 
     def serve(server, store, on_ready):
         events.append("serving")

@@ -2,10 +2,13 @@
 
 import importlib
 import os
+from dataclasses import replace
 
+from expt.analysis.decision import choosing
 from expt.analysis.summary.results import SweepResult
+from expt.report import labels
 from expt.report.blocks import Picture
-from expt.report.pictures import canvas, charts, machine
+from expt.report.pictures import canvas, charts, gains, machine
 
 
 def preload() -> None:
@@ -18,14 +21,21 @@ def draw(result: SweepResult) -> list[Picture]:
     preload()
     import matplotlib.style
 
-    rankings = [[one for one in group if one.values] for group in result.rankings()]
+    names = labels.of_trials(result)
+    rankings = [
+        [replace(x, trial=replace(x.trial, name=names[x.trial.index])) for x in group if x.values]
+        for group in result.rankings()
+    ]
     rankings = [group for group in rankings if group]
     found: list[Picture | None] = []
     # "default" sets aside a user's matplotlibrc.
     with matplotlib.style.context(["default", canvas.STYLE]):
+        found.append(gains.by_change(result))
         for number, group in enumerate(rankings, 1):
             suffix = f"-{number}" if len(rankings) > 1 else ""
-            found += [chart(group, suffix) for chart in charts.OF_A_RANKING]
+            found.append(gains.job_parts(group, choosing.baseline(result), suffix))
+            kinds = charts.OF_A_SEARCH if result.tuning else charts.OF_A_GRID
+            found += [chart(group, suffix) for chart in kinds]
         ranked = [one for group in rankings for one in group]
         found += [charts.factor_sizes(ranked), *machine.maps(ranked, result.machines)]
     return list(filter(None, found))

@@ -3,7 +3,6 @@
 import itertools
 import math
 from statistics import geometric_mean
-from typing import Any
 
 from expt.analysis.decision import effects
 from expt.analysis.scheduling import eligibility
@@ -11,27 +10,17 @@ from expt.analysis.summary.trial import TrialResult
 from expt.hardware.topology import grouped
 from expt.report.blocks import Picture
 from expt.report.pictures import canvas
-from expt.report.pictures.canvas import label, name_of
+from expt.report.pictures.canvas import label
 from expt.report.words import number
 from expt.store.records import Status
 
-_MOST_BARS, _MOST_BOXES, _MOST_LINES, _MOST_CELLS = 100, 30, 10, 24
+_MOST_BARS, _MOST_BOXES, _MOST_LINES, _MOST_CELLS = 60, 30, 10, 10
 
 
 def _error_bars(group: list[TrialResult]) -> list[list[float]]:
     """Return how far each trial's interval reaches below its mean, and how far above."""
     bounds = [(one.throughput or 0, one.interval) for one in group]
     return [[abs(mean - ends[side]) if ends else 0 for mean, ends in bounds] for side in (0, 1)]
-
-
-def _plot_with_rows(group: list[TrialResult]) -> Any:
-    """Return an empty plot with a row for each trial, from the top down."""
-    plot = canvas.axes(6, 0.7 + 0.24 * len(group))
-    plot.set_ylim(len(group) - 0.4, -0.6)
-    plot.grid(axis="x", alpha=0.25)
-    plot.set_axisbelow(True)
-    plot.tick_params(labeltop=len(group) > 25)
-    return plot
 
 
 def _note_if_cut(shown: list[TrialResult], group: list[TrialResult]) -> str:
@@ -41,27 +30,29 @@ def _note_if_cut(shown: list[TrialResult], group: list[TrialResult]) -> str:
 def _colour(result: TrialResult) -> str:
     if result.status == Status.FAILED:
         return canvas.BAD
-    return canvas.GOOD if result.tied_with_best and not result.undecided else canvas.PLAIN
+    is_tied = result.tied_with_best and not result.undecided
+    return canvas.GOOD if result.is_best or is_tied else canvas.PLAIN
 
 
 def throughput(group: list[TrialResult], suffix: str) -> Picture:
     """Draw a bar for each trial, with its interval and its launches."""
     shown = group[:_MOST_BARS]
-    plot, rows = _plot_with_rows(shown), range(len(shown))
-    colours = [_colour(one) for one in shown]
-    means = [one.throughput for one in shown]
-    plot.barh(
-        rows, means, 0.7, xerr=_error_bars(shown), color=colours, error_kw={"lw": 1, "capsize": 2}
-    )
+    plot = canvas.rows([f"{one.trial.name}: {number(one.throughput)}" for one in shown])
+    colours, rows = [_colour(one) for one in shown], range(len(shown))
+    plot.barh(rows, [one.throughput for one in shown], canvas.BAR, color=colours)
+    for row, one in enumerate(shown):
+        if one.interval:
+            plot.hlines(row, *one.interval, color="black", lw=1)
     dots = [(value, row) for row, one in enumerate(shown) for value in one.values]
     plot.scatter(
         *zip(*dots, strict=True), s=9, color="white", edgecolor="#1c2430", lw=0.5, zorder=3
     )
-    plot.set_yticks(rows, [name_of(one) for one in shown])
-    plot.set_xlabel(label(group[0].unit))
-    caption = (
-        "Throughput with its 95% interval. Dots are launches; green is the best or tied with it."
-    )
+    plot.set(xlabel=label(group[0].unit), xlim=(0, None))
+    caption = "Throughput. Dots are launches."
+    if with_interval := sum(bool(one.interval) for one in shown):
+        where = "" if with_interval == len(shown) else ", where a trial has the launches for one"
+        caption += f" A line is the 95% interval{where}."
+    caption += " Green is the best or tied with it." * (canvas.GOOD in colours)
     return canvas.finished(plot, f"throughput{suffix}", caption + _note_if_cut(shown, group))
 
 
@@ -96,9 +87,11 @@ def scaling(group: list[TrialResult], suffix: str) -> Picture | None:
     # Of the sets of keys that leave one point a size on every line, take that with fewest lines.
     choices = (c for n in range(len(keys) + 1) for c in itertools.combinations(keys[:8], n))
     apart = (c for c in choices if all(len(set(map(size_of, x))) == len(x) for x in lines_by(c)))
-    names = min(apart, key=lambda names: len(lines_by(names)), default=())
+    names = min(apart, key=lambda names: len(lines_by(names)), default=None)
+    if names is None or max(map(len, lines_by(names))) < 2:
+        return None  # a line would join trials that differ in more than their size
     lines = sorted(lines_by(names), key=lambda line: -max(one.throughput or 0 for one in line))
-    plot = canvas.axes(6, 3.2)
+    plot = canvas.axes(canvas.WIDTH, 3.2)
     for line in lines[:_MOST_LINES]:
         name = " ".join(f"{key}={line[0].trial.varied.get(key)}" for key in names)
         sizes, means = list(map(size_of, line)), [one.throughput for one in line]
@@ -108,13 +101,17 @@ def scaling(group: list[TrialResult], suffix: str) -> Picture | None:
     plot.set(xlabel=size, ylabel=label(group[0].unit), ylim=(0, None))
     plot.minorticks_off()
     if names:
-        plot.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        canvas.legend(plot)
     return canvas.finished(plot, f"scaling{suffix}", f"Throughput against {size}.")
 
 
 def heat_map(group: list[TrialResult], suffix: str) -> Picture | None:
-    """Draw throughput by the two keys that matter most. None if fewer than two vary."""
-    group = sorted(group, key=lambda one: one.trial.index)
+    """Draw throughput by the two keys that matter most, with the others as in the first trial.
+
+    Each cell is one trial. None without two rows and columns, or if most cells lack a figure.
+    """
+    first = group[0]
+    group = sorted((x for x in group if x.status != Status.FAILED), key=lambda x: x.trial.index)
     columns = effects.factors(group)
     if len(columns) < 2:
         return None
@@ -124,23 +121,27 @@ def heat_map(group: list[TrialResult], suffix: str) -> Picture | None:
         means = [geometric_mean(one.throughput or 1 for _, one in level) for level in levels]
         return max(means) / min(means)
 
-    across, down = sorted(columns, key=spread_over, reverse=True)[:2]
-    xs, ys = (list(dict.fromkeys(columns[key]))[:_MOST_CELLS] for key in (across, down))
-    cells = grouped(zip(columns[across], columns[down], group, strict=True), lambda cell: cell[:2])
-    means = {cell[0][:2]: geometric_mean(one.throughput or 1 for *_, one in cell) for cell in cells}
-    plot = canvas.axes(1.5 + 0.8 * len(xs), 0.8 + 0.4 * len(ys))
-    grid = [[means.get((x, y), math.nan) for x in xs] for y in ys]
-    image = plot.imshow(grid, cmap="Greens", vmin=0, aspect="auto")
+    across, down, *others = sorted(columns, key=spread_over, reverse=True)
+    fixed = {key: columns[key][group.index(first)] for key in others}
+    cells = {
+        (columns[across][n], columns[down][n]): one.throughput or 0
+        for n, one in enumerate(group)
+        if all(columns[key][n] == value for key, value in fixed.items())
+    }
+    xs, ys = (list(dict.fromkeys(cell[side] for cell in cells))[:_MOST_CELLS] for side in (0, 1))
+    if min(len(xs), len(ys)) < 2 or 2 * len(cells) <= len(xs) * len(ys):
+        return None
+    plot = canvas.axes(min(2.2 + 0.9 * len(xs), canvas.WIDTH + 1), 1.2 + 0.4 * len(ys))
+    grid = [[cells.get((x, y), math.nan) for x in xs] for y in ys]
+    plot.imshow(grid, cmap="Greens", vmin=0, aspect="auto")
     for (row, y), (column, x) in itertools.product(enumerate(ys), enumerate(xs)):
-        if (x, y) in means:
-            colour = "white" if means[x, y] > 0.6 * max(means.values()) else "black"
-            plot.text(column, row, number(means[x, y]), ha="center", va="center", color=colour)
-    rotation = 30 if max(map(len, xs)) > 9 else 0
+        colour = "white" if cells.get((x, y), 0) > 0.6 * max(cells.values()) else "black"
+        plot.text(column, row, number(cells.get((x, y))), ha="center", va="center", color=colour)
+    rotation = 30 if max(map(len, xs)) * len(xs) > 40 else 0
     plot.set_xticks(range(len(xs)), list(map(label, xs)), rotation=rotation)
     plot.set_yticks(range(len(ys)), list(map(label, ys)))
-    plot.set(xlabel=label(across), ylabel=label(down))
-    plot.figure.colorbar(image, label=label(group[0].unit))
-    rest = ", averaged over the other keys" if len(columns) > 2 else ""
+    plot.set(xlabel=label(across), ylabel=label(down), title=label(first.unit))
+    rest = f", with {' '.join(f'{key}={value}' for key, value in fixed.items())}" if fixed else ""
     return canvas.finished(plot, f"heat_map{suffix}", f"Throughput by {across} and {down}{rest}.")
 
 
@@ -148,20 +149,27 @@ def step_times(group: list[TrialResult], suffix: str) -> Picture | None:
     """Draw a box plot of each trial's step times. None unless all trials have some."""
     shown = group[:_MOST_BOXES]
     samples = [
-        [ms for x in one.launches for rank in x.ranks for ms in rank.step_ms] for one in shown
+        sorted(ms for x in one.counted for rank in x.ranks for ms in rank.step_ms) for one in shown
     ]
     if not all(samples):
         return None
-    plot, rows = _plot_with_rows(shown), range(len(shown))
-    for row, sample in zip(rows, map(sorted, samples), strict=True):
-        low, first, median, third, high = (
-            sample[int(q * (len(sample) - 1))] for q in (0.01, 0.25, 0.5, 0.75, 0.99)
+    medians = [one.metrics.get("step_ms_median") for one in shown]  # as the table has them
+    plot = canvas.rows(
+        [
+            f"{one.trial.name}: {number(median)}" if median else one.trial.name
+            for one, median in zip(shown, medians, strict=True)
+        ]
+    )
+    for row, (sample, median) in enumerate(zip(samples, medians, strict=True)):
+        low, first, third, high = (
+            sample[int(q * (len(sample) - 1))] for q in (0.01, 0.25, 0.75, 0.99)
         )
         plot.hlines([row, row], [low, first], [high, third], color=canvas.PLAIN, lw=[1, 8])
-        plot.plot(median, row, "|", color="black", markersize=10)
-    plot.set_yticks(rows, [name_of(one) for one in shown])
+        if median:
+            plot.plot(median, row, "|", color="black", markersize=10)
     plot.set(xlabel="ms a step", xlim=(0, None))
-    caption = "A sample of the step times: the median, the middle half, and 1% to 99%."
+    caption = "A sample of the step times: the middle half, and 1% to 99%."
+    caption += " The mark and the figure are the median." * any(medians)
     return canvas.finished(plot, f"step_times{suffix}", caption + _note_if_cut(shown, group))
 
 
@@ -179,15 +187,17 @@ def throughput_against_p99(group: list[TrialResult], suffix: str) -> Picture | N
     for p99, mean, _ in sorted(points, key=lambda point: (point[0], -point[1])):
         if not front or mean > front[-1][1]:
             front.append((p99, mean))
-    plot = canvas.axes(6, 3.2)
+    plot = canvas.axes(canvas.WIDTH, 3.2)
     plot.step(*zip(*front, strict=True), where="post", color=canvas.PLAIN, lw=1)
     p99s, means, shown = zip(*points, strict=True)
     colours = [canvas.PLAIN if one.is_over_limit else canvas.GOOD for one in shown]
     plot.scatter(p99s, means, s=20, color=colours, zorder=3)
     plot.axvline(limit, color=canvas.BAD, linestyle="--", lw=1)
     p99, mean, first = points[0]
-    plot.scatter(p99, mean, s=110, facecolor="none", edgecolor="#1c2430", label=name_of(first))
-    plot.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+    plot.scatter(
+        p99, mean, s=110, facecolor="none", edgecolor="#1c2430", label=label(first.trial.name)
+    )
+    canvas.legend(plot)
     if max(*p99s, limit) > 20 * min(*p99s, limit):
         plot.set_xscale("log")
         plot.xaxis.set_major_formatter(lambda value, _: number(value))
@@ -208,7 +218,7 @@ def factor_sizes(results: list[TrialResult]) -> Picture | None:
     }
     if not networks:
         return None
-    plot = canvas.axes(6, 3.2)
+    plot = canvas.axes(canvas.WIDTH, 3.2)
     for (name, table), marker in zip(networks.items(), itertools.cycle("os^Dv"), strict=False):
         sizes, counts = ([row[column] for row in table] for column in ("elements", "count"))
         plot.plot(sizes, counts, marker, fillstyle="none", label=label(name))
@@ -218,4 +228,5 @@ def factor_sizes(results: list[TrialResult]) -> Picture | None:
     return canvas.finished(plot, "factor_sizes", "How many of a network's factors have each size.")
 
 
-OF_A_RANKING = (throughput, throughput_against_p99, scaling, heat_map, step_times)
+OF_A_SEARCH = (throughput, throughput_against_p99, step_times)
+OF_A_GRID = (throughput, throughput_against_p99, scaling, heat_map, step_times)

@@ -67,7 +67,7 @@ class _Drawing:
         for position, node in enumerate(nodes):
             where = "no NUMA node" if node[0].node == NO_NODE else f"NUMA node {node[0].node}"
             title = f"{canvas.label(name)} · socket {node[0].socket} · {where}"
-            self.plot.text(0, self.top + 0.6, title, fontsize=8)
+            self.plot.text(0, self.top + 0.6, title, fontsize=9)
             self.top += 0.9
             placed = {core.node for core in topology.cores}
             gpus = [
@@ -123,7 +123,7 @@ class _Drawing:
         else:
             colour, owner = _SHARED, "*"
         self.plot.add_artist(Rectangle((x, y), width, 1.3, facecolor=colour, edgecolor="white"))
-        style = {"ha": "center", "va": "top", "fontsize": 6.5, "in_layout": False}
+        style = {"ha": "center", "va": "top", "fontsize": 7.5, "in_layout": False}
         self.plot.text(x + width / 2, y + 0.1, f"{name}\n{owner}", **style)
 
     def fitted(self) -> Any:

@@ -71,6 +71,21 @@ def test_a_gpus_kernels_are_named_after_the_operations_that_launched_them():
     ]
 
 
+def test_a_kernel_in_a_cuda_graph_has_its_own_name_and_waits_from_the_graphs_launch():
+    in_graph = ("hlo_op", "command_buffer_2"), ("correlation_id", "9")
+    host = {"python": [MARK, ("cuGraphLaunch", 1, 2, ("correlation_id", "9"))]}
+    kernels = [
+        ("loop_add_fusion_3", 3, 4, *in_graph),
+        ("void cub::Sort<int>(int)", 5, 6, *in_graph),
+    ]
+    assert work(host=host, gpu={"Stream #13(Compute)": kernels}) == [
+        ("compute", "loop_add_fusion", 3),
+        ("launch", "loop_add_fusion", 1),
+        ("compute", "cub::Sort", 5),
+        ("launch", "cub::Sort", 1),
+    ]
+
+
 def test_a_missing_trace_and_one_that_another_profiler_wrote_are_refused(tmp_path):
     with pytest.raises(LaunchError, match="wrote no trace"):
         xplane.read(tmp_path)

@@ -121,11 +121,16 @@ class _Plane:
         for line in self._lines:
             for start, end, name, event in self._events(line) if "Stream" in line.name else ():
                 stats = self._stats(event)
+                if str(stats.get("hlo_op")).startswith("command_buffer"):
+                    # In a CUDA graph, only a kernel's name tells which instruction it is.
+                    stats["hlo_op"] = (
+                        re.sub(r"_(\d+)$", r".\1", name) if name.isidentifier() else ""
+                    )
                 launcher = _OPERATION.fullmatch(str(stats.get("tf_op", "")))
                 part, plain, _ = _classify(stats.get("hlo_op") or (launcher[1] if launcher else ""))
                 span = Span(start, end, part, plain, is_call="hlo_op" in stats or not launcher)
                 if "hlo_op" in stats:
-                    span = span._replace(origin=self._origins.of_instruction(stats, name))
+                    span = span._replace(origin=self._origins.of_instruction(stats))
                 elif launcher:
                     span = span._replace(origin=self._origins.of_operation(launcher[0]))
                 yield from kernel_spans(span, name, launches.get(stats.get("correlation_id")))

@@ -1,7 +1,6 @@
 """The pass, the layer and the line that each operation of an XPlane trace belongs to."""
 
 import functools
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,13 +24,11 @@ class Origins:
         scope = event.rpartition(":")[0]
         return scopes.origin(scope, scopes.line_of(scope, self._lines))
 
-    def of_instruction(self, stats: Mapping[str, Any], kernel: str = "") -> Origin:
-        """In a CUDA graph, only a kernel's name tells which instruction it is."""
+    def of_instruction(self, stats: Mapping[str, Any]) -> Origin:
         module = stats.get("hlo_module", "")
         proto = self._programs.get(f"{module}({stats.get('program_id')})")
         sources = self._sources(proto or self._programs.get(module, b""))
-        names = stats.get("hlo_op"), kernel, re.sub(r"_(\d+)$", r".\1", kernel)
-        if not (source := next((sources[name] for name in names if name in sources), None)):
+        if not (source := sources.get(stats["hlo_op"])):
             return Origin()
         line = source.line or scopes.line_of(source.scope, self._lines)
         return scopes.origin(source.scope, line, source.follows_backward)

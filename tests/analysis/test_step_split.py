@@ -72,6 +72,7 @@ def test_python_is_put_down_to_lines_and_a_loaders_to_input():
     profile = profile_of(Span(4, 10, "compute", "MatMul"), samples=samples)
     assert profile.parts == parts(input=2, python=2, compute=6)
     assert profile.lines == pytest.approx({"a.py:9": 2})
+    assert profile.operation_lines == pytest.approx({"a.py:12": 6})
     assert profile.stages == pytest.approx({"batches at a.py:3": 2})
 
 

@@ -80,6 +80,11 @@ def split(trace: Trace, steps: TracedSteps) -> RankProfile:
         return dict(found)
 
     operations = total(lambda span: span.name, ["compute"])
+    by_line = total(lambda span: span.origin.line, OF_OPERATIONS)
+    if not (by_line or has_gpu):
+        computing = [(span.start, span.end) for span in spans if span.part == "compute"]
+        shares = _sampled_lines(edges, in_steps & (_cover(edges, computing) > 0), steps.samples)
+        by_line = {line: share * parts["compute"] for line, share in shares.items()}
     return RankProfile(
         parts=parts,
         operations=tuple(Operation(x, ms, calls[x] / steps.count) for x, ms in operations.items()),
@@ -91,7 +96,7 @@ def split(trace: Trace, steps: TracedSteps) -> RankProfile:
         kernels=total(lambda span: span.kernel, ["compute"]),
         phases=total(lambda span: span.origin.phase, OF_OPERATIONS),
         layers=layers.merge_repeats(total(lambda span: span.origin.layer, OF_OPERATIONS)),
-        operation_lines=total(lambda span: span.origin.line, OF_OPERATIONS),
+        operation_lines=by_line,
     )
 
 
@@ -154,6 +159,19 @@ def _take(edges: Floats, free: Floats, spans: Sequence[Span]) -> list[float]:
     free[active > 0] = 0.0
     starts, ends = np.searchsorted(edges, np.reshape(stretches, (-1, 2))).T
     return [float(seconds) for seconds in share_so_far[ends] - share_so_far[starts]]
+
+
+def _sampled_lines(
+    edges: Floats, is_wanted: NDArray[np.bool_], samples: Sequence[Sample]
+) -> dict[str, float]:
+    """Return each line's share of the samples that fell in the wanted intervals."""
+    at = np.searchsorted(edges, [sample[0] for sample in samples])
+    found = Counter(
+        place
+        for (_, place, is_loader), n in zip(samples, at, strict=True)
+        if n < len(is_wanted) and is_wanted[n] and not is_loader
+    )
+    return {place: count / found.total() for place, count in found.items()}
 
 
 def _python_places(

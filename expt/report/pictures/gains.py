@@ -73,7 +73,7 @@ def _of_search(result: SweepResult) -> list[_Gain]:
             throughput / measured[without]
             for settings, throughput in measured.items()
             if (key, value) in settings
-            and (without := settings - {(key, value)} | {(key, stock.get(key))}) in measured
+            and (without := settings - {(key, value)} | {(key, stock.get(key, ""))}) in measured
         ]
         changes.append(_Gain(f"{key}={value}", geometric_mean(ratios) if ratios else None))
     name = changes.pop().name if len(changes) == 1 else "all together"

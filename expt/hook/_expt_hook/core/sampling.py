@@ -41,6 +41,7 @@ class Sampler:
     def _sample(self) -> None:
         now, frames = time.monotonic(), list(_stack(sys._current_frames().get(self._target)))
         own = [frame for frame in frames if user_code.is_own(frame.f_code.co_filename)]
+        own = [frame for frame in own if frame.f_code.co_filename[:1] != "<"] or own
         loaders = [frame for frame in frames if self._is_loader(frame)]
         if loaders:
             code = next((frame for frame in loaders if frame in own), loaders[0]).f_code

@@ -87,7 +87,7 @@ class _Places:
             code = frame.f_code
             if code is self._module_call:
                 layer = layer or self._layer(frame)
-            elif not line and user_code.is_own(code.co_filename):
+            elif not line and user_code.is_own(code.co_filename) and code.co_filename[:1] != "<":
                 line = f"{code.co_filename}:{frame.f_lineno}"
             frame = frame.f_back
         # Older profilers write a quotation mark into their JSON as it is.

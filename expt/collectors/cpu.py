@@ -29,7 +29,7 @@ class CpuCollector(Collector):
         self._threads: dict[int, proc.Thread] = {}
         self._waits = defaultdict[int, set[proc.Blocked]](set)
         self._masks: set[str] = set()
-        self._peak_cores, self._peak_bytes = 0.0, 0
+        self._peak_cores = 0.0
         self._pids: list[int] = []
         self._pause: tuple[float, dict[int, float]] | None = None
         """When the current pause began, and each process's CPU clock then."""
@@ -46,8 +46,6 @@ class CpuCollector(Collector):
             self._masks.add(thread.totals.cpus)
             if len(self._threads) < _MOST_THREADS or thread.totals.tid in self._threads:
                 self._threads[thread.totals.tid] = thread
-        resident = sum({thread.totals.pid: thread.resident_bytes for thread in threads}.values())
-        self._peak_bytes = max(self._peak_bytes, resident, *(t.peak_bytes for t in threads))
         now = time.monotonic() - self._paused_seconds
         if self._pause is None and now - self._stretch_start >= SHORTEST_STRETCH:
             used = sum(self._in_window(thread).cpu_seconds for thread in self._threads.values())
@@ -89,7 +87,6 @@ class CpuCollector(Collector):
             "minor_faults": int(self._usage.minor_faults),
             "major_faults": int(self._usage.major_faults),
             "peak_cores": self._peak_cores,
-            "peak_memory_bytes": self._peak_bytes or None,
             "threads": tuple(map(self._in_window, self._threads.values())),
         }
 

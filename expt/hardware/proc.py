@@ -39,9 +39,6 @@ class Thread:
     totals: ThreadRecord
     """What it has used since it started."""
     started: float
-    resident_bytes: int
-    peak_bytes: int
-    """Like `resident_bytes`, of its whole process."""
     blocked_at: "Blocked | None" = None
 
 
@@ -99,9 +96,8 @@ def _thread(pid: int, tid: int) -> Thread | None:
         voluntary_switches=int(status.get("voluntary_ctxt_switches", 0)),
         involuntary_switches=int(status.get("nonvoluntary_ctxt_switches", 0)),
     )
-    resident, peak = (int(status.get(name, 0)) << 10 for name in ("VmRSS", "VmHWM"))
     blocked_at = _blocked_at(folder) if stat[0] == "S" else None
-    return Thread(totals, int(stat[19]) * TICK, resident, peak, blocked_at)
+    return Thread(totals, int(stat[19]) * TICK, blocked_at)
 
 
 def _blocked_at(folder: Path) -> Blocked | None:

@@ -13,7 +13,7 @@ def sizes(*groups):
     for array, (name, count, place) in enumerate([("python", 1, None), *groups]):
         for n in range(count):
             tid = 100 + len(threads)
-            threads.append(Thread(ThreadRecord(100, tid, name, "0", 0, 0, 0, 0), 5.0, 0, 0))
+            threads.append(Thread(ThreadRecord(100, tid, name, "0", 0, 0, 0, 0), 5.0))
             waits[tid] = [Blocked(place, (array << 20) + 128 * n)] if place else []
     return pools.sizes(threads, waits)
 

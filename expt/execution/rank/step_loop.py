@@ -99,9 +99,11 @@ class StepLoop(Loop):
             timing.pace(self._another_window(step, timed_pace)) if self.step.clock else timed_pace
         )
         ends: list[tuple[float, float]] = []
+        end_step = self.profiler.end_step
 
         def run() -> Any:
             result = step.run()
+            end_step()
             ends.append((time.monotonic(), step.tally.get("communication", 0.0)))
             return result
 

@@ -11,7 +11,7 @@ from ..core import batches
 from ..core.devices import Device
 from ..core.recorder import Recorder, commonest_dtype
 from ..core.sources import Call, Source
-from . import data
+from . import data, lines
 from .data import internal
 
 _NAME = "tensorflow"
@@ -175,9 +175,11 @@ class TensorFlowDevice(Device):
 
     def start_trace(self, folder: str) -> None:
         self._tf.profiler.experimental.start(folder)
+        self._trace_folder = folder
 
     def stop_trace(self) -> None:
         self._tf.profiler.experimental.stop()
+        lines.write(self._tf, self._trace_folder)
 
     def mark(self, name: str) -> Any:
         return self._tf.profiler.experimental.Trace(name)

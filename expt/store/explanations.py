@@ -77,7 +77,7 @@ class ExplainedTrial(msgspec.Struct, frozen=True):
     profiler_ms: float | None = None
     """What the profiler cost: `step_ms` and `left_out_ms`, less `unprofiled_step_ms`."""
     left_out_ms: float = 0.0
-    """How much of that was its page faults, which are not in `step_ms`."""
+    """How much of that has been taken out of the parts, and is not in `step_ms`."""
     slowest_stage: Cost | None = None
     slowest_line: Cost | None = None
     late_rank: LateRank | None = None
@@ -85,6 +85,20 @@ class ExplainedTrial(msgspec.Struct, frozen=True):
     findings: tuple[ExplainedFinding, ...] = ()
     traces: tuple[str, ...] = ()
     """Folders that XProf opens, relative to the sweep's folder."""
+    kernels: dict[str, float] = {}
+    """The GPU's share of `compute`, by kernel."""
+    phases: dict[str, float] = {}
+    """Its operations by `forward`, `backward` and `update`. Empty if it does not train."""
+    layers: dict[str, float] = {}
+    """Its costliest layers, forward and backward, each without the layers inside it."""
+    lines: dict[str, float] = {}
+    """Its costliest FILE:LINEs, with their operations, gradients and Python."""
+    job: dict[str, float] = {}
+    """The seconds of a script's whole job by part, as the sweep forecast them."""
+    job_is_epoch: bool = False
+    """Whether those are of one epoch, as the job's length is unknown."""
+    label: str = ""
+    """What its columns are called."""
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -115,10 +129,14 @@ class Explanation(msgspec.Struct, frozen=True):
     trials: tuple[ExplainedTrial, ...]
     """The trial that was asked for, then the one that it is set against, if any."""
     differences: tuple[Difference, ...] = ()
-    """By operation, and by part for the rest, largest first. They add up to the whole."""
+    """By operation, and by part for the rest, largest first. They add up to the whole. There are
+    none unless `comparison` is `explained`."""
     differences_by_part: tuple[Difference, ...] = ()
     advice: tuple[Advice, ...] = ()
     notes: tuple[Note, ...] = ()
+    comparison: str | None = None
+    """`explained`; `no_difference` if the unprofiled launches show none between the steps; or
+    `distorted` if the profiles do not have the one that they show. None if nothing is compared."""
 
 
 def folder(store: SweepStore) -> Path:

@@ -76,6 +76,8 @@ def account(one: TrialResult, measured: Measured) -> Account:
     findings = (*program.diagnose(trial), *(f for f in one.findings if f.code not in program.CODES))
     trial = structs.replace(
         trial,
+        job=one.job.parts if one.job else {},
+        job_is_epoch=bool(one.job and not one.job.seconds),
         reach=breakdown.reach(own.metrics, *ceilings),
         findings=tuple(ExplainedFinding(f.code, f.message, f.advice, f.evidence) for f in findings),
     )
@@ -101,7 +103,7 @@ def _doubts(one: TrialResult, own: TrialResult) -> Iterator[Note]:
 
 
 def _profile_notes(trial: ExplainedTrial, profiled: Profiled) -> Iterator[Note]:
-    if trial.left_out_ms:
+    if trial.left_out_ms and not trial.kernels:
         yield Note(
             "profiler_faults",
             "The profiler caused page faults of its own, whose cost is left out of the parts.",

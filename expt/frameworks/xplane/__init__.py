@@ -5,14 +5,17 @@ A plane is the host or a GPU, a line is a thread or a stream, and a line's event
 
 import functools
 import importlib.util
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from expt.errors import LaunchError
+from expt.frameworks.xplane.origins import Origins
 from expt.hook._expt_hook.protocol import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
-from expt.trace import Span, StageSpan, Trace
+from expt.hook._expt_hook.tensorflow.lines import LINES_FILE
+from expt.trace import Span, StageSpan, Trace, kernel_spans
 
 FILES = "plugins/profile/*/*.xplane.pb"
 
@@ -38,7 +41,8 @@ def read(folder: Path) -> Trace:
     files = sorted(folder.glob(FILES))
     if not files:
         raise LaunchError("the profiler wrote no trace")
-    return convert(messages().XSpace.FromString(files[-1].read_bytes()))
+    lines = json.loads(file.read_text()) if (file := folder / LINES_FILE).exists() else {}
+    return convert(messages().XSpace.FromString(files[-1].read_bytes()), lines)
 
 
 @functools.cache
@@ -54,15 +58,21 @@ def messages() -> Any:
     return module
 
 
-def convert(space: Any) -> Trace:
-    """Return the spans of an XSpace that holds the mark which ties it to the clock."""
+def convert(space: Any, lines: dict[str, str] | None = None) -> Trace:
+    """Return the spans of an XSpace that holds the mark which ties it to the clock.
+
+    `lines` are those of TensorFlow's operations, by name.
+    """
     trace, clock = Trace([], []), _find_clock(space)
+    gpus, launches, origins = [], dict[object, float](), Origins(space, lines or {})
     for raw in space.planes:
-        plane = _Plane(raw, *clock)
+        plane = _Plane(raw, origins, *clock)
         if raw.name.startswith("/device:"):
-            trace.spans.extend(plane.kernels())
+            gpus.append(plane)
         else:
             plane.add_threads(trace)
+            launches |= plane.launches
+    trace.spans.extend(span for gpu in gpus for span in gpu.kernels(launches))
     return trace
 
 
@@ -84,7 +94,7 @@ def _classify(operation: str) -> tuple[str, str, bool]:
     oneDNN's kernels get the names of those that they replace, so that trials compare.
     """
     name = re.sub(
-        r"^_Mkl(Native)?|^_(?=Fused)|(?<=Filter)WithBias$|\.\d+(\.clone)?$", "", operation
+        r"^_Mkl(Native)?|^_(?=Fused)|(?<=Filter)WithBias$|(_\d+)?\.\d+(\.clone)?$", "", operation
     )
     if name.startswith(_FUNCTION):  # only a function that XLA has compiled is one kernel
         return "compute", "XLA", True
@@ -95,7 +105,8 @@ def _classify(operation: str) -> tuple[str, str, bool]:
 
 
 class _Plane:
-    def __init__(self, raw: Any, mark_ns: int, mark_seconds: float) -> None:
+    def __init__(self, raw: Any, origins: Origins, mark_ns: int, mark_seconds: float) -> None:
+        self._origins = origins
         self._lines, self._mark_ns, self._mark_seconds = raw.lines, mark_ns, mark_seconds
         self._names: dict[int, str] = {n: x.name for n, x in raw.event_metadata.items()}
         self._stat_names: dict[int, str] = {n: x.name for n, x in raw.stat_metadata.items()}
@@ -103,16 +114,26 @@ class _Plane:
         """The ids of the calls of a pipeline's functions, which any thread may run."""
         self._thunk_ends: dict[object, float] = {}
         """When each of XLA's operations ended, as the thread that starts one may not wait."""
+        self.launches: dict[object, float] = {}
+        """When each call to the GPU began, by the id that its kernels have too."""
 
-    def kernels(self) -> Iterator[Span]:
+    def kernels(self, launches: Mapping[object, float]) -> Iterator[Span]:
         for line in self._lines:
             for start, end, name, event in self._events(line) if "Stream" in line.name else ():
                 stats = self._stats(event)
+                if str(stats.get("hlo_op")).startswith("command_buffer"):
+                    # In a CUDA graph, only a kernel's name tells which instruction it is.
+                    stats["hlo_op"] = (
+                        re.sub(r"_(\d+)$", r".\1", name) if name.isidentifier() else ""
+                    )
                 launcher = _OPERATION.fullmatch(str(stats.get("tf_op", "")))
-                operation = stats.get("hlo_op") or (launcher[1] if launcher else name)
-                part, plain, _ = _classify(name if _COMMUNICATION.match(name) else operation)
-                part = "communication" if part == "communication" else "compute"
-                yield Span(start, end, part, plain, is_call="hlo_op" in stats or not launcher)
+                part, plain, _ = _classify(stats.get("hlo_op") or (launcher[1] if launcher else ""))
+                span = Span(start, end, part, plain, is_call="hlo_op" in stats or not launcher)
+                if "hlo_op" in stats:
+                    span = span._replace(origin=self._origins.of_instruction(stats))
+                elif launcher:
+                    span = span._replace(origin=self._origins.of_operation(launcher[0]))
+                yield from kernel_spans(span, name, launches.get(stats.get("correlation_id")))
 
     def add_threads(self, trace: Trace) -> None:
         threads = [(line.name, self._events(line)) for line in self._lines]
@@ -127,6 +148,9 @@ class _Plane:
                     self._pipeline_calls.add(self._stats(event).get("id"))
                 elif name.startswith("end: "):
                     self._thunk_ends[self._stats(event).get("_c")] = end
+                elif "correlation_id" in self._stat_names.values():
+                    self.launches[self._stats(event).get("correlation_id")] = start
+        self.launches.pop(None, None)
         self._pipeline_calls.discard(None)
         self._thunk_ends.pop(None, None)
         for thread, events in threads:
@@ -148,6 +172,8 @@ class _Plane:
             named = _OPERATION.fullmatch(name)
             if operation := eager_operation if is_kernel else named and named[1]:
                 span = Span(start, end, *_classify(operation))
+                if named and not span.is_wrapper:
+                    span = span._replace(origin=self._origins.of_operation(name))
                 taken_until = taken_until if span.is_wrapper or span.part == "other" else end
                 yield span
             elif found := self._other_span(start, end, name, event):
@@ -161,7 +187,8 @@ class _Plane:
         if name.startswith(_RUNTIME):
             return Span(start, end, "other")
         if "hlo_op" in (stats := self._stats(event)):
-            return Span(start, self._thunk_ends.get(stats.get("_p"), end), *_classify(name))
+            end = self._thunk_ends.get(stats.get("_p"), end)
+            return Span(start, end, *_classify(name), origin=self._origins.of_instruction(stats))
         return None
 
     def _is_pipelines(self, name: str, event: Any) -> bool:

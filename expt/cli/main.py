@@ -18,11 +18,12 @@ OK, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 VERBS = {
     "plan": ("OVERRIDES [--tune] [--json]", "show what would run, and run nothing"),
     "tune": ("OVERRIDES", "search for the fastest settings"),
+    "scale": ("OVERRIDES [--json]", "the job at several sizes, and which to ask for"),
     "exec": ("[SWEEP] [--trial T] [-- COMMAND]", "run a real job with the best trial's settings"),
     "explain": ("[SWEEP] [--against T] [--try]", "where a step's time goes, and what would help"),
     "report": ("[SWEEP] [--json|--csv|--markdown]", "the results; the latest sweep by default"),
     "compare": ("A B [--threshold 0.05] [--json]", "two sweeps, trial by trial"),
-    "status": ("[SWEEP] [--json]", "what is queued, running and finished"),
+    "status": ("[SWEEP] [--json]", "how its trials and real jobs are doing"),
     "resume": ("[SWEEP] [--retry]", "run what is missing"),
     "extend": ("[SWEEP] OVERRIDES [--json]", "add values or repeats, and run only what is new"),
     "list": ("[TEXT ...] [--json]", "the sweeps, newest first, with their best results"),
@@ -31,7 +32,7 @@ VERBS = {
     "topology": ("[FILE] [--json]", "this machine as expt sees it"),
     "ui": ("[--port N]", "sync, then start the MLflow UI"),
 }
-_TAKE_OVERRIDES = ("run", "plan", "tune")
+_TAKE_OVERRIDES = ("run", "plan", "tune", "scale")
 
 
 def main(argv: Sequence[str]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from expt.analysis.summary.results import SweepResult
 from expt.cli.arguments import Parser
 from expt.driver import publishing, state
-from expt.report import document, terminal
+from expt.report import document, runs, terminal
 from expt.report.blocks import Table
 from expt.report.console import print_line
 from expt.store.folder import SweepStore
@@ -22,6 +22,7 @@ def main(argv: Sequence[str]) -> int:
         print(document.dumps(_as_json(store, result)))
     else:
         _print_table(result)
+        terminal.show(runs.blocks(result.runs))
     return 0
 
 
@@ -36,7 +37,8 @@ def _as_json(store: SweepStore, result: SweepResult) -> dict[str, object]:
         for one in result.trials
     ]
     jobs = state.job_states(store)
-    return {"format": document.FORMAT, "sweep": result.sweep.id, "jobs": jobs, "trials": trials}
+    head = {"format": document.FORMAT, "sweep": result.sweep.id}
+    return head | {"jobs": jobs, "trials": trials, "runs": document.runs(result)}
 
 
 def _print_table(result: SweepResult) -> None:

@@ -16,6 +16,7 @@ Examples
   expt workload=matmul threading=omp1,omp2 -m
   expt study=process_split launcher=slurm launcher.partition=work
   expt threading=omp1,omp2 +vars.bs=1,2 -m -- python train.py --batch '${{vars.bs}}'
+  expt scale workload=script launcher=slurm -- torchrun --nproc-per-node 4 train.py
   expt exec -- python train.py --batch '${{vars.bs}}' --epochs 100
 
 Config groups (group=option; a comma, range() or glob() makes a sweep)

@@ -5,11 +5,11 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from expt import limits
-from expt.config import overrides, study, trees, typed
+from expt.config import as_typed, overrides, study, trees, typed
 from expt.config.groups import Groups
 from expt.config.overrides import REMOVED, Axes
 from expt.config.schema import GROUPS, Config, flattened
@@ -35,6 +35,8 @@ class Request:
     """The file and line of each key that comes from a study."""
     workload_replaced: bool = False
     """Whether the command line chose the workload. A study's keys for another are then left out."""
+    facts: as_typed.Facts = field(default=dict, compare=False)
+    """Describes the machine that the sweep is for."""
 
     def points(self) -> list[Point]:
         """Return every combination of a case with one value from each axis."""
@@ -61,7 +63,8 @@ def read(
 ) -> Request:
     """Return the request that the overrides and the command after `--` make.
 
-    `facts_of` describes the machine, for a study that refers to `${machine.*}`.
+    `facts_of` describes the machine, for a study that refers to `${machine.*}` and for a
+    launcher that counts its GPUs.
     """
     given = _axes(arguments, groups)
     if command:
@@ -70,11 +73,14 @@ def read(
     names = given.pop("study", [None])
     if len(names) > 1:
         raise BadKey("study", "one sweep is one study. Run them one after the other.")
-    if names[0] in (None, REMOVED, "none"):
-        return _merged(Study(), given, groups)
-    without_facts = _merged(study.load(names[0], groups, None), given, groups)
-    facts = functools.cache(lambda: facts_of(_machine_config(without_facts)))
-    return _merged(study.load(names[0], groups, facts), given, groups)
+    has_study = names[0] not in (None, REMOVED, "none")
+    asked = bare = _merged(
+        study.load(names[0], groups, None) if has_study else Study(), given, groups
+    )
+    facts = functools.cache(lambda: facts_of(_machine_config(bare)))
+    if has_study:
+        asked = _merged(study.load(names[0], groups, facts), given, groups)
+    return replace(asked, facts=facts, notes=[*asked.notes, *as_typed.notes(command, asked.axes)])
 
 
 def _axes(arguments: Sequence[str], groups: Groups) -> Axes:
@@ -169,4 +175,7 @@ def _machine_config(without_facts: Request) -> Config:
     """Return a config with only those of the request's keys that choose the machine."""
     first = {name: values[0] for name, values in without_facts.axes.items()}
     point = {name: value for name, value in first.items() if name.startswith(_MACHINE_KEYS)}
-    return typed.build(trees.resolved(trees.assemble(point, without_facts.groups)[0]))
+    tree = trees.assemble(point, without_facts.groups)[0]
+    typed_command = {"workload": {"argv": first.get("workload.argv")}, "placement": {}, "env": {}}
+    as_typed.apply(both := tree | typed_command, {*first, "placement.ranks"}, dict)
+    return typed.build(trees.resolved(tree | {"launcher": both["launcher"]}))  # srun names it

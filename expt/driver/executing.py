@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,16 +13,18 @@ from expt import commandline, schedulers
 from expt.analysis.decision import choosing
 from expt.analysis.summary.results import SweepResult, ranking_only
 from expt.analysis.summary.trial import TrialResult, missed_limits
-from expt.config import deferred, substitution
+from expt.config import deferred, launchers, substitution
 from expt.config.schema import Launcher, Trial
-from expt.driver import changes, hydra_scripts, programs, refitting, state
+from expt.driver import changes, hydra_scripts, programs, refitting, state, watching
 from expt.errors import BadInput, LaunchError
 from expt.execution.allocation import Allocation
 from expt.execution.launch import foreground
+from expt.execution.rank import watcher
 from expt.hardware.machine import Machine
 from expt.placement import real_job
 from expt.placement.spec import LaunchSpec
 from expt.report import answer, winner
+from expt.store import runs, scaling
 from expt.store.folder import SweepStore, new_id
 from expt.store.records import Status
 from expt.workloads.programs import Program
@@ -55,8 +58,8 @@ class RealJob:
     """A trial's LaunchSpec with the command to run. `tell` gets each line for the user."""
 
     def __init__(self, store: SweepStore, request: Request, tell: Tell) -> None:
-        self._tell, result = tell, _ranked(store)
-        chosen = _choose(result, request)
+        self._tell, self._store, result = tell, store, _ranked(store)
+        chosen = self._chosen = _choose(result, request)
         choosing.require_measured(chosen)
         trial, stored = chosen.trial, winner.spec_of(store, result, chosen)
         self._scheduler = schedulers.find(trial.config.launcher)
@@ -68,6 +71,9 @@ class RealJob:
             filled = substitution.fill(request.command, trial.config)
             hydra_scripts.check(request.command, store.sweep.trials)
             argv, used = filled.argv, filled.keys
+            if launch := self._launch_in(argv, stored):
+                argv, variables = launch.argv, stored.variables | launch.env
+                stored = replace(stored, variables=variables)
         elif stored.program:
             argv = stored.program.argv
         else:
@@ -87,7 +93,10 @@ class RealJob:
             for doubt in _doubts_of_best(result, chosen, shlex.quote(os.path.relpath(store.path))):
                 self._warn(doubt)
         own = trial.config.workload.program()
-        if own and request.command and not programs.runs(store.sweep, trial, request.command):
+        is_measured = not request.command or programs.runs(store.sweep, trial, request.command)
+        # Only a program that has been rehearsed is known to run well with the hook inside it.
+        self._is_watched = bool(own and is_measured and trial.config.workload.TIMES_STEPS)
+        if own and not is_measured:
             self._warn(f"the sweep measured another program: {programs.shown(own.argv)}")
         elif changed := changes.of_files(store):
             self._warn(f"since the sweep, {'; '.join(changed)}. Other settings may be faster now.")
@@ -96,6 +105,26 @@ class RealJob:
         if missed := missed_limits([chosen]):
             self._warn(f"this trial did not meet {missed}.")
         self._tell_what_is_carried(trial, used, is_new=bool(request.command))
+
+    def _launch_in(self, argv: Sequence[str], spec: LaunchSpec) -> launchers.Launch | None:
+        """Return what a new command's launcher starts, if expt is to start that in its place."""
+        try:
+            launch = launchers.read(argv) if spec.rendezvous != "none" else None
+        except launchers.NotUnderstood as reason:
+            raise BadInput(f"This trial's ranks are started by expt, and {reason}.") from None
+        if not launch:
+            return None
+        nodes, ranks = len(spec.hosts), len(spec.ranks) // len(spec.hosts)
+        sizes = [(launch.nodes, nodes), (launch.ranks, ranks)]
+        if any(typed.isdecimal() and int(typed) != own for typed, own in sizes):
+            shapes = f"{nodes} × {ranks} ranks, not the command's {launch.nodes} × {launch.ranks}"
+            if not programs.has_size_of(launch, self._chosen.trial):
+                raise BadInput(
+                    f"This trial was measured with {shapes}. Give the launcher that size, or "
+                    "measure the new one first."
+                )
+            self._tell(f"As in the sweep, it has {shapes}.")
+        return launch
 
     def _tell_what_is_carried(self, trial: Trial, used: Collection[str], is_new: bool) -> None:
         """Say which settings the job may lack. `used` are the keys that a new command refers to."""
@@ -130,12 +159,33 @@ class RealJob:
         # A missing secret is found here, before any wait in a queue.
         needs_folder = name in repr(deferred.filled(parts, {"dir": name}, os.environ))
         self._tell_time_limit()
+        python = sys.executable  # holding nodes changes it to theirs
         with self._held() as allocation:
             spec = self._fitted(allocation)
             starter = allocation.rank_starter(self._config, spec)
             if needs_folder:
                 self._make_folder(launch["dir"])
-            return foreground.run(spec, launch, self._directory, starter, allocation)
+            launch |= self._watch(spec, allocation, python)
+            status = foreground.run(spec, launch, self._directory, starter, allocation)
+            if watcher.FOLDER in launch:
+                runs.set_exit_status(Path(launch[watcher.FOLDER]), status)
+            return status
+
+    def _watch(self, spec: LaunchSpec, allocation: Allocation, python: str) -> dict[str, str]:
+        """Put the job on record, and return the entries of its launch that have it watched."""
+        if not self._is_watched or os.environ.get(watching.SWITCH) == "0":
+            return {}
+        try:
+            left = allocation.seconds_left()
+            folder = watching.begin(self._store, self._chosen, spec, left, python)
+        except OSError as error:
+            self._warn(f"the job is not watched, as its sweep cannot be written: {error.strerror}.")
+            return {}
+        self._tell(
+            f"To see how it goes: expt status {shlex.quote(os.path.relpath(folder.parents[1]))}"
+        )
+        loop = getattr(self._config.workload, "loop", None)
+        return {watcher.FOLDER: str(folder)} | ({watcher.LOOP: loop} if loop else {})
 
     @contextlib.contextmanager
     def _held(self) -> Iterator[Allocation]:
@@ -193,14 +243,17 @@ class RealJob:
 
 
 def _ranked(store: SweepStore) -> SweepResult:
-    """Return the ranked trials. Only a search or a sweep with live jobs is analysed in full."""
-    if store.sweep.is_search or not all(store.end_of(job.id) for job in store.jobs()):
+    """Return the ranked trials. A grid that has ended is not analysed in full."""
+    is_grid = not (store.sweep.is_search or scaling.is_of_sizes(store.sweep))
+    if not (is_grid and all(store.end_of(job.id) for job in store.jobs())):
         return state.result_of(store)
     return ranking_only(store.sweep, store.launches(), store.machines())
 
 
 def _choose(result: SweepResult, request: Request) -> TrialResult:
     """Return the trial to run. Of a sweep over several programs, `best` is the command's own."""
+    if request.trial == choosing.BEST and result.scaling and result.scaling.recommended:
+        return choosing.choose(result, result.scaling.recommended.trial)
     chosen = choosing.choose(result, request.trial)
     if request.trial != choosing.BEST or not request.command:
         return chosen

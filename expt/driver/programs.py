@@ -9,7 +9,8 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from expt.config import substitution
+from expt import commandline
+from expt.config import launchers, substitution
 from expt.config.schema import Trial
 from expt.errors import BadInput
 from expt.report.words import shortened
@@ -35,6 +36,7 @@ def identity(argv: Sequence[str], directory: str) -> tuple[str, ...]:
     """
     executable: tuple[str, ...] = ()
     is_starting = True
+    argv = [word for word in argv if word != launchers.WITH_LOCAL_RANK[-1]]
     for before, word in itertools.pairwise(["", *argv]):
         path = os.path.realpath(os.path.join(directory, os.path.expanduser(word)))
         if _STARTERS.fullmatch(os.path.basename(word)):
@@ -43,10 +45,12 @@ def identity(argv: Sequence[str], directory: str) -> tuple[str, ...]:
             executable, is_starting = (*executable, path), False
             if not word.endswith("sh"):
                 break
-        elif is_starting and before == "-m" and all(map(str.isidentifier, word.split("."))):
+        elif (
+            is_starting and before in ("-m", "-um") and all(map(str.isidentifier, word.split(".")))
+        ):
             file = os.path.realpath(os.path.join(directory, f"{word.replace('.', '/')}.py"))
             executable, is_starting = (*executable, file), not os.path.isfile(file)
-        elif is_starting and re.fullmatch("-l?c", before) and not word.isdecimal():
+        elif is_starting and re.fullmatch("-l?c", before) and not re.fullmatch(r"\d+|--.*", word):
             return *executable, word
         elif not executable and (not before or os.path.isfile(path) or shutil.which(word)):
             is_file = "/" in word or (before and os.path.isfile(path))
@@ -61,6 +65,14 @@ def runs(sweep: Sweep, trial: Trial, command: Sequence[str]) -> bool:
     with contextlib.suppress(BadInput):  # the words that name the program may be plain anyway
         command = substitution.fill(command, trial.config).argv
     return identity(command, os.getcwd()) == identity(program.argv, sweep.directory)
+
+
+def has_size_of(launch: launchers.Launch, trial: Trial) -> bool:
+    """Return whether a launcher is given the size that the trial's own command gave its."""
+    with contextlib.suppress(launchers.NotUnderstood):
+        typed = launchers.read(commandline.split(trial.overrides)[1][1:])
+        return bool(typed and (typed.nodes, typed.ranks) == (launch.nodes, launch.ranks))
+    return False
 
 
 def latest_sweep(command: Sequence[str], outputs: Path, warn: Callable[[str], None]) -> SweepStore:

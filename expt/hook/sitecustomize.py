@@ -29,6 +29,13 @@ if os.environ.get("EXPT_REMOTE") and sys.version_info >= (3, 9):
     from _expt_hook import remote
 
     remote.install()
+if os.environ.get("EXPT_WATCHER") and "EXPT_HOOK" not in os.environ and sys.version_info >= (3, 9):
+    try:
+        from _expt_hook.core import watching
+
+        watching.install()
+    except Exception as error:
+        sys.stderr.write("expt: warning: the job is not watched in full: " + repr(error) + "\n")
 if os.environ.get("EXPT_HOOK") and sys.version_info >= (3, 9):
     import _expt_hook
 

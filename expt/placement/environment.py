@@ -26,6 +26,8 @@ TORCHRUN_CONSTANTS = {
     "TORCHELASTIC_MAX_RESTARTS": "0",
     "TORCHELASTIC_USE_AGENT_STORE": "False",  # there is no agent, so rank 0 serves the store
 }
+TORCHRUN_DEFAULTS = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+"""What torchrun sets unless the user has."""
 _PLACES_IN_TORCHRUN = (
     "RANK",
     "LOCAL_RANK",
@@ -95,6 +97,9 @@ def gpu_variables(plan: RankPlan) -> dict[str, str]:
         variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     else:
         variables = dict(NO_GPUS)
+    if ids and plan.gpus == plan.visible_gpus and (plan.local_rank or len(plan.gpus) > 1):
+        # Or jax.distributed.initialize() takes the one whose number is the local rank.
+        variables["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(len(plan.gpus))))
     return variables
 
 

@@ -70,6 +70,9 @@ def build(
     variables = environment.trial_variables(counted, find_library)
     shell = environment.kept_from_shell(config, inherited)
     rendezvous = workload.rendezvous_for(len(ranks))
+    if rendezvous == "torch":
+        defaults = environment.TORCHRUN_DEFAULTS
+        variables = {x: value for x, value in defaults.items() if x not in inherited} | variables
     is_forked = (
         workload.program() is None
         and can_fork(counted, rendezvous, scheduler_binds)

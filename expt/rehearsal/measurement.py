@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from expt.errors import LaunchError
 from expt.hook._expt_hook import protocol
 from expt.notes import Note
+from expt.rehearsal import own_ranks
 from expt.rehearsal.choice import Priority, priority
 from expt.rehearsal.process import Candidate, Process
 from expt.rehearsal.result import LoopResult
@@ -37,6 +38,8 @@ class Measurement:
         self._files_read: set[str] = set()
         self._caveats: dict[str, None] = {}
         self.processes: list[Process] = []
+        self._ranks: dict[Process, int] = {}
+        """The processes that have joined a job of several, each with its rank."""
         self.leader: Candidate | None = None
         """The loop that is being timed, or would be if no better one came."""
         self.failure: str | None = None
@@ -59,6 +62,8 @@ class Measurement:
             self._expected = max(self._expected, self._expected_priority(unread))
         elif isinstance(event, protocol.Serving):
             process.is_serving = True
+        elif isinstance(event, protocol.Member):
+            self._ranks[process] = event.rank
         else:
             process.add(event, now, self._opened)
 
@@ -85,8 +90,18 @@ class Measurement:
         elif patience is not None and now - leader.loop.last_end > patience:
             self.is_ready = self.is_timed = True  # the loop is over, though the program is not
         elif leader.loop.is_warm and not self._awaits_other_loop(leader, now):
-            self.is_ready = True
-            self.is_timed = leader.loop.window is not None
+            team = self.team(leader)
+            self.is_ready |= all(each.loop.is_warm for each in team)
+            self.is_timed = all(each.loop.window for each in team)
+
+    def team(self, leader: Candidate) -> list[Candidate]:
+        """Return a loop, followed by those of the other ranks that the program has started."""
+        if leader.process not in self._ranks:
+            return [leader]
+        others = {rank: x for x, rank in self._ranks.items() if x.current}
+        others.pop(self._ranks[leader.process], None)
+        best = (max(x.current.values(), key=lambda each: each.priority) for x in others.values())
+        return [leader, *(each for each in best if each.priority == leader.priority)]
 
     def is_safe_to_kill(self, now: float) -> bool:
         """Whether no save or trace is being written. Once asked to park, the hook starts none."""
@@ -120,18 +135,24 @@ class Measurement:
         self._refuse_twins(leader, window)
         files = tuple(sorted(self._files_read))
         others, notes = self._seen_loops(leader), self._notes(leader)
-        return LoopResult(leader, window, others, notes, files, self._settings.samples_per_step)
+        result = LoopResult(leader, window, others, notes, files, self._settings.samples_per_step)
+        own_ranks.add_up(result, self.team(leader))
+        return result
 
     def _candidates(self) -> list[Candidate]:
         return [candidate for process in self.processes for candidate in process.candidates]
 
     def _choose_leader(self) -> Candidate | None:
-        """Return the loop of the highest priority; of equals a complete one, else the latest."""
-        return max(
+        """Return the loop of the highest priority; of equals a complete one, else the latest.
+
+        Of a program's own ranks it is always the same one's.
+        """
+        best = max(
             (candidate for process in self.processes for candidate in process.current.values()),
             key=lambda each: (each.priority, bool(each.loop.window), each.loop.last_end),
             default=None,
         )
+        return best and min(self.team(best), key=lambda each: self._ranks.get(each.process, 0))
 
     def _awaits_other_loop(self, leader: Candidate, now: float) -> bool:
         settings, age = self._settings, now - leader.loop.warmup.start
@@ -168,11 +189,11 @@ class Measurement:
         return candidate, window
 
     def _refuse_twins(self, leader: Candidate, window: Window) -> None:
-        place = (leader.process, leader.source.thread)
+        places = {(each.process, each.source.thread) for each in self.team(leader)}
         twins = [
             each
             for each in self._candidates()
-            if (each.process, each.source.thread) != place
+            if (each.process, each.source.thread) not in places
             and each.priority >= leader.priority
             and each.loop.last_end > max(window.start, each.loop.warmup.start)
             and each.loop.warmup.start < leader.loop.last_end
@@ -189,13 +210,14 @@ class Measurement:
 
     def _seen_loops(self, timed: Candidate | None) -> list[protocol.Source]:
         """The other sources that were called more than once, busiest first."""
+        taken = {(each.process, each.number) for each in (self.team(timed) if timed else ())}
         loops = [
             (calls, process.sources[number])
             for process in self.processes
             for number, calls in process.calls.items()
             if calls > 1
             and priority(process.sources[number]) > Priority.NONE
-            and not (timed and (process, number) == (timed.process, timed.number))
+            and (process, number) not in taken
         ]
         loops.sort(key=lambda loop: -loop[0])
         return [source for _, source in loops[:_MOST_LOOPS_NAMED]]

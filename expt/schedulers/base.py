@@ -30,6 +30,19 @@ class JobScript:
 
 
 @dataclass(frozen=True)
+class Needs:
+    """What a real job is to be given. All but `nodes` and `minutes` is for each node."""
+
+    nodes: int
+    tasks: int
+    cpus_per_task: int
+    gpus: int
+    megabytes: int | None
+    minutes: int | None
+    directory: str
+
+
+@dataclass(frozen=True)
 class Callbacks:
     announce: Callable[[str], None]
     """Tells the user something, once."""
@@ -82,6 +95,14 @@ class Scheduler(Protocol):
         It may change this process's environment to the job's. The machines are given back on
         leaving the context.
         """
+
+    def most_nodes(self, launcher: Launcher) -> int:
+        """Return how many machines a job could have."""
+        return 1
+
+    def batch_script(self, launcher: Launcher, needs: Needs, command: Sequence[str]) -> str | None:
+        """Return a script that asks for what a real job needs, and runs its command."""
+        return None
 
     def tags(self, jobs: Iterable[str]) -> dict[str, str]:
         """Return the MLflow tags of a trial that ran in these jobs."""

@@ -16,7 +16,7 @@ from typing import NoReturn
 from expt import signals
 from expt.config import deferred
 from expt.execution.messages import Channel, Exited, Message, RealRankSpec, Signal
-from expt.execution.rank import binding, process, supervisor
+from expt.execution.rank import binding, process, supervisor, watcher
 from expt.execution.rank.process import Command, RankProcess
 from expt.hardware import proc
 from expt.placement import environment
@@ -32,21 +32,24 @@ _SAVING_POLL_SECONDS = 0.1
 
 def become(spec: RealRankSpec, if_not_started: Callable[[], None]) -> NoReturn:
     """Replace this process with the rank, which then has no supervisor."""
-    _warn_of_binding(spec, binding.bind(spec.plan))
     command = replace(_command(spec), if_not_started=if_not_started)
-    process.become(command, clock=os.open(os.devnull, os.O_WRONLY))
+    with watcher.beside(spec.plan, spec.launch, command.variables, is_lone=True) as variables:
+        _warn_of_binding(spec, binding.bind(spec.plan))
+        clock = os.open(os.devnull, os.O_WRONLY)
+        process.become(replace(command, variables=variables), clock)
 
 
 def run(channel: Channel, spec: Message, _: contextlib.ExitStack) -> None:
     """Run the rank until the other end hangs up. What it leaves running may serve its peers."""
     assert isinstance(spec, RealRankSpec)
-    rank = RankProcess(spec.plan, _command(spec), (*ENDING, *PRIVATE))
-    rank.events.register(channel.socket, select.POLLIN)
-    _warn_of_binding(spec, rank.binding_error)
-    was_asked = False
-    while not rank.ended_at:
-        was_asked |= _pass_signals_on(channel, rank)
-        rank.wait()
+    command, was_asked = _command(spec), False
+    with watcher.beside(spec.plan, spec.launch, command.variables, is_lone=False) as variables:
+        rank = RankProcess(spec.plan, replace(command, variables=variables), (*ENDING, *PRIVATE))
+        rank.events.register(channel.socket, select.POLLIN)
+        _warn_of_binding(spec, rank.binding_error)
+        while not rank.ended_at:
+            was_asked |= _pass_signals_on(channel, rank)
+            rank.wait()
     code = rank.reap()
     was_asked |= _pass_signals_on(channel, rank)
     # Slurm signals the rank as well as its supervisor, so those signals are not passed on.

@@ -9,7 +9,7 @@ from typing import Any
 
 from .core.instrumentors import Instrumentor
 from .core.recorder import Recorder
-from .protocol import COMMUNICATION_MARK
+from .protocol import COMMUNICATION_MARK, Member
 
 _COMMUNICATES = re.compile(
     r"i?(all|barrier|bcast|[bsr]?send|recv|gather|scatter|reduce|(ex)?scan|m?probe|neighbor_)"
@@ -20,6 +20,8 @@ _COMMUNICATES = re.compile(
 
 def patch(mpi: Any, recorder: Recorder) -> None:
     """Communicators that are derived from COMM_WORLD are of its class, and so are marked too."""
+    if mpi.Is_initialized():
+        recorder.link.add(Member(mpi.COMM_WORLD.Get_rank()))
     if not recorder.settings.trace:
         return
     plain_request = mpi.Request

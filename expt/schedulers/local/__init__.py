@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import time
 from collections.abc import Generator, Iterator, Sequence
 
@@ -46,6 +47,9 @@ class LocalScheduler(Scheduler):
             is_here=True,
             binds_ranks=held.binds_ranks,
         )
+
+    def most_nodes(self, launcher: Launcher) -> int:
+        return int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
 
     @contextlib.contextmanager
     def submit(

@@ -15,7 +15,7 @@ from expt.execution.allocation import Allocation
 from expt.execution.plans import SweepPlan, Target
 from expt.placement.spec import LaunchSpec
 from expt.schedulers import shell
-from expt.schedulers.base import Callbacks, JobScript, Scheduler, refuse_keys
+from expt.schedulers.base import Callbacks, JobScript, Needs, Scheduler, refuse_keys
 from expt.schedulers.slurm import cluster, earlier, limits, line, options, queue, requests
 from expt.schedulers.slurm.commands import SlurmError
 from expt.schedulers.slurm.watching import SlurmWatcher, pause
@@ -99,6 +99,12 @@ class SlurmScheduler(Scheduler):
         from expt.schedulers.slurm import holding
 
         return holding.hold(spec, launcher)
+
+    def most_nodes(self, launcher: Launcher) -> int:
+        return len({node.name for node in cluster.candidates(launcher)})
+
+    def batch_script(self, launcher: Launcher, needs: Needs, command: Sequence[str]) -> str:
+        return line.batch_script(launcher, needs, command)
 
     def tags(self, jobs: Iterable[str]) -> dict[str, str]:
         return {"slurm.job_id": ",".join(jobs)}

@@ -68,7 +68,10 @@ class SlurmAllocation(Allocation):
         nodes, options = len(spec.hosts), slurm_options.for_step(spec, self._launcher, cpus)
         hosts = f"--nodelist={','.join(spec.hosts)}"
         srun = self._srun(nodes, len(spec.ranks) // nodes, hosts, *options)
-        return replace(srun, environment=slurm_options.mpi_variables(spec) | srun.environment)
+        variables = slurm_options.mpi_variables(spec) | srun.environment
+        if len(spec.ranks) > 1 and variables.get("SLURM_JOB_NAME") in ("bash", "interactive"):
+            variables["SLURM_JOB_NAME"] = "expt"  # under those, Lightning starts ranks of its own
+        return replace(srun, environment=variables)
 
     def is_held(self) -> bool:
         try:

@@ -1,6 +1,9 @@
-"""A LaunchSpec as one line of salloc and srun."""
+"""A LaunchSpec as one line of salloc and srun, and a real job as an sbatch script."""
 
 import contextlib
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 
 from expt.config.schema import Config, Launcher
 from expt.errors import BadInput
@@ -9,6 +12,7 @@ from expt.placement import environment
 from expt.placement.plan import RankPlan
 from expt.placement.spec import LaunchSpec
 from expt.schedulers import shell, supervising
+from expt.schedulers.base import Needs
 from expt.schedulers.slurm import cluster, options
 from expt.schedulers.slurm.options import Shape
 
@@ -61,12 +65,32 @@ def salloc(spec: LaunchSpec, launcher: Launcher) -> list[str]:
         Shape(len(by_node), gpus, len(by_node[0])), launcher.timeout_min, launcher
     )
     job["exclusive"] = True  # the ranks' CPUs are named, so the job must hold the whole node
+    if len(spec.ranks) > 1:  # Lightning ignores Slurm in a job that is named after a shell
+        job.setdefault("job-name", "expt")
     flags = [
         f"--{name}" if value is True else f"--{name}={value}"
         for name, value in job.items()
         if name not in _ONLY_FOR_SBATCH
     ]
     return ["salloc", *flags]
+
+
+def batch_script(launcher: Launcher, needs: Needs, command: Sequence[str]) -> str:
+    """Return the script of a job that has the site's settings, and no more than it needs."""
+    kept = {k: v for k, v in options.given(launcher).items() if not k.startswith(("mem", "time"))}
+    memory = f"{needs.megabytes}M" if needs.megabytes else launcher.mem
+    own = replace(launcher, sbatch=kept, mem=memory, exclusive=False)
+    shape = Shape(needs.nodes, needs.gpus, needs.tasks, needs.cpus_per_task)
+    minutes = needs.minutes and f"{needs.minutes // 60}:{needs.minutes % 60:02}:00"
+    job = options.for_job(shape, None, own, time=minutes)
+    lines = [
+        f"#SBATCH --{name}" if value is True else f"#SBATCH --{name}={shlex.quote(str(value))}"
+        for name, value in job.items()
+    ]
+    if not minutes:
+        lines.append("# The job's length is not known, so add --time.")
+    start = f"cd {shlex.quote(needs.directory)} && exec {shlex.join(command)}"
+    return "\n".join(["#!/bin/sh", *lines, start, ""])
 
 
 def _choose_rank(spec: LaunchSpec) -> str:

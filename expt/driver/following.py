@@ -1,0 +1,51 @@
+"""The process that copies a real job's readings to MLflow, until the job has ended."""
+
+import contextlib
+import os
+import sys
+import time
+from pathlib import Path
+
+from expt.analysis import runs as analysis
+from expt.errors import BadInput
+from expt.store import runs
+from expt.store.folder import SweepStore
+from expt.tracking import address
+from expt.tracking import runs as tracking
+from expt.tracking.client import TrackingError
+
+_POLL_SECONDS = 2.0
+_SHORTEST_GAP_SECONDS, _LONGEST_GAP_SECONDS, _GAP_SHARE = 15.0, 300.0, 0.1
+
+
+def follow(store: SweepStore, folder: Path) -> None:
+    """A store that cannot be written is tried again the next time, and at last by `expt sync`."""
+    start, due, stored = time.monotonic(), _SHORTEST_GAP_SECONDS, runs.read(folder)
+    while stored and stored.is_alive:
+        time.sleep(_POLL_SECONDS)
+        if (age := time.monotonic() - start) < due and runs.is_alive(stored.start):
+            continue
+        due = age + min(max(_GAP_SHARE * age, _SHORTEST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
+        if (stored := runs.read(folder)) and stored.is_alive:
+            _write(store, stored)
+    time.sleep(_POLL_SECONDS)  # for the last readings
+    if stored := runs.read(folder):
+        _write(store, stored)
+
+
+def sync(store: SweepStore, where: address.Store) -> None:
+    """Bring all of a sweep's real jobs up to date in MLflow. Raises TrackingError."""
+    for stored in runs.read_all(store.path):
+        tracking.write(store.sweep, stored, analysis.summarize(stored, time.time()), where)
+
+
+def _write(store: SweepStore, stored: runs.Stored) -> None:
+    with contextlib.suppress(TrackingError, BadInput):
+        run = analysis.summarize(stored, time.time())
+        tracking.write(store.sweep, stored, run, address.resolve(store, store.path.parent))
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(OSError):  # importing MLflow takes seconds, which are not the job's
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    follow(SweepStore(Path(sys.argv[1])), Path(sys.argv[2]))

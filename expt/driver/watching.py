@@ -1,0 +1,66 @@
+"""Putting a real job on record in its sweep, so that it is watched."""
+
+import math
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+from expt import cpulist
+from expt.analysis.summary.trial import TrialResult
+from expt.hardware import proc
+from expt.placement.spec import LaunchSpec
+from expt.store import runs
+from expt.store.folder import SweepStore, new_id
+from expt.store.runs import Expectation, Start
+
+SWITCH = "EXPT_WATCH"
+"""Set to 0, it has `expt exec` leave its job alone."""
+
+
+def begin(
+    store: SweepStore, chosen: TrialResult, spec: LaunchSpec, seconds_left: float, python: str
+) -> Path:
+    """Return the folder of a new run that ends with this process. Raises OSError.
+
+    `python` is this machine's interpreter.
+    """
+    now, end = time.time(), os.environ.get("SLURM_JOB_END_TIME", "")
+    if seconds_left == math.inf and end.isdecimal() and int(end) > now:
+        seconds_left = int(end) - now
+    start = Start(
+        chosen.trial.index,
+        store.sweep.short_name(chosen.trial.index),
+        now,
+        _expectation(chosen, spec.program == chosen.trial.config.workload.program()),
+        tuple(cpulist.render(rank.cpus) if rank.bound else None for rank in spec.ranks),
+        socket.gethostname(),
+        os.getpid(),
+        proc.start_ticks(os.getpid()),
+        None if seconds_left == math.inf else seconds_left,
+    )
+    folder = runs.folder_of(store.path, new_id())
+    runs.create(folder, start)
+    follower = [python, "-P", "-m", "expt.driver.following", str(store.path), str(folder)]
+    detached = ["/bin/sh", "-c", '"$@" </dev/null >/dev/null 2>&1 &', "sh", *follower]
+    subprocess.run(detached, start_new_session=True)
+    return folder
+
+
+def _expectation(chosen: TrialResult, is_same_command: bool) -> Expectation:
+    """The steps' own time is taken from the launches, which are all that `exec` has read."""
+    job, throughput = chosen.job, chosen.throughput or 0.0
+    step_ms = [x.metrics["step_ms_mean"] for x in chosen.counted if "step_ms_mean" in x.metrics]
+    start_up = job.parts.get("start-up", 0.0) if job else 0.0
+    seconds = job.seconds if job and is_same_command else None
+    return Expectation(
+        throughput,
+        chosen.unit,
+        start_up,
+        step_seconds=max(step_ms) / 1e3 if step_ms and is_same_command else None,
+        declared_samples=getattr(chosen.trial.config.workload, "samples_per_step", None),
+        seconds=seconds,
+        interval=job.interval if job and seconds else None,
+        steps=seconds and throughput * (seconds - start_up) / (chosen.samples_per_step or 1),
+    )

@@ -1,0 +1,34 @@
+"""The ranks that a program starts itself, as `mp.spawn` and Lightning do, counted as one job."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from expt.notes import Note
+from expt.rehearsal import counting
+from expt.rehearsal.process import Candidate
+from expt.rehearsal.result import LoopResult
+
+
+def add_up(result: LoopResult, team: Sequence[Candidate]) -> None:
+    """Make the result of a team's first loop that of them all. They take the same steps."""
+    if len(team) == 1:
+        return
+    text = f"The program starts {len(team)} ranks itself. They are bound and observed as one."
+    result.notes.append(Note("own_ranks", text))
+    if not (count := result.count) or count.origin == "workload.samples_per_step":
+        return
+    marks = [next((x.batch_mark for x in one.parts if x.batch_mark), None) for one in team]
+    own, sharers = count.samples / result.steps, Counter(marks)
+    sizes = [own, *(_samples_per_step(one) or own for one in team[1:])]
+    total = sum(x / sharers[mark] if mark else x for x, mark in zip(sizes, marks, strict=True))
+    factor = result.team_factor = total / own
+    result.count = replace(count, samples=count.samples * factor)
+    result.throughput *= factor
+    result.tokens_per_second *= factor
+
+
+def _samples_per_step(candidate: Candidate) -> float | None:
+    window = candidate.loop.window or candidate.loop.unfinished_window()
+    count = counting.count_samples(window.steps) if window.count else None
+    return count.samples / window.count if count else None

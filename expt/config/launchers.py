@@ -285,7 +285,7 @@ def _srun(name: str, program: str, wrapper: Sequence[str], words: list[str]) -> 
         keys.pop("placement.gpus_per_rank", None)
         dropped = (*options.dropped, *inner.dropped)
         nodes = inner.nodes if nodes == "1" else nodes
-        return replace(inner, nodes=nodes, keys=inner.keys | keys, dropped=dropped)
+        return replace(inner, nodes=nodes, keys=keys | inner.keys, dropped=dropped)
     if "cpus-per-task" in options.all:
         keys["placement.cpus_per_rank"] = options.count("cpus-per-task")
     ranks = each or (_divided(total, nodes) if total else "1")

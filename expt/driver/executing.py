@@ -72,8 +72,11 @@ class RealJob:
             hydra_scripts.check(request.command, store.sweep.trials)
             argv, used = filled.argv, filled.keys
             if launch := self._launch_in(argv, stored):
-                argv, variables = launch.argv, stored.variables | launch.env
-                stored = replace(stored, variables=variables)
+                changed_env = dict(launch.env.items() - trial.config.env.items())
+                argv, stored = (
+                    launch.argv,
+                    replace(stored, variables=stored.variables | changed_env),
+                )
         elif stored.program:
             argv = stored.program.argv
         else:

@@ -10,9 +10,8 @@ from expt.analysis import runs as analysis
 from expt.errors import BadInput
 from expt.store import runs
 from expt.store.folder import SweepStore
-from expt.tracking import address
+from expt.tracking import address, client
 from expt.tracking import runs as tracking
-from expt.tracking.client import TrackingError
 
 _POLL_SECONDS = 2.0
 _SHORTEST_GAP_SECONDS, _LONGEST_GAP_SECONDS, _GAP_SHARE = 15.0, 300.0, 0.1
@@ -40,12 +39,12 @@ def sync(store: SweepStore, where: address.Store) -> None:
 
 
 def _write(store: SweepStore, stored: runs.Stored) -> None:
-    with contextlib.suppress(TrackingError, BadInput):
+    with contextlib.suppress(client.TrackingError, BadInput):
+        client.preload()  # before the store is locked
         run = analysis.summarize(stored, time.time())
         tracking.write(store.sweep, stored, run, address.resolve(store, store.path.parent))
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(OSError):  # importing MLflow takes seconds, which are not the job's
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    os.nice(10)  # importing MLflow takes seconds, which are not to be the job's
     follow(SweepStore(Path(sys.argv[1])), Path(sys.argv[2]))

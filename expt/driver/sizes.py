@@ -54,7 +54,7 @@ class _Node:
 def _doubled(config: Config, node: _Node, given: set[str]) -> list[Point]:
     """Return sizes that fill one node and then several, in whichever keys the user left open."""
     placement, sizes = config.placement, list[Point]()
-    if config.workload.rendezvous_for(2) != "none":
+    if _is_distributed(config, given):
         typed = placement.ranks if isinstance(placement.ranks, int) else 1
         by_cores = node.cores // (
             1 if placement.cpus_per_rank == "auto" else placement.cpus_per_rank
@@ -78,6 +78,13 @@ def _doubled(config: Config, node: _Node, given: set[str]) -> list[Point]:
             f"{RANKS}=1,2,4, or add launcher=slurm for more nodes."
         )
     return sizes
+
+
+def _is_distributed(config: Config, given: set[str]) -> bool:
+    """Whether more ranks would share the work. `srun` or `mpirun` of one task is no sign of it."""
+    rendezvous, placement = config.workload.rendezvous_for(2), config.placement
+    is_one_task = rendezvous == "mpi" and (placement.nodes, placement.ranks) == (1, 1)
+    return rendezvous != "none" and not (is_one_task and not given & {"workload.rendezvous", RANKS})
 
 
 def _for_each_rank(asked: Request, config: Config, node: _Node) -> dict[str, list[object]]:

@@ -75,7 +75,8 @@ def _detach(
 ) -> None:
     root = os.getpid()
     if child := os.fork():
-        os.waitpid(child, 0)
+        with contextlib.suppress(ChildProcessError):  # SIGCHLD may be ignored
+            os.waitpid(child, 0)
         return
     try:
         os.setsid()
@@ -150,7 +151,7 @@ class _Watcher:
         busy = [x.utilization for _, x in samples if x.utilization is not None]
         held = [(x.used_bytes, gpu.memory_bytes) for gpu, x in samples]
         sizes = [(used, size - used) for used, size in held if used is not None and size]
-        return Reading(
+        found = Reading(
             before.seconds,
             memory_bytes=resource.getpagesize() * sum(int(x) for some in pages for x in some),
             free_bytes=headroom.memory_bytes(),
@@ -160,6 +161,7 @@ class _Watcher:
             gpu_bytes=max((used for used, _ in sizes), default=None),
             gpu_free_bytes=min((free for _, free in sizes), default=None),
         )
+        return found if found.memory_bytes else before  # it has just ended
 
     def _with_pace(self, reading: Reading) -> Reading:
         now, paces = time.monotonic(), [x for x in self._loops.paces.values() if x.steps]

@@ -12,12 +12,13 @@ import torch
 import torch.distributed as dist
 
 
-def pass_round(token, rank, ranks, seconds):
-    """Each rank in turn holds the token for so long, while all others wait."""
-    for holder in range(ranks):
-        if holder == rank:
-            time.sleep(seconds)
-        dist.broadcast(token, holder)
+def simulated_network(seconds, bucket):
+    """Stands in for the all-reduce, which takes a machine with few cores too long for a law."""
+    with torch.profiler.record_function("gloo:all_reduce"):
+        time.sleep(seconds)
+    done = torch.futures.Future()
+    done.set_result(bucket.buffer())
+    return done
 
 
 def train(rank, options, store=None):
@@ -25,14 +26,17 @@ def train(rank, options, store=None):
     dist.init_process_group("gloo", store and f"file://{store}", rank=rank, world_size=ranks)
     layer = torch.nn.Linear(64, 64)
     model = torch.nn.parallel.DistributedDataParallel(layer)
-    optimizer, token = torch.optim.SGD(model.parameters(), 0.01), torch.zeros(1)
+    network = (options.each or 0.0) * (ranks - 1)
+    if options.each is not None:
+        model.register_comm_hook(network, simulated_network)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
     share = 1 if options.weak else ranks
+    work = options.seconds * (options.serial + (1 - options.serial) / share)
+    work, due = work + options.late * (rank == ranks - 1 > 0), time.monotonic() - network
     for _ in range(options.steps):
-        time.sleep(options.seconds * (options.serial + (1 - options.serial) / share))
-        time.sleep(options.late * (rank == ranks - 1 > 0))
+        due = max(due + network + work, time.monotonic() + work / 2)  # the real work is part of it
+        time.sleep(max(due - time.monotonic(), 0.0))
         model(torch.rand(64 // share, 64)).sum().backward()
-        if options.each and ranks > 1:
-            pass_round(token, rank, ranks, options.each)
         optimizer.step()
         optimizer.zero_grad()
     dist.destroy_process_group()
@@ -40,10 +44,11 @@ def train(rank, options, store=None):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    defaults = {"steps": 200, "seconds": 0.1, "serial": 0.0, "each": 0.0, "late": 0.0, "spawn": 0}
+    defaults = {"steps": 200, "seconds": 0.1, "serial": 0.0, "late": 0.0, "spawn": 0}
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     parser.add_argument("--weak", action="store_true")
+    parser.add_argument("--each", type=float, help="simulate a network: seconds a further rank")
     given = parser.parse_args()
     if given.spawn:
         with tempfile.TemporaryDirectory() as folder:

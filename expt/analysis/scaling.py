@@ -111,11 +111,11 @@ def _kind(trials: Sequence[TrialResult]) -> Literal["strong", "weak", "mixed", "
     ranks = [_shape(one)[0] for one in trials]
     if len(set(ranks)) == 1:
         return "strong"
+    if trials[0].trial.config.workload.rendezvous_for(2) == "none":
+        return "weak"  # each is a copy of the whole job
     batches = [one.samples_per_step or 0.0 for one in trials]
     if not all(batches):
         return "unknown"
-    if trials[0].trial.config.workload.rendezvous_for(2) == "none":
-        return "weak"  # each is a copy of the whole job
     if max(batches) <= (1 + _SAME_BATCH) * min(batches):
         return "strong"
     each = [batch / count for batch, count in zip(batches, ranks, strict=True)]

@@ -11,7 +11,7 @@ from expt.analysis import scaling_causes
 from expt.analysis.profile import experiments
 from expt.analysis.profile.experiments import Experiment, Role
 from expt.analysis.summary.results import SweepResult
-from expt.driver import composing, creating, publishing, running, state
+from expt.driver import cancelling, composing, creating, publishing, running, state
 from expt.driver.composing import Arguments
 from expt.driver.publishing import Output
 from expt.driver.sizes import SizedArguments
@@ -67,7 +67,7 @@ def _profile(store: SweepStore) -> None:
     try:
         launches = SweepStore.create(scaling.folder(store.path), inner)
         profiles.request(launches, [trial.index for trial in profiled])
-        running.complete(launches)
+        _run(launches)
         found = {
             subjects[x.key.trial].trial.index: _steps(launches, x) for x in launches.launches()
         }
@@ -77,6 +77,14 @@ def _profile(store: SweepStore) -> None:
         return
     for trace in launches.path.glob("profiles/*/rank*/"):
         shutil.rmtree(trace, ignore_errors=True)
+
+
+def _run(launches: SweepStore) -> None:
+    try:
+        running.complete(launches)
+    except KeyboardInterrupt:
+        cancelling.cancel(launches)  # nothing would read what its jobs went on to measure
+        raise
 
 
 def _steps(launches: SweepStore, launch: LaunchRecord) -> Steps | None:

@@ -57,7 +57,8 @@ class Pace:
             case protocol.Position():
                 self._positions.setdefault(event.source, _Progress(event)).add(event)
             case protocol.Saved() if self._cutter:
-                self._cutter.add_save(event)
+                if event.thread == self._sources[self._cutter.anchor].thread:
+                    self._cutter.add_save(event)
             case protocol.Span() if self._cutter:
                 self._cutter.add_span(event)
 

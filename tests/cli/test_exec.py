@@ -241,6 +241,26 @@ def test_on_fewer_cpus_the_trial_is_placed_again_or_refused(shell, shapes):
     assert "does not fit here" in done.stderr
 
 
+def test_a_commands_launcher_is_stood_in_for_at_the_size_that_was_measured(shell):
+    shell.write(
+        "job.py", "import os; print(os.environ['WORLD_SIZE'] + os.environ['OMP_NUM_THREADS'])"
+    )
+    torchrun = ("--", PYTHON, "-m", "torch.distributed.run", "--nproc-per-node")
+    shell.env.pop("OMP_NUM_THREADS", None)
+    shell.run("measure.repeats=1", TWO, *torchrun, 8, "job.py")
+    assert execute(shell, *torchrun, 2, "job.py", "more").stdout.replace("\n", "") == "2121"
+    assert "As in the sweep, it has 1 × 2 ranks" in execute(shell, *torchrun, 8, "job.py").stderr
+    assert "measured with 1 × 2 ranks" in execute(shell, *torchrun, 4, "job.py", status=2).stderr
+
+
+def test_after_scale_the_recommended_size_runs_and_not_the_fastest(shell):
+    job = ("--", "sh", "-c", 'echo "rate $((10 + $(nproc)))"')
+    shell.env.pop("OMP_NUM_THREADS", None)  # which nproc would print
+    found = shell.json("scale", *RATE, *job)["scaling"]
+    assert [size["throughput"] for size in found["sizes"]] == [11, 12]
+    assert execute(shell).stdout == "rate 11\n"
+
+
 def test_a_sweep_of_the_first_release_runs_a_command(shell):
     old = shutil.copytree(ROOT / "tests/store/format1/sweep", shell.path / "outputs/old")
     assert "has no command of its own" in execute(shell, status=2).stderr

@@ -29,9 +29,10 @@ class Optimizer:
 source = lambda *_: recorder.begin(recorder.source("optimizer", "SGD", 0, "none"), 8)
 recorder.watch_calls(Optimizer, "step", source)
 print("ready", flush=True)
-for _ in range(int(input())):
+for step in range(int(input())):
     Optimizer().step()
-    recorder.link.look_soon()
+    if step % 500 < 2:
+        recorder.link.look_soon()
 if not os.fork():
     sys.exit(9)
 os.wait()
@@ -66,7 +67,7 @@ def test_a_lone_rank_leaves_its_steps_and_its_own_status(shell, end, status):
     assert (last.steps, last.samples) == (19, {"0.0": 19 * 8})
 
 
-@pytest.mark.parametrize(("number", "steps"), [(signal.SIGKILL, 20), (signal.SIGSTOP, 60_000)])
+@pytest.mark.parametrize(("number", "steps"), [(signal.SIGKILL, 20), (signal.SIGSTOP, 30_000)])
 def test_the_job_outlives_a_watcher_that_is_killed_or_hangs(shell, number, steps):
     job, folder = start(shell)
     (pid,) = shell.processes().keys() - {job.pid}

@@ -28,6 +28,7 @@ def draw(scaling: Scaling | None) -> Picture | None:
     plot.set_xticks(units, map(str, units))
     plot.yaxis.set_major_formatter("{x:g}")
     plot.set(xlabel=scaling.counts, ylabel="speed-up")
+    plot.margins(0.1)
     plot.legend(frameon=False)
     caption = "Speed-up with its 95% interval, and each size's efficiency; green is recommended."
     return canvas.finished(plot, "speedup", caption)

@@ -25,7 +25,7 @@ VARIABLE = "EXPT_WATCHER"
 EXIT_VARIABLE = "EXPT_EXIT_FILE"
 """Names the file to which the first Python of a job adds its exit status, as one byte."""
 
-_MOST_UNSENT_BYTES = 4 << 20
+_MOST_UNSENT_BYTES = 1 << 20
 _LOOK_SECONDS = 1.0
 
 

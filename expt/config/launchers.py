@@ -62,7 +62,7 @@ def tell(argv, env):
     os._exit(0)
 
 def run(_):
-    flags = ["--module"] * args.module + ["--no-python"] * args.no_python
+    flags = ["--module"] * bool(args.module) + ["--no-python"] * bool(args.no_python)
     size = [f"--nnodes={args.num_machines}", f"--nproc={args.num_processes // args.num_machines}"]
     tell([*size, *flags, args.training_script, *args.training_script_args], os.environ)
 

@@ -161,7 +161,8 @@ class RealJob:
         launch = {"id": name, "dir": os.path.abspath(name)}
         # A missing secret is found here, before any wait in a queue.
         needs_folder = name in repr(deferred.filled(parts, {"dir": name}, os.environ))
-        self._tell_time_limit()
+        if "SLURM_JOB_ID" not in os.environ:
+            self._tell_time_limit()
         python = sys.executable  # holding nodes changes it to theirs
         with self._held() as allocation:
             spec = self._fitted(allocation)

@@ -43,11 +43,13 @@ def scale(asked: Arguments) -> SweepResult:
         print_status("\nInterrupted. Finished launches are kept, and Slurm's jobs go on.")
         print_status(f"  expt resume {path}\n  expt cancel {path}")
         raise
-    result = publishing.publish(store, output)
-    if result.scaling and result.scaling.sbatch:
+    found, script = state.result_of(store).scaling, store.path / scaling.SCRIPT
+    if found and found.sbatch:
         with contextlib.suppress(OSError):
-            write_atomically(script := store.path / scaling.SCRIPT, result.scaling.sbatch.encode())
-            print_status(f"Submit it: sbatch {shlex.quote(publishing.shown(script))}")
+            write_atomically(script, found.sbatch.encode())
+    result = publishing.publish(store, output)
+    if script.exists():
+        print_status(f"Submit it: sbatch {shlex.quote(publishing.shown(script))}")
     return result
 
 

@@ -31,7 +31,7 @@ recorder.watch_calls(Optimizer, "step", source)
 print("ready", flush=True)
 for step in range(int(input())):
     Optimizer().step()
-    if step % 500 < 2:
+    if step < 20 or step % 500 == 0:
         recorder.link.look_soon()
 if not os.fork():
     sys.exit(9)

@@ -35,6 +35,13 @@ def test_the_job_runs_on_the_nodes_after_the_set_up_and_without_the_sweeps_limit
     until(lambda: not cluster.ask("squeue", "-h"))
 
 
+def test_an_srun_command_goes_to_the_nodes_in_a_job_that_lightning_takes_for_one(shell, cluster):
+    said = 'echo "$SLURMD_NODENAME $SLURM_PROCID $SLURM_NTASKS $SLURM_JOB_NAME"'
+    command = ("--", "srun", "-N2", "-p", "work", "sh", "-c", said)
+    shell.run("measure.repeats=1", *command)
+    assert sorted(execute(shell, *command).stdout.splitlines()) == ["n1 0 2 expt", "n2 1 2 expt"]
+
+
 def test_mpi_ranks_meet_under_the_limit_that_was_asked_for(shell, cluster, sweep):
     program = "from mpi4py import MPI; assert MPI.COMM_WORLD.allreduce(1) == 2"
     command = ("sh", "-c", f'{LIMIT}; exec "$@"', "sh", PYTHON, "-c", program)

@@ -1,14 +1,15 @@
 """A real job's steps, summed as they come so that it may last for weeks. It is pure."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
+from statistics import fmean
 
 from expt.hook._expt_hook import protocol
 from expt.rehearsal import counting
 from expt.rehearsal.choice import Priority, matches, priority
 from expt.rehearsal.steps import ScriptStep, StepCutter
 
-_MOST_PIPELINES = 1000
+_MOST_PIPELINES, _RECENT_STEPS = 1000, 20
 _CALLS_OF_A_PHASE = 100
 """After so many calls of another source with no step between them, training has moved on."""
 
@@ -23,6 +24,7 @@ class Pace:
         self._pipelines: dict[int, protocol.Stages] = {}
         self._calls, self._since_step = Counter[int](), Counter[int]()
         self._cutter: StepCutter | None = None
+        self.batch_mark: str | None = None
         self._positions: dict[int, _Progress] = {}
         self.priority = Priority.NONE
         self._start_totals(0.0)
@@ -32,11 +34,10 @@ class Pace:
         self.steps, self.samples = 0, 0.0
         self.step_seconds = self.input_seconds = self.forward_seconds = self.longest_gap = 0.0
         self._uncounted: list[ScriptStep] = []
-
-    @property
-    def batch_mark(self) -> str | None:
-        parts = self._cutter.parts if self._cutter else ()
-        return next(filter(None, (self._sources[number].batch_mark for number in parts)), None)
+        self._recent: deque[tuple[ScriptStep, float, int]] = deque(maxlen=_RECENT_STEPS)
+        """Steps that were seen whole, each with the time of its forward pass and its updates."""
+        self._updates, self._has_rested = 0, False
+        """Since the latest step."""
 
     @property
     def done(self) -> float | None:
@@ -48,6 +49,8 @@ class Pace:
         match event:
             case protocol.Call() if event.source in self._sources:
                 self._add_call(event)
+            case protocol.Rested() if self._cutter:
+                self._add_rest(self._cutter.anchor, event)
             case protocol.Source():
                 self._sources[event.number] = event
             case protocol.Pipeline():
@@ -78,8 +81,11 @@ class Pace:
                 self._start_totals(call.end)
             self._cutter = StepCutter(call, self._sources, self._pipelines)
             self._since_step.clear()
+            self._updates = 0
         elif self._cutter and source.thread == self._sources[self._cutter.anchor].thread:
-            self._forward_end = call.end if source.kind == "forward" else self._forward_end
+            if source.kind == "forward":
+                self._forward_end, self.batch_mark = call.end, self.batch_mark or source.batch_mark
+            self._updates += source.kind == "optimizer"
             if step := self._cutter.add_call(call):
                 self._add_step(step)
 
@@ -93,14 +99,42 @@ class Pace:
         return source.number != self._cutter.anchor and (is_busier or recent >= _CALLS_OF_A_PHASE)
 
     def _add_step(self, step: ScriptStep) -> None:
-        self.steps += step.count
-        self.step_seconds += step.seconds
-        self.input_seconds += step.waited
-        if self._forward_end > self.last_end:
-            self.forward_seconds += max(step.seconds - (step.end - self._forward_end), 0.0)
-        self.longest_gap = max(self.longest_gap, step.end - self.last_end)
-        self.last_end = step.end
-        self._uncounted.append(step)
+        if self._has_rested:  # it may have begun unseen, and has the batches of the whole rest
+            self._add_unseen(1)
+        else:
+            has_forward = self._forward_end > self.last_end
+            forward = max(step.seconds - (step.end - self._forward_end), 0.0) * has_forward
+            self.steps += step.count
+            self.step_seconds += step.seconds
+            self.input_seconds += step.waited
+            self.forward_seconds += forward
+            self._uncounted.append(step)
+            self._recent.append((step, forward, self._updates))
+        self._end_step(step.end)
+        self._has_rested = False
+
+    def _add_rest(self, anchor: int, rest: protocol.Rested) -> None:
+        if self._recent:
+            each = fmean(updates for _, _, updates in self._recent) or 1.0
+            self._add_unseen(int((self._updates + rest.updates) / each))
+        self._end_step(rest.end)
+        first = protocol.Call(anchor, rest.end, rest.end)
+        self._cutter, self._has_rested = StepCutter(first, self._sources, self._pipelines), True
+
+    def _add_unseen(self, count: int) -> None:
+        """Add steps that are taken to be like the latest ones that were seen."""
+        steps = [step for step, _, _ in self._recent]
+        times = count / len(steps) if steps else 0.0
+        self.steps += count
+        self.step_seconds += times * sum(step.seconds for step in steps)
+        self.input_seconds += times * sum(step.waited for step in steps)
+        self.forward_seconds += times * sum(forward for _, forward, _ in self._recent)
+        if steps and (found := counting.count_samples(steps)):
+            self.samples += times * found.samples
+
+    def _end_step(self, end: float) -> None:
+        self.longest_gap = max(self.longest_gap, end - self.last_end)
+        self.last_end, self._updates = end, 0
         self._since_step.clear()
 
 

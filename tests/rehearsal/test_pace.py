@@ -2,7 +2,7 @@
 
 from pytest import approx
 
-from expt.hook._expt_hook.protocol import Call, Limit, Place, Position, Source
+from expt.hook._expt_hook.protocol import Call, Limit, Place, Position, Rested, Source
 from expt.rehearsal.pace import Pace
 
 FORWARD, UPDATE, PREDICT = range(3)
@@ -25,6 +25,19 @@ def test_validation_is_in_the_time_but_not_in_the_steps_or_the_samples():
     pace.count_samples()
     assert (pace.steps, pace.samples, pace.last_end - pace.first_end) == (10, 160, 33)
     assert (pace.step_seconds, pace.forward_seconds, pace.longest_gap) == (30, 20, 6)
+
+
+def test_steps_that_were_only_counted_are_taken_to_be_like_those_before():
+    pace, now = watched(), 0.0
+    step = [(FORWARD, 8), (UPDATE, None)]
+    for source, samples in step * 5:
+        pace.add(Call(source, now, now := now + 1, samples))
+    pace.add(Rested(updates=10, end=(now := now + 45)))
+    for source, samples in step * 3:
+        pace.add(Call(source, now, now := now + 1, samples))
+    pace.count_samples()
+    assert (pace.steps, pace.samples, pace.step_seconds) == approx((17, 8 * 17, 2 * 17))
+    assert pace.last_end - pace.first_end == 2 * 7 + 45
 
 
 def done_at(*positions):

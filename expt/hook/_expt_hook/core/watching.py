@@ -18,7 +18,7 @@ from ..hurry.passes import InputPass
 from .instrumentors import InstrumentingFinder
 from .link import FLUSH_SECONDS, Link
 from .recorder import Recorder
-from .sources import Source
+from .sources import Call, Source
 
 VARIABLE = "EXPT_WATCHER"
 """Holds the `protocol.Settings`, as a JSON object."""
@@ -27,6 +27,10 @@ EXIT_VARIABLE = "EXPT_EXIT_FILE"
 
 _MOST_UNSENT_BYTES = 1 << 20
 _LOOK_SECONDS = 1.0
+_FIRST_SECONDS, _AWAKE_SECONDS, _REST_SECONDS = 3.0, 0.2, 1.8
+_COUNTED = ("optimizer", "torch")
+_FEWEST_UPDATES = 4
+"""A loop with fewer in `_AWAKE_SECONDS` is slow enough to have every step reported."""
 
 
 def install() -> None:
@@ -36,6 +40,7 @@ def install() -> None:
     recorder.guide = _Guide(link)
     os.register_at_fork(after_in_child=recorder.forget_parent)
     atexit.register(link.finish)
+    atexit.register(recorder.report_rest)
     sys.meta_path.insert(0, InstrumentingFinder(recorder))
     if path := os.environ.pop(EXIT_VARIABLE, None):
         _record_exit_status(path)
@@ -98,10 +103,45 @@ class _OneWayLink(Link):
 
 
 class _Recorder(Recorder):
+    """Of a fast loop around PyTorch's optimizers it reports a tenth, and counts the other updates.
+
+    It rests inside a call that stands for all of those, as the patches then have least to do.
+    """
+
     link: _OneWayLink
+    _rest: Call | None = None
+    _due = _updated_at = 0.0
+    """When it next wakes or may rest, and when it last saw an update while resting."""
+    _updates_seen = 0
 
     def is_watching(self) -> bool:
+        if self._rest and self.thread.call is self._rest and self.updates > self._updates_seen:
+            self._updates_seen, self._updated_at = self.updates, time.monotonic()
+            if self._updated_at >= self._due:
+                self.report_rest()
+                self._due = self._updated_at + _AWAKE_SECONDS
+            return False
         return not self.link.is_lost and super().is_watching()
+
+    def end(self, call: Call) -> None:
+        super().end(call)
+        source, now = call.source, call.start
+        if now < self._due or self._rest or (source.kind, source.device.name) != _COUNTED:
+            return
+        is_fast = self._due and self.updates - self._updates_seen >= _FEWEST_UPDATES
+        self._due = now + (
+            _REST_SECONDS if is_fast else _AWAKE_SECONDS if self._due else _FIRST_SECONDS
+        )
+        self._updates_seen = self.updates
+        if is_fast:
+            self.link.flush()
+            self._rest = self.thread.call = Call(source, None, self.updates)
+
+    def report_rest(self) -> None:
+        if self._rest and self.thread.call is self._rest:
+            if updates := self._updates_seen - self._rest.updates_before:
+                self.link.add(protocol.Rested(updates, self._updated_at))
+            self._rest = self.thread.call = None
 
 
 class _Guide(Guide):

@@ -22,6 +22,8 @@ NAMES = (
     "tuning",
     "growth",
     "frameworks",
+    "scaling",
+    "watching",
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from expt.cli.arguments import Parser
 from expt.driver import publishing
-from expt.report import markdown, outline, spreadsheet
+from expt.report import markdown, outline, scaling, spreadsheet
 from expt.store import explanations
 from expt.store.folder import SweepStore
 
@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> int:
     if options.json:
         publishing.print_json(store, result)
     elif options.csv:
-        print(spreadsheet.render(result), end="")
+        print(scaling.csv(result.scaling) if result.scaling else spreadsheet.render(result), end="")
     elif options.markdown:
         print(markdown.render(outline.build(result, explanations.load(store))), end="")
     else:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from expt import limits, workloads
-from expt.config import deferred, rules, trees, typed, unused
+from expt.config import as_typed, deferred, rules, trees, typed, unused
 from expt.config.overrides import REMOVED, spell
 from expt.config.references import Trace
 from expt.config.request import Request
@@ -135,6 +135,7 @@ def _compose(
     point: Point, request: Request, vault: Vault, trials: int, known: _Shared
 ) -> _Composed:
     raw, choices = trees.assemble(point, request.groups)
+    as_typed.apply(raw, point, request.facts)
     tree, trace = trees.resolved_once(raw, known.resolved)
     if len(repr(tree)) * trials > limits.SWEEP_BYTES:
         raise BadInput(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from expt import importing
 from expt.analysis.summary.results import SweepResult
-from expt.driver import state, summarizing
+from expt.driver import following, state, summarizing
 from expt.errors import BadInput
 from expt.report import document, outline, pictures, terminal, webpage, winner
 from expt.report.blocks import Picture
@@ -114,6 +114,7 @@ def track(store: SweepStore, result: SweepResult, draw: Drawer, uri: str | None 
     try:
         tracking = address.resolve(store, store.path.parent, uri)
         synced = sync.sync(store, result, tracking, draw)
+        following.sync(store, tracking)
     except (TrackingError, BadInput) as error:
         later = f"expt sync {shlex.quote(shown(store.path))}"
         print_status(

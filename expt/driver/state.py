@@ -6,6 +6,7 @@ from expt.analysis.profile import explanation
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
 from expt.analysis.summary.results import SweepResult
+from expt.driver import beyond_trials
 from expt.schedulers import jobs
 from expt.store import explanations
 from expt.store.folder import SweepStore
@@ -41,7 +42,8 @@ def result_of(store: SweepStore) -> SweepResult:
     """
     found = explanations.read_all(store)
     tried = [piece for one in reversed(found) for piece in one.advice]
-    return explanation.with_findings(advice.checked(_summary(store), tried), found)
+    result = explanation.with_findings(advice.checked(_summary(store), tried), found)
+    return beyond_trials.added(store, result)
 
 
 def _summary(store: SweepStore) -> SweepResult:

@@ -9,6 +9,7 @@ import msgspec
 from expt import cpulist
 from expt.analysis import affinity
 from expt.analysis.decision import effects
+from expt.analysis.findings.evidence import Finding
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult
 from expt.analysis.summary.tuning import Tuning
@@ -37,7 +38,17 @@ def report(result: SweepResult, explanations: Sequence[Explanation] = ()) -> dic
         "tuning": _tuning(result.tuning) if result.tuning else None,
         "explanations": list(map(explanation, explanations)),
         "trials": [trial(one) for one in result.trials],
+        "runs": runs(result),
+        "scaling": result.scaling,
     }
+
+
+def runs(result: SweepResult) -> list[dict[str, Any]]:
+    return [vars(run) | {"findings": list(map(_finding, run.findings))} for run in result.runs]
+
+
+def _finding(f: Finding) -> dict[str, Any]:
+    return {"code": f.code, "message": f.message, "try": f.advice, "evidence": f.evidence}
 
 
 def conclusion(result: SweepResult, explanations: Sequence[Explanation] = ()) -> dict[str, Any]:
@@ -94,10 +105,7 @@ def trial(result: TrialResult) -> dict[str, Any]:
         "metrics": _with_nulls(result.metrics),
         "bandwidth_missing": result.bandwidth_missing,
         "tables": result.tables,
-        "findings": [
-            {"code": f.code, "message": f.message, "try": f.advice, "evidence": f.evidence}
-            for f in result.findings
-        ],
+        "findings": list(map(_finding, result.findings)),
         **_notes(result.notes),
         "launches": [_launch(launch) for launch in result.every_launch],
     }

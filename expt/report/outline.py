@@ -7,7 +7,7 @@ from expt.analysis.decision import effects
 from expt.analysis.inference.rounds import DECIDED_LOSS
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult
-from expt.report import answer, doubts, explanation, ranking
+from expt.report import answer, doubts, explanation, ranking, runs, scaling
 from expt.report.answer import Answer
 from expt.report.blocks import Block, Command, Group, Heading, Items, Paragraph, Picture, Table
 from expt.report.words import count
@@ -43,7 +43,8 @@ def build(
     baselines = {statement.facts.baseline.trial.index for statement in opening.statements}
     launches = sum(len(one.every_launch) for one in result.trials)
     size = f"{count(len(result.trials), 'trial')}, {count(launches, 'launch')}"
-    report = [*conclusions(opening), Heading(f"Sweep {result.sweep.id}: {size}", level=1)]
+    lead = scaling.blocks(result.scaling, opening.warnings) if result.scaling else None
+    report = [*(lead or conclusions(opening)), Heading(f"Sweep {result.sweep.id}: {size}", level=1)]
     if not brief:
         command = shlex.join(["expt", *result.sweep.command])
         report.append(Command("The sweep was", command, "quiet"))
@@ -67,6 +68,7 @@ def build(
         Items("Which setting mattered", [Paragraph(effect.sentence) for effect in mattered]),
         Items("Findings", findings),
         Items("Notes", [Paragraph(note, "quiet") for note in notes]),
+        *runs.blocks(result.runs),
     ]
 
 

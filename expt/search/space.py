@@ -115,7 +115,7 @@ def _knob_axes(config: Config, names: list[str], installed: Collection[str] = ()
 
 def _layouts(axes: Axes, config: Config, topology: Topology) -> list[Point]:
     """For a job that is not bound as typed: that, and each binding that makes a difference."""
-    if not axes:
+    if not axes and config.placement.ranks in ("auto", 1):  # a launcher's ranks are unbound too
         return [{}]
     axes = {"placement": ["compact"]} | axes
     bound = [dict(zip(axes, x, strict=True)) for x in itertools.product(*axes.values())]
@@ -123,7 +123,8 @@ def _layouts(axes: Axes, config: Config, topology: Topology) -> list[Point]:
     def takes_every_cpu(layout: Point) -> bool:
         cpus = len(topology.cpus if layout.get("placement.smt") else topology.cores)
         is_whole = within_quota(cpus, config.placement) == len(topology.cpus)
-        return is_whole and layout.get("placement.ranks", 1) == 1 and layout["placement"] != "gpu"
+        is_alone = layout.get("placement.ranks", config.placement.ranks) in ("auto", 1)
+        return is_whole and is_alone and layout["placement"] != "gpu"
 
     ranks = {"placement.ranks": 1} if "placement.ranks" in axes else {}
     return [{"placement": "inherit"} | ranks, *itertools.filterfalse(takes_every_cpu, bound)]

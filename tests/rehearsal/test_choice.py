@@ -164,6 +164,20 @@ def test_two_processes_that_each_train_are_refused(late):
         run.result()
 
 
+@pytest.mark.parametrize(("declared", "samples"), [(None, 32 + 16), (100, 100)])
+def test_the_ranks_that_a_program_starts_are_one_job_led_by_its_first(declared, samples):
+    run = Simulation(samples_per_step=declared)
+    other = run.start_process()
+    run.send(protocol.Member(1))
+    run.send(protocol.Member(0), other)
+    second, first = run.source(), run.source(process=other)
+    for _ in run.iterations():
+        run.call(first, 0.01, 32)
+        run.call(second, 0.01, 16)
+    assert (run.result().throughput, run.result().others) == (approx(samples / 0.02), [])
+    assert [one.number for one in run.measurement.team(run.measurement.leader)] == [first, second]
+
+
 def test_a_worker_that_only_preprocesses_is_named_and_does_no_harm():
     run = Simulation()
     fit, clean = run.source(), run.source("function", dtype=None, process=run.start_process())

@@ -9,6 +9,7 @@ from statistics import fmean
 
 from expt.analysis import findings
 from expt.analysis.inference import rounds, statistics
+from expt.analysis.runs import Run
 from expt.analysis.scheduling import eligibility, schedule
 from expt.analysis.summary import extensions, notes
 from expt.analysis.summary.trial import TrialResult, ranking_scores
@@ -19,6 +20,7 @@ from expt.hardware.machine import LIBRARY_NAMES, Machine
 from expt.hardware.topology import grouped
 from expt.notes import Note
 from expt.store.records import Failure, JobState, LaunchRecord, SearchState, Status, Sweep
+from expt.store.scaling import Scaling
 from expt.workloads.base import Table
 
 Machines = Mapping[tuple[str, str], Machine]
@@ -35,6 +37,8 @@ class SweepResult:
     tuning: Tuning | None = None
     is_complete: bool = True
     """Whether no launch is missing."""
+    runs: tuple[Run, ...] = ()
+    scaling: Scaling | None = None
 
     @property
     def status(self) -> Status:

@@ -75,10 +75,12 @@ class ScriptLoop(ProgramLoop):
         if not (job and leader) or steps_taken is None:
             return True
         if self._hurried_at is None:
-            self._hurried_at, leader.timeline.is_hurried = time.monotonic(), True
-            agreed = steps_taken if job.has_peers else None
+            self._hurried_at, team = time.monotonic(), self.measurement.team(leader)
+            agreed = steps_taken if job.has_peers or team[1:] else None
             plan = hurrying.plan(leader, window, step_seconds, agreed)
-            self.socket.ask_to_hurry(leader.process, plan)
+            for each in team:
+                each.timeline.is_hurried = True
+                self.socket.ask_to_hurry(each.process, plan._replace(source=each.number))
         return hurrying.has_enough(leader, window, time.monotonic() - self._hurried_at)
 
     def was_derailed(self, status: int) -> bool:

@@ -62,6 +62,19 @@ class Serving(NamedTuple):
     """The process only serves a loop, as a data loader's worker does, and will run none."""
 
 
+class Member(NamedTuple):
+    """The process is a rank of a job, whose ranks all take the same steps."""
+
+    rank: int
+
+
+class Rested(NamedTuple):
+    """In a real job: optimizers have been applied so often without a report, the last at `end`."""
+
+    updates: int
+    end: float
+
+
 class Libraries(NamedTuple):
     """The versions and thread pools of the libraries that the process has loaded."""
 
@@ -311,6 +324,8 @@ Message = Union[
     Hello,
     Starting,
     Serving,
+    Member,
+    Rested,
     Libraries,
     Files,
     Source,

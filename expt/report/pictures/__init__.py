@@ -5,7 +5,7 @@ import os
 
 from expt.analysis.summary.results import SweepResult
 from expt.report.blocks import Picture
-from expt.report.pictures import canvas, charts, machine
+from expt.report.pictures import canvas, charts, machine, speedup
 
 
 def preload() -> None:
@@ -23,6 +23,7 @@ def draw(result: SweepResult) -> list[Picture]:
     found: list[Picture | None] = []
     # "default" sets aside a user's matplotlibrc.
     with matplotlib.style.context(["default", canvas.STYLE]):
+        found.append(speedup.draw(result.scaling))
         for number, group in enumerate(rankings, 1):
             suffix = f"-{number}" if len(rankings) > 1 else ""
             found += [chart(group, suffix) for chart in charts.OF_A_RANKING]

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..core.instrumentors import Instrumentor
 from ..core.recorder import Recorder
-from . import compiler, data
+from . import compiler, data, distributed
 from .device import TorchDevice
 from .modules import Modules
 from .updates import Updates
@@ -28,6 +28,7 @@ def _patch(torch: Any, recorder: Recorder) -> None:
     Modules(torch, recorder, updates).watch()
     updates.watch()
     data.patch(torch, recorder)
+    distributed.patch(torch, recorder)
     recorder.watch_saves(torch, "save", _writes_file)
 
 

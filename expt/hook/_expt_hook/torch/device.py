@@ -48,7 +48,9 @@ class TorchDevice(Device):
     def start_trace(self, folder: str) -> None:
         torch, kinds = self._torch, self._torch.profiler.ProfilerActivity
         activities = [kinds.CPU, *([kinds.CUDA] if torch.cuda.is_initialized() else [])]
-        self._folder, self._profile = folder, torch.profiler.profile(activities=activities)
+        has_peers = torch.distributed.is_available() and torch.distributed.is_initialized()
+        self._folder = folder  # the shapes tell how much the collectives send
+        self._profile = torch.profiler.profile(activities=activities, record_shapes=has_peers)
         self._profile.start()
 
     def stop_trace(self) -> None:

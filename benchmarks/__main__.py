@@ -24,6 +24,8 @@ NAMES = (
     "deciding",
     "growth",
     "frameworks",
+    "scaling",
+    "watching",
 )
 
 

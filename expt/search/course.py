@@ -12,7 +12,9 @@ from expt.search.budget import FEWEST_ROUNDS, Budget
 from expt.search.sampler import Search
 from expt.store.records import LaunchKey, Race, SearchState, Sweep, Weighing
 
-_EARLY_ROUNDS = 3
+_EARLY_ROUNDS, _MOST_RACES = 3, 3
+_LOST = ("no_faster", "disturbed")
+_LEAD_TO_RACE_AGAIN = 1.11
 _LEAD_OVER_BANKED = 1.03
 _SAME_SPEED = 0.97
 
@@ -69,21 +71,36 @@ class _Course:
         keys = self._go_on_racing() if self.state.races else []
         if not keys and self.state.winner is None:
             keys = self._search()
-        winner = self.state.winner
-        if keys or winner is None:
-            return keys
-        if winner and all(race.trial != winner for race in self.state.races[-1:]):
-            keys = self._start_race(winner)
-        return keys or self._top_up()
+        while not keys and (winner := self.state.winner) is not None:
+            if winner and all(race.trial != winner for race in self.state.races[-1:]):
+                keys = self._start_race(winner)
+            elif not self._take_next_leader():
+                return self._top_up()
+        return keys
+
+    def _look(self) -> Search:
+        idle = pruning.idle_keys(self.budget.sweep, self.budget.searched)
+        return Search(self.budget, idle, [x.trial for x in self.state.races if x.verdict in _LOST])
+
+    def _take_next_leader(self) -> bool:
+        """After a lost race, return whether another setting still leads, and so is the winner."""
+        races = self.state.races
+        if self.state.banked or not 0 < len(races) < _MOST_RACES or races[-1].verdict not in _LOST:
+            return False
+        search = self._look()
+        if not (other := search.runner_up):
+            return False
+        if races[-1].verdict == "no_faster" and search.lead(other, 0) < _LEAD_TO_RACE_AGAIN:
+            return False
+        self.state = replace(self.state, winner=other)
+        return True
 
     def _search(self) -> list[LaunchKey]:
         """Return the search's or the weighing's next launches. With none, the winner is set."""
         budget, state = self.budget, self.state
-        idle = pruning.idle_keys(budget.sweep, budget.searched)
-        barred = [race.trial for race in state.races if race.verdict == "disturbed"]
-        search = Search(budget, idle, barred)
+        search = self._look()
         dropped = int(search.is_dropped[: len(budget.sweep.trials)].sum())
-        self.state, best = replace(state, idle_keys=idle, dropped=dropped), search.best
+        self.state, best = replace(state, idle_keys=search.idle, dropped=dropped), search.best
         has_lead = best and 0 in search.eligible and search.lead(best, 0) >= racing.LARGE_LEAD
         if best and has_lead and not state.races and (keys := self._start_race(best)):
             return keys
@@ -194,8 +211,6 @@ class _Course:
             ):
                 race = replace(race, verdict="unsettled")
         self._record(race, keys)
-        if race.verdict == "disturbed" and self.state.winner == race.trial:
-            self.state = replace(self.state, winner=None)
         return keys
 
     def _sides(self, race: Race) -> list[int]:
@@ -223,7 +238,7 @@ class _Course:
             n for n in dict.fromkeys([0, race.trial]) if not is_hopeless(self.history.get(n, ()))
         ]
         fresh = phase(self.history, "confirm").get(race.trial, ())
-        if len(fresh) >= FEWEST_ROUNDS or race.verdict == "no_faster" or race.trial not in sides:
+        if len(fresh) >= FEWEST_ROUNDS or race.verdict in _LOST or race.trial not in sides:
             return []
         keys = racing.next_round(self.budget, Race(race.trial, (0,) * len(fresh)), sides)
         if race.trial:

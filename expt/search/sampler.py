@@ -50,7 +50,7 @@ class Search:
         self.budget, self.idle = budget, idle
         self.searched = {n: load.undisturbed(runs) for n, runs in budget.searched.items()}
         latest = sorted((x for runs in budget.history.values() for x in runs), key=_start)[-2:]
-        self.is_busy = all(map(load.is_disturbed, latest))
+        self.is_busy = any(map(load.is_disturbed, latest))
         self.eligible = [n for n in budget.eligible if n not in barred and self._is_trusted(n)]
         self.sweep, self.proposed = budget.sweep, variants.Proposals()
         self._use(budget.sweep)
@@ -66,12 +66,15 @@ class Search:
             vars(self).pop(name, None)
 
     def _is_trusted(self, trial: int) -> bool:
-        """Whether its figure compares with the default settings'. Under load it does only if they
-        met load too, and if it uses the cores as they do."""
-        own, plain = (any(map(load.is_disturbed, self.searched.get(n, ()))) for n in (trial, 0))
-        if load.changes_use_of_cores(self.budget.sweep, trial):
-            return not (own or plain or self.is_busy)
-        return own == plain
+        """Fewer threads may lead only because others were using the cores."""
+        is_in_doubt = self.is_busy or self._met_load(trial) or self._met_load(0)
+        return not (is_in_doubt and load.changes_use_of_cores(self.budget.sweep, trial))
+
+    def _met_load(self, trial: int) -> bool:
+        return any(map(load.is_disturbed, self.searched.get(trial, ())))
+
+    def _may_have_lost_to_load(self, trial: int) -> bool:
+        return self._met_load(trial) and not self.is_busy
 
     def _variants(self, leader: int) -> list[Trial]:
         sweep = self.sweep
@@ -122,7 +125,7 @@ class Search:
         values = {n: found for n, found in values.items() if self._is_trusted(n)}
         top = max(fmean(values[n]) for n in self.eligible)
         for n, records in self.searched.items():
-            if n not in values and _was_given_up(records) and self._is_trusted(n):
+            if n not in values and _was_given_up(records) and not self._may_have_lost_to_load(n):
                 values[n] = [_GIVEN_UP_SHARE * top]
         shares = {n: np.array(found) / top for n, found in values.items()}
         scaled = {
@@ -215,7 +218,7 @@ class Search:
         return ~closed
 
     def _has_clearly_lost(self, trial: int, records: Sequence[LaunchRecord]) -> bool:
-        if not self._is_trusted(trial):
+        if self._may_have_lost_to_load(trial):
             return False
         if found := throughputs(records):
             return max(found) < (self.budget.losing_throughput(trial) or 0)

@@ -12,7 +12,7 @@ from expt.store.records import Interleaving, LaunchRecord, SearchState, Sweep
 from expt.workloads.base import LONG_RUN_SECONDS
 
 ROUNDING_ADVICE = "Have the program print more digits, or time longer steps."
-_MOST_PATHS, _MOST_SETTINGS = 4, 6
+_MOST_PATHS, _MOST_SETTINGS, _MOST_TRIALS = 4, 6, 3
 
 
 def sweep_notes(sweep: Sweep, groups: Sequence[Sequence[TrialResult]]) -> tuple[Note, ...]:
@@ -28,7 +28,7 @@ def sweep_notes(sweep: Sweep, groups: Sequence[Sequence[TrialResult]]) -> tuple[
                 notes.append(Note.doubt("different_nodes", text))
     notes += [note for result in results for note in _caveats(result)]
     notes += _withheld_verdicts(results)
-    notes += _on_turns(results)
+    notes += _on_turns(sweep, results)
     notes += _on_discarded_writes(sweep, results)
     return tuple(dict.fromkeys(notes))
 
@@ -51,7 +51,7 @@ def _withheld_verdicts(results: Sequence[TrialResult]) -> Iterator[Note]:
         )
 
 
-def _on_turns(results: Sequence[TrialResult]) -> Iterator[Note]:
+def _on_turns(sweep: Sweep, results: Sequence[TrialResult]) -> Iterator[Note]:
     """Yield the notes that say whether compared launches took turns, and why not."""
     ways = [(one, x.interleaving) for one in results for x in one.counted if x.throughput]
     ways = [(one, way) for one, way in ways if way.turns or way.left_out]
@@ -70,12 +70,13 @@ def _on_turns(results: Sequence[TrialResult]) -> Iterator[Note]:
             else:
                 some = "1 launch" if len(alike) == 1 else f"{len(alike)} launches"
                 yield Note(
-                    "no_turns", f"{some} ran without turns, of {_trials_in(alike)}: {reason}."
+                    "no_turns",
+                    f"{some} ran without turns, of {_trials_in(sweep, alike)}: {reason}.",
                 )
     if busy := [pair for pair in ways if pair[1].worked_while_waiting]:
         yield Note.doubt(
             "busy_between_turns",
-            f"Launches of {_trials_in(busy)} worked while waiting for their turns. "
+            f"Launches of {_trials_in(sweep, busy)} worked while waiting for their turns. "
             "They may read too fast, and the others too slow. Use measure.interleave=auto.",
         )
 
@@ -91,8 +92,10 @@ def _on_discarded_writes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterat
         yield Note("discarded_writes", f"Discarded writes to {', '.join(shown)}{more}.")
 
 
-def _trials_in(ways: Sequence[tuple[TrialResult, Interleaving]]) -> str:
-    return trial_names(list({one.trial.index: one for one, _ in ways}.values()))
+def _trials_in(sweep: Sweep, ways: Sequence[tuple[TrialResult, Interleaving]]) -> str:
+    names = list(dict.fromkeys(sweep.short_name(one.trial.index) for one, _ in ways))
+    more = f" and {len(names) - _MOST_TRIALS} more" if len(names) > _MOST_TRIALS else ""
+    return "; ".join(names[:_MOST_TRIALS]) + more
 
 
 def _ran_long(launch: LaunchRecord) -> bool:

@@ -22,7 +22,7 @@ _NOTICE_SECONDS = 0.6
 """How far ahead the first stop is set. The hook reports and listens four times a second."""
 _RECENT_STEPS = 50
 _STALLED_SECONDS, _STALLED_TURNS = 120.0, 50
-_NOTABLE_WAIT, _BUSY_WORKER = 0.03, 0.7
+_NOTABLE_WAIT, _BUSY_WORKER = 0.03, 0.6
 
 
 class ScriptTurns:
@@ -86,6 +86,8 @@ class ScriptTurns:
         waits = sum(x.waited for x in steps) > _NOTABLE_WAIT * sum(x.seconds for x in steps)
         may_wait = waits or leader.process.libraries.framework == "tensorflow"  # inside its graph
         workers = min(max(stages.workers, 1), len(os.sched_getaffinity(0)))
+        if len(self._measurement.team(leader)) > 1:
+            return "it starts its own ranks"
         if is_ahead and may_wait and cores < _BUSY_WORKER * workers:
             return "its input waits for something, which would go on between turns"
         return None
@@ -106,4 +108,6 @@ class ScriptTurns:
 
 
 def _cpu_seconds() -> float:
-    return sum(proc.usage(pid).cpu_seconds for pid in proc.descendants(os.getpid()))
+    """What its threads have used or queued for, so that a busy machine does not pass for a wait."""
+    threads = (x.totals for pid in proc.descendants(os.getpid()) for x in proc.threads(pid))
+    return sum(thread.cpu_seconds + (thread.wait_seconds or 0.0) for thread in threads)

@@ -26,6 +26,7 @@ def install(settings_json: str) -> None:
     link = Link(settings.socket, settings.token)
     link.flush(wait=True)
     recorder = Recorder(link, settings)
+    recorder.probe.start()
     os.register_at_fork(after_in_child=recorder.forget_parent)
     atexit.register(link.finish)
     sys.meta_path.insert(0, InstrumentingFinder(recorder))

@@ -8,7 +8,7 @@ from expt.analysis.decision import choosing
 from expt.analysis.summary.results import SweepResult
 from expt.report import labels
 from expt.report.blocks import Picture
-from expt.report.pictures import canvas, charts, gains, machine
+from expt.report.pictures import canvas, charts, gains, machine, speedup
 
 
 def preload() -> None:
@@ -31,6 +31,7 @@ def draw(result: SweepResult) -> list[Picture]:
     # "default" sets aside a user's matplotlibrc.
     with matplotlib.style.context(["default", canvas.STYLE]):
         found.append(gains.by_change(result))
+        found.append(speedup.draw(result.scaling))
         for number, group in enumerate(rankings, 1):
             suffix = f"-{number}" if len(rankings) > 1 else ""
             found.append(gains.job_parts(group, choosing.baseline(result), suffix))

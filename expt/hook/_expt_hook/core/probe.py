@@ -18,7 +18,7 @@ from .link import Link
 _NOT_FINITE = 1e300  # which JSON can carry
 
 
-def seed_libraries() -> None:
+def _seed_libraries() -> None:
     """Seeds each library as it is imported. Ranks differ, as they would without a seed."""
     seed = 20_240_229 + int(os.environ.get("EXPT_RANK") or 0)
     random.seed(seed)
@@ -59,16 +59,21 @@ class Probe:
         self._link = link
         self.training = protocol.Training([], {})
         self.traits: dict[str, str] = {}
-        self.is_broken = False
+        self.is_on = False
+        """It never is in a real job, whose random numbers must stay its own."""
+
+    def start(self) -> None:
+        self.is_on = True
+        _seed_libraries()
 
     def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps code that reads the script's tensors. If it fails, the launch is only unchecked."""
 
         def run(*args: Any) -> Any:
             try:
-                return None if self.is_broken else function(*args)
+                return function(*args) if self.is_on else None
             except Exception as error:
-                self.is_broken = True
+                self.is_on = False
                 self._link.add(protocol.Training([], {}))
                 text = f"The training could not be checked: {type(error).__name__}: {error}"
                 self._link.add(protocol.Caveat(text))

@@ -19,7 +19,7 @@ from .counts import UncountedCalls
 from .devices import Device, Devices
 from .fetches import Fetches, Relay
 from .link import Link
-from .probe import Probe, seed_libraries
+from .probe import Probe
 from .sources import Call, Source
 
 SYNC_SECONDS = 0.25
@@ -67,7 +67,6 @@ class Recorder:
         self.guide, self.probe = Guide(link), Probe(link)
         self._has_sent_files = self._has_failed = False
         self._uncounted = UncountedCalls()
-        seed_libraries()
         link.before_flush = self.guarded(self.count_fetches)
         link.start_hurry = self.guide.start
 

@@ -24,7 +24,8 @@ _MOST_INDICES_DROPPED = 5_000_000  # about a second's worth
 def patch(torch: Any, recorder: Recorder) -> None:
     data = torch.utils.data
     probe = BatchProbe(torch, recorder.probe)
-    probe.watch()
+    if recorder.probe.is_on:
+        probe.watch()
     loaders = _Loaders(data, recorder, probe)
     loaders.watch_creation(data.DataLoader)
     loaders.watch_fetches(data.dataloader._BaseDataLoaderIter)

@@ -45,7 +45,7 @@ class UpdateProbe:
 
     def __init__(self, torch: Any, probe: Probe) -> None:
         self._torch, self._probe = torch, probe
-        self.is_open = True
+        self.is_open = probe.is_on
         self._models: dict[int, Any] = {}
         self._weights: list[Any] = []
         self._inputs, self._loss, self._passes = EMPTY, 0.0, 0

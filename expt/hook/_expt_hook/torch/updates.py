@@ -39,7 +39,8 @@ class Updates:
         _note_instances(torch.optim.lr_scheduler.LRScheduler, self._schedulers.add)
         self._recorder.guide.nests.hints.append(self._schedules)
         self._watch_optimizers()
-        self.probe.watch_losses()
+        if self.probe.is_open:
+            self.probe.watch_losses()
         for name in ("backward", "grad"):
             self._watch_backward(name)
         self._watch_compiled_functions()

@@ -234,6 +234,12 @@ def kill_children(sparing: Collection[int] = (), patience: float = 5.0) -> None:
                 os.waitpid(pid, os.WNOHANG)
 
 
+def resident_bytes(pids: Collection[int]) -> int:
+    """Their memory now. Pages that they share count once for each."""
+    pages = (text_of(Path(f"/proc/{pid}/statm")).split()[1:2] for pid in pids)
+    return os.sysconf("SC_PAGE_SIZE") * sum(int(count) for some in pages for count in some)
+
+
 def anonymous_pages(pid: int) -> tuple[Counter[int], str | None]:
     """Bytes on each NUMA node, and the memory policy. Files' pages are shared, so not counted."""
     sizes: Counter[int] = Counter()

@@ -273,7 +273,9 @@ def _why_ahead(
         lead, interval = conclusion.lead_over(slower)
         assert interval
         yield f"It is {_gain(lead, interval, f'{other}, {slower.trial.name}')}."
-    if profile:
+    if profile and not profile.differences:
+        yield profile.sentence
+    elif profile:
         is_second_slower = sum(difference.ms for difference in profile.differences) > 0
         if is_second_slower == (profile.trials[1].index == slower.trial.index):
             yield profile.sentence

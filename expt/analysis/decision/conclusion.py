@@ -77,7 +77,7 @@ class Conclusion:
         """
         wanted = {one.trial.index for one in (self.use, self.slower) if one}
         same = (x for x in explanations if {trial.index for trial in x.trials} == wanted)
-        return next((x for x in same if x.differences or not self.slower), None)
+        return next((x for x in same if x.differences or x.comparison or not self.slower), None)
 
 
 def conclude(result: SweepResult) -> list[Conclusion]:

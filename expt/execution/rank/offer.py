@@ -54,15 +54,15 @@ def of_script(turns: ScriptTurns, spec: RankSpec, seconds: float) -> Callable[[]
     gpus_before = _free_on_gpus(spec)
 
     def describe_script() -> Offer:
-        tree = [proc.threads(pid) for pid in proc.descendants(os.getpid())]
-        peak = sum(threads[0].peak_bytes for threads in tree if threads)
+        pids = proc.descendants(os.getpid())
+        held, threads = proc.resident_bytes(pids), sum(len(proc.thread_ids(pid)) for pid in pids)
         on_gpus = {
             x: (max(gpus_before[x] - free, 0), free) for x, free in _free_on_gpus(spec).items()
         }
         reason = turns.reason_to_exclude()
         if len(on_gpus) < len(spec.plan.gpus):
             reason = "its GPU's free memory cannot be read"
-        resources = _resources(spec, peak, sum(map(len, tree)), on_gpus)
+        resources = _resources(spec, held, threads, on_gpus)
         return Offer(_WINDOWS_OF_A_SCRIPT * seconds, TURN_SECONDS, *resources, reason, True)
 
     return describe_script

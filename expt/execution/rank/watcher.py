@@ -7,7 +7,6 @@ moment. So whatever happens to it, the job goes on.
 import contextlib
 import json
 import os
-import resource
 import select
 import signal
 import socket
@@ -19,7 +18,6 @@ from pathlib import Path
 from expt import cpulist
 from expt.execution.rank.hook_socket import HookSocket
 from expt.hardware import Unavailable, headroom, nvml, proc
-from expt.hardware.sysfs import text_of
 from expt.hook._expt_hook import protocol
 from expt.hook._expt_hook.core import watching
 from expt.placement.plan import RankPlan
@@ -146,14 +144,13 @@ class _Watcher:
         for pid in pids:
             with contextlib.suppress(OSError):
                 cpus |= os.sched_getaffinity(pid)
-        pages = (text_of(Path(f"/proc/{pid}/statm")).split()[1:2] for pid in pids)
         samples = [(gpu, gpu.read()) for gpu in self._gpus]
         busy = [x.utilization for _, x in samples if x.utilization is not None]
         held = [(x.used_bytes, gpu.memory_bytes) for gpu, x in samples]
         sizes = [(used, size - used) for used, size in held if used is not None and size]
         found = Reading(
             before.seconds,
-            memory_bytes=resource.getpagesize() * sum(int(x) for some in pages for x in some),
+            memory_bytes=proc.resident_bytes(pids),
             free_bytes=headroom.memory_bytes(),
             cpus=cpulist.render(cpus),
             cpu_seconds=max(sum(proc.usage(pid).cpu_seconds for pid in pids), before.cpu_seconds),

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import gc
+import inspect
 import os
 import sys
 from types import FrameType
@@ -62,8 +63,8 @@ class Marker:
 
     def _call(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function, "__name__", "")
-        if name in ("backward", "grad") and function in compiler.OUTSIDE_OF_GRAPHS:
-            function = function.__wrapped__  # the hook has seen this call already
+        if name in ("backward", "grad"):
+            function = inspect.unwrap(function)  # the hook has seen this call already
         if name == "__get__" or not self._is_on:
             return function(*args, **(kwargs or {}))
         with self._mark(self._places.name(sys._getframe(1))):

@@ -147,7 +147,7 @@ class _Pair:
         if floor and (floor.data or floor.loss > _REDRAWN_LOSS):
             return "unchecked", "two launches as typed do not train alike, even from one seed"
         verdict, reason = self._of_first_updates(gap, floor)
-        if verdict != "differs" and self._changed() & set(_OF_THE_LOADER) and self.run.batches:
+        if verdict != "differs" and self._changes_loader() and self.run.batches:
             verdict, reason = self._of_next_epoch(gap, floor) or (verdict, reason)
         if verdict == "differs" and floor is None:
             return "unchecked", NO_FLOOR
@@ -176,6 +176,8 @@ class _Pair:
             return "unchecked", "two launches as typed read other data in their second epoch"
         if gap.later_data:
             return "differs", "its second epoch has other samples"
+        if self.run.repeats_draws and not self.plain.repeats_draws:
+            return "differs", "its workers draw the same random numbers in every epoch"
         crossed = self.run.has_crossed_epoch, self.plain.has_crossed_epoch
         has_one_pass = not any(crossed) and self.launch.forecast and self.launch.forecast.seconds
         return None if all(crossed) or has_one_pass else ("unchecked", "no epoch's end was reached")
@@ -196,7 +198,11 @@ class _Pair:
 
     def _redraws_input(self) -> bool:
         draws = self.run.input_draws or self.plain.input_draws
-        return draws and bool(self._changed() & set(_OF_THE_LOADER))
+        return draws and self._changes_loader()
+
+    def _changes_loader(self) -> bool:
+        has_other_workers = self.run.workers != self.plain.workers  # as by the script's own flag
+        return has_other_workers or bool(self._changed() & set(_OF_THE_LOADER))
 
 
 def _gap(first: Training, second: Training) -> _Gap | None:

@@ -35,6 +35,7 @@ class Profile:
     workers: int = 0
     """Those of its training loader."""
     job_seconds: float | None = None
+    epoch_change_share: float = 0.0
 
     def has(self, *traits: str, but_not: str = "") -> bool:
         return but_not not in self.traits and all(trait in self.traits for trait in traits)

@@ -29,7 +29,8 @@ class Compile(Edit):
             is_worth = profile.has("compiled") or profile.step_ms < _SHORT_STEP_MS
             return {not profile.has("compiled"): 0.0} if is_worth else {}
         is_long = (profile.job_seconds or _LONG_JOB_SECONDS) >= _LONG_JOB_SECONDS
-        return {True: 0.0} if is_long and profile.has("model", but_not="compiled") else {}
+        applies = profile.has("model", but_not="compiled") and not profile.has("double_backward")
+        return {True: 0.0} if is_long and applies else {}
 
 
 KNOB = Compile

@@ -17,8 +17,9 @@ class PersistentWorkers(Edit):
         return [ByHand("loader", f"persistent_workers={self.value}")]
 
     def proposals(self, profile: Profile) -> dict[bool, float]:
-        has_workers = profile.workers or self.values["script.workers"]
-        return {True: 0.02} if has_workers and profile.has(but_not="persistent_workers") else {}
+        """A late change to what workers read could go unseen, so it must be worth that risk."""
+        is_worth = profile.workers and profile.epoch_change_share >= 0.1
+        return {True: 0.0} if is_worth and profile.has(but_not="persistent_workers") else {}
 
 
 KNOB = PersistentWorkers

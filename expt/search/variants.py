@@ -74,7 +74,7 @@ def proposals(sweep: Sweep, trial: Trial, launches: Iterable[LaunchRecord]) -> P
         x.KEY for x in stock.config.knobs() if x.is_set or label(x.KEY) in (*typed, *stock.varied)
     }
     found: Proposals = {}
-    for _ in range(2):  # some apply only once another is set, as persistence does with workers
+    for _ in range(2):  # some apply only once another is set, as pinning does with workers
         for knob in changed(sweep, trial, bundle(found)).config.knobs():
             if knob.KEY not in fixed:
                 found = {(knob.KEY, x): gain for x, gain in knob.proposals(profile).items()} | found
@@ -110,11 +110,13 @@ def _profile(launch: LaunchRecord) -> Profile:
     seen = launch.ranks[0].observation
     assert seen
     dtype = {seen.compute_dtype: ""} if seen.compute_dtype == "float32" else {}
+    parts = launch.forecast.parts if launch.forecast else {}
     return Profile(
         traits=seen.traits | dtype,
         input_share=seen.input_share or 0.0,
         step_ms=launch.metrics.get("step_ms_mean", 0.0),
         cpus=len(cpulist.parse(launch.ranks[0].cpus)),
         workers=launch.training.workers if launch.training else 0,
+        epoch_change_share=parts.get("epoch change", 0.0) / (sum(parts.values()) or 1),
         job_seconds=launch.forecast.seconds if launch.forecast else None,
     )

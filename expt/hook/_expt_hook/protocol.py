@@ -299,6 +299,8 @@ class Training(NamedTuple):
     workers: int = 0
     callback_period: int = 0
     """The updates between calls of the script's own batch callbacks, if it has any."""
+    repeats_draws: bool = False
+    """Whether the workers of two passes began with the same random numbers."""
 
 
 class Traits(NamedTuple):

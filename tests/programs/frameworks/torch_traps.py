@@ -1,5 +1,6 @@
 """`torch_traps.py DATA [BATCH [PASSES [RATE]]]`: ways in which a change from inside goes wrong."""
 
+import os
 import random
 import sys
 import time
@@ -10,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 WAY = sys.argv[1]
 BATCH, PASSES, RATE = (float(x) for x in [*sys.argv[2:], *(8, 1, 0.01)[len(sys.argv) - 2 :]])
-IMAGES, SHIFT = torch.randn(2048, 3, 6, 6), 0
+IMAGES = torch.randn(2048, 3, 6, 6)
 
 
 class Samples(Dataset):
@@ -27,7 +28,8 @@ class Samples(Dataset):
             "augmented": random.random,
             "counter": lambda: self.reads / 100,
             "set_epoch": lambda: self.epoch,
-            "global_epoch": lambda: SHIFT + random.random(),
+            "global_epoch": lambda: float(os.environ["SHIFT"]) + random.random(),
+            "worker_seed": random.random,
         }
         return IMAGES[index] + added.get(WAY, float)(), index % 3
 
@@ -48,10 +50,11 @@ class Net(nn.Module):
 
 
 data, model = Stream() if WAY == "stream" else Samples(), Net()
-loader = DataLoader(data, int(BATCH), shuffle=WAY != "stream")
+seeding = random.seed if WAY == "worker_seed" else None
+loader = DataLoader(data, int(BATCH), shuffle=WAY != "stream", worker_init_fn=seeding)
 optimizer = torch.optim.AdamW(model.parameters(), RATE)
-for SHIFT in range(50):
-    data.epoch = SHIFT if WAY == "set_epoch" else 0
+for done in range(50):
+    data.epoch, os.environ["SHIFT"] = done * (WAY == "set_epoch"), str(done)
     for number, (x, y) in enumerate(loader, 1):
         scores = model(x)
         scores.detach().numpy()

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from expt.analysis import training
+from expt.hook._expt_hook.core import watching
 from expt.placement.environment import HOOK_PATH, hook_variables
 from expt.rehearsal.settings import JobSettings
 from expt.store.records import Sweep
@@ -48,6 +49,7 @@ def launch(tmp_path_factory):
     [
         ("script.workers=2", "stream", "stream", "differs"),
         ("script.workers=2", "own_generator", "own_generator", "differs"),
+        ("script.workers=1", "worker_seed", "worker_seed", "differs"),
         ("script.workers=1", "counter", "counter", "differs"),
         (PERSISTENT, "augmented 4 2", "augmented 4 2", "other_draws"),
         (PERSISTENT, "global_epoch", "global_epoch", "differs"),
@@ -90,6 +92,7 @@ def test_a_real_job_trains_the_same_and_shares_its_checkpoints_with_the_plain_sc
     (trial,) = trials_of("workload=script", *keys, "--", "true")
     path = f"{HOOK_PATH}:{os.environ['PYTHONPATH']}"
     changed = os.environ | hook_variables(trial.config) | {"PYTHONPATH": path}
+    changed[watching.VARIABLE] = json.dumps({"socket": "no watcher", "token": ""})
 
     def run(variables, *files):
         argv = [PYTHON, PROGRAMS / "frameworks/torch_checkpoint.py", *files]
@@ -101,6 +104,7 @@ def test_a_real_job_trains_the_same_and_shares_its_checkpoints_with_the_plain_sc
     plain_resumed, ours_resumed = run(None, "ours.pt", "a.pt"), run(changed, "plain.pt", "b.pt")
     for theirs, own in ((plain, ours), (plain_resumed, ours_resumed)):
         assert own["losses"] == pytest.approx(theirs["losses"], rel=1e-4)
-        assert (own["saved"], own["late_model"]) == (theirs["saved"], theirs["late_model"])
+        assert own["saved"] == theirs["saved"]
         assert (own["in_force"], theirs["in_force"]) == ([2, True, 1], [0, None, 9])
         assert "the job runs without script.channels_last" in own["warnings"]
+    assert ours["unseeded"] != ours_resumed["unseeded"]

@@ -56,6 +56,9 @@ class Device:
 class Devices:
     """Libraries import each other, and a loop in one may take its input from another."""
 
+    may_wait = True
+    """False in a real job, which must keep its device's queue as full as it would."""
+
     def __init__(self) -> None:
         self._imported: dict[str | None, Device] = {}
         self.used: list[Device] = []
@@ -64,6 +67,8 @@ class Devices:
         self._main_merit = (False, False)
 
     def add(self, device: Device) -> None:
+        if not self.may_wait:
+            vars(device).update(synchronize=lambda: None, keep_pace=lambda _: None)
         self._imported[device.name] = device
 
     def use(self, name: str) -> Device:

@@ -70,6 +70,10 @@ def own_files() -> list[str]:
     return [file for file in files if file.endswith(".py")]
 
 
+def mentions(word: str) -> bool:
+    return any(word in line for file in own_files() for line in linecache.getlines(file))
+
+
 def imports(library: str) -> bool:
     """Whether one of the program's own files has a statement that imports the library."""
     statement = re.compile(rf"(^|;)\s*(from\s+|import\s+([\w. ]+,\s*)*){library}\b")

@@ -37,7 +37,7 @@ def install() -> None:
     settings = protocol.Settings(**json.loads(os.environ[VARIABLE]))
     link = _OneWayLink(settings.socket, settings.token)
     recorder = _Recorder(link, settings)
-    recorder.guide = _Guide(link)
+    recorder.guide, recorder.devices.may_wait = _Guide(link), False
     os.register_at_fork(after_in_child=recorder.forget_parent)
     atexit.register(link.finish)
     atexit.register(recorder.report_rest)

@@ -5,13 +5,17 @@ The model is changed as `fit` begins and not in `compile`, whose arguments are s
 
 import functools
 import sys
+import weakref
 from typing import Any
 
 from ..core import user_code
-from ..keras.data import is_py_dataset, is_tf_dataset
+from ..keras.data import is_py_dataset, is_tf_dataset, needs_each_step
 from . import applied, attempt
 
+_STEPS = "script.steps_per_execution"
 _wanted: dict[str, Any] = {}
+_fits: list[Any] = []
+_own_steps: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 
 
 def change(library: str, key: str, value: Any) -> None:
@@ -28,20 +32,51 @@ def _patch_fit(keras: Any) -> None:
     def changed(model: Any, /, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         with attempt("its settings for fit"):
             if keras.backend.backend() != "torch":
-                _change_model(model)
+                _change_model(model, kwargs)
             x = _changed_input(x)
-        return original(model, x, *args, **kwargs)
+        _fits.append(model)
+        try:
+            return original(model, x, *args, **kwargs)
+        finally:
+            _fits.pop()
 
     keras.Model.fit = changed
+    for name in ("evaluate", "predict"):
+        setattr(keras.Model, name, _with_own_steps(getattr(keras.Model, name)))
 
 
-def _change_model(model: Any) -> None:
-    names = {"script.compile": "jit_compile", "script.steps_per_execution": "steps_per_execution"}
-    for key in names.keys() & _wanted.keys():
-        if getattr(model, names[key]) != _wanted[key]:
-            setattr(model, names[key], _wanted[key])
-            model.train_function = model.test_function = model.predict_function = None
-        applied[key] = getattr(model, names[key])  # Keras refuses XLA for some layers
+def _change_model(model: Any, arguments: Any) -> None:
+    if "script.compile" in _wanted:  # Keras refuses XLA for some layers
+        applied["script.compile"] = _set(model, "jit_compile", _wanted["script.compile"])
+    if _STEPS not in _wanted:
+        return
+    own = _own_steps.setdefault(model, model.steps_per_execution)
+    # Only the first `fit` is checked, so a later one is changed only where that is safe.
+    if _STEPS in applied and needs_each_step(arguments, _wanted[_STEPS]):
+        _set(model, "steps_per_execution", own)
+    else:
+        applied[_STEPS] = _set(model, "steps_per_execution", _wanted[_STEPS])
+
+
+def _with_own_steps(original: Any) -> Any:
+    """`evaluate` and `predict` would round a number of `steps` up to whole calls."""
+
+    @functools.wraps(original)
+    def changed(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with attempt("its own steps_per_execution"):
+            is_ragged = (kwargs.get("steps") or 0) % _wanted.get(_STEPS, 1)
+            if is_ragged and model in _own_steps and not _fits:  # a `fit` needs its own function
+                _set(model, "steps_per_execution", _own_steps[model])
+        return original(model, *args, **kwargs)
+
+    return changed
+
+
+def _set(model: Any, name: str, value: Any) -> Any:
+    if getattr(model, name) != value:
+        setattr(model, name, value)
+        model.train_function = model.test_function = model.predict_function = None
+    return getattr(model, name)
 
 
 def _changed_input(x: Any) -> Any:

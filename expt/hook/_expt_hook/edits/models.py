@@ -9,9 +9,9 @@ import weakref
 from typing import Any
 
 from ..imports import PatchingFinder
-from ..torch import compiler
+from ..torch import beginning, compiler
 from ..torch.traits import has_convolutions, is_compiled, is_of_keras
-from . import applied, attempt, is_real_job, warn
+from . import applied, attempt, is_real_job, optimizers, warn
 from .loss_scaling import LossScaler
 
 _wanted: dict[str, Any] = {}
@@ -19,12 +19,23 @@ _wanted: dict[str, Any] = {}
 
 def change(key: str, value: Any) -> None:
     """Applies a key to each model at its first call."""
-    if not _wanted:
-        _Models(sys.modules["torch"]).patch()
+    models = _patched(sys.modules["torch"])
     _wanted[key] = value
+    if key == "script.channels_last":
+        optimizers.follow_memory_format()
+        if is_real_job():
+            models.rescue_views()
     if key == "script.compile" and not value:
         PatchingFinder({"torch._dynamo": _disable_compiling}).install(sys.modules)
         applied[key] = value
+
+
+@functools.cache
+def _patched(torch: Any) -> "_Models":
+    beginning.watch(torch)
+    models = _Models(torch)
+    models.patch()
+    return models
 
 
 def _disable_compiling(dynamo: Any) -> None:
@@ -41,6 +52,7 @@ class _Models:
         self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._others: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         """Modules without weights, and the parts of models, which a backward pass may call."""
+        self._kinds: set[type] = set()
         self._scaler: LossScaler | None = None
 
     def patch(self) -> None:
@@ -63,6 +75,33 @@ class _Models:
         self._patch_data_parallel(torch.nn.parallel.DistributedDataParallel)
         PatchingFinder({"safetensors.torch": _save_contiguous}).install(sys.modules)
 
+    def rescue_views(self) -> None:
+        """Code that no rehearsal reached may take a view which the new format does not allow."""
+        original = self._torch.Tensor.view
+
+        @functools.wraps(original)
+        def view(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return original(tensor, *args, **kwargs)
+            except RuntimeError as error:
+                if "view size is not compatible" not in str(error):
+                    raise
+                warn("script.channels_last in one place", error)
+                return original(self._made_contiguous(tensor), *args, **kwargs)
+
+        self._torch.Tensor.view = view
+
+    def _made_contiguous(self, tensor: Any) -> Any:
+        """A weight or its gradient is converted in place, so that a write still reaches it."""
+        for weight in (x for model in self._models.values() for x in model.parameters()):
+            pair = [x for x in (weight, weight.grad) if x is not None and x.shape == tensor.shape]
+            if same := [x for x in pair if x.data_ptr() == tensor.data_ptr()]:
+                for one in pair:
+                    one.data = one.data.contiguous()
+                optimizers.laid_out.clear()
+                return same[0] if tensor.requires_grad else same[0].data
+        return tensor.contiguous()
+
     def _patch_data_parallel(self, wrapper: Any) -> None:
         """DDP fixes the strides of its buckets as it is made."""
         original = wrapper.__init__
@@ -78,7 +117,10 @@ class _Models:
         if id(module) not in self._models and id(module) not in self._others:
             self._others.update({id(part): part for part in module.modules()})
             is_scripted = isinstance(module, self._torch.jit.ScriptModule)
-            if next(module.parameters(), None) is not None and not is_of_keras(module):
+            has_weights = next(module.parameters(), None) is not None
+            is_known = beginning.is_early() or type(module) in self._kinds
+            if has_weights and is_known and not is_of_keras(module):
+                self._kinds.add(type(module))
                 self._models[id(module)] = module
                 self._set_memory_format(module)
                 if _wanted.get("script.compile") and not is_scripted:
@@ -91,6 +133,7 @@ class _Models:
             if wanted is not None and has_convolutions(model):
                 model.to(memory_format=torch.channels_last if wanted else torch.contiguous_format)
                 applied["script.channels_last"] = wanted
+                optimizers.laid_out.clear()
 
     def _compile(self, model: Any) -> None:
         """In place, since a wrapper would rename the keys of its checkpoints."""
@@ -103,16 +146,9 @@ class _Models:
             applied["script.compile"] = True
 
     def _call(self, model: Any, call: Any) -> Any:
+        result = self._in_precision(model, call)
         if not _wanted.get("script.channels_last"):
-            return self._in_precision(model, call)
-        try:
-            result = self._in_precision(model, call)
-        except RuntimeError as error:
-            if not (is_real_job() and "view size is not compatible" in str(error)):
-                raise
-            warn("script.channels_last", error)
-            model.to(memory_format=self._torch.contiguous_format)
-            return self._in_precision(model, call)
+            return result
         return _mapped(result, lambda x: x.contiguous() if x.ndim == 4 and not x.is_sparse else x)
 
     def _in_precision(self, model: Any, call: Any) -> Any:

@@ -12,7 +12,19 @@ from ..core import batches
 from ..core.recorder import Recorder
 
 _ITERATORS = {"torch": "TorchEpochIterator", "jax": "JAXEpochIterator"}
+_LIBRARY_CALLBACKS = ("keras.", "tf_keras.", "tqdm.", "mlflow.", "wandb.")
 _STAGE = "Keras's input"
+
+
+def needs_each_step(arguments: Any, at_once: int) -> bool:
+    """Whether a `fit` would differ with so many steps in a call: the script's own batch callbacks
+    would run less often, or an epoch would be rounded up to whole calls."""
+    names = [f"on_{phase}batch_{end}" for phase in ("", "train_") for end in ("begin", "end")]
+    methods = (getattr(x, name, None) for x in arguments.get("callbacks") or () for name in names)
+    modules = (getattr(method, "__module__", None) for method in methods)
+    lengths = (arguments.get(name) or 0 for name in ("steps_per_epoch", "validation_steps"))
+    is_own = any(module and not module.startswith(_LIBRARY_CALLBACKS) for module in modules)
+    return is_own or any(length % at_once for length in lengths)
 
 
 def is_py_dataset(x: Any) -> bool:

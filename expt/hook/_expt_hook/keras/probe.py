@@ -11,7 +11,6 @@ from . import data
 _NOTED = (1, 2, 3, 4, 8, 16, 32, 64)
 """The counts of updates after which the state is noted. One call may hold many updates."""
 _MOST_TENSORS, _LARGEST_TENSOR = 16, 1 << 20
-_LIBRARY_CALLBACKS = ("keras.", "tf_keras.", "tqdm.", "mlflow.", "wandb.")
 
 
 class FitProbe:
@@ -36,15 +35,9 @@ class FitProbe:
             tf_data=stages,
             prefetched="_PrefetchDataset" in stages,
         )
-        at_once, steps = (
-            int(getattr(model, "steps_per_execution", 1)),
-            kwargs.get("steps_per_epoch"),
-        )
-        follows_batches = any(map(_follows_batches, kwargs.get("callbacks") or ()))
-        # Keras would round an epoch up to whole calls.
-        is_ragged = steps and steps % at_once
-        self._probe.note(callback_period=at_once if follows_batches or is_ragged else 0)
-        self._probe.note_traits(None, batch_callbacks=follows_batches)
+        at_once = int(getattr(model, "steps_per_execution", 1))
+        self._probe.note(callback_period=at_once if data.needs_each_step(kwargs, at_once) else 0)
+        self._probe.note_traits(None, batch_callbacks=data.needs_each_step(kwargs, 1))
         if model.built:
             self._probe.add_update(protocol.Update(0, _some_weights(model)))
 
@@ -62,12 +55,6 @@ class FitProbe:
             getattr(self._model, "jax_state_sync", lambda: None)()
             weights, loss = _some_weights(self._model), finite(float(logs["loss"]))
             self._probe.add_update(protocol.Update(count, weights, loss))
-
-
-def _follows_batches(callback: Any) -> bool:
-    names = (f"on_{phase}batch_{end}" for phase in ("", "train_") for end in ("begin", "end"))
-    modules = (getattr(getattr(callback, name, None), "__module__", None) for name in names)
-    return any(module and not module.startswith(_LIBRARY_CALLBACKS) for module in modules)
 
 
 def _stages(dataset: Any) -> set[str]:

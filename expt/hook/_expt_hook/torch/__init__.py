@@ -30,6 +30,7 @@ def _patch(torch: Any, recorder: Recorder) -> None:
     data.patch(torch, recorder)
     distributed.patch(torch, recorder)
     recorder.watch_saves(torch, "save", _writes_file)
+    torch.serialization.save = torch.save  # where pickle looks for it
 
 
 def _writes_file(args: Any, kwargs: Any) -> bool:

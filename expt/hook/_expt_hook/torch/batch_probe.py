@@ -8,7 +8,9 @@ import collections
 import contextlib
 import functools
 import mmap
+import os
 import random
+import struct
 import sys
 import zlib
 from collections.abc import Iterator
@@ -20,13 +22,15 @@ from .probe import EMPTY, UPDATES, extended
 
 _BATCHES, _BATCHES_OF_FIRST_UPDATES, _MOST_PASSES = 6, 512, 12
 _NAME = "_expt_probe"
-_IS_OVER, _HAS_DRAWN, _HAS_UPDATED = range(3)
+_IS_OVER, _HAS_DRAWN, _HAS_UPDATED, _REPEATS_DRAWS = range(4)
+_FIRST_DRAWS = struct.Struct("=4xq3d")
+"""After the flags: the first worker's process, and the first number of each of its generators."""
 
 
 class BatchProbe:
     def __init__(self, torch: Any, probe: Probe) -> None:
         self._torch, self._probe = torch, probe
-        self._flags = mmap.mmap(-1, 3)
+        self._flags = mmap.mmap(-1, _FIRST_DRAWS.size)
         """Shared with forked workers."""
         self._passes: collections.Counter[tuple[str, int]] = collections.Counter()
         self._numbers: dict[tuple[str, int], int] = {}
@@ -57,24 +61,36 @@ class BatchProbe:
 
         def next_draws() -> tuple[Any, ...]:
             one = self._torch.rand((), device="cpu").item()
-            return random.random(), one, numpy and numpy.random()
+            return random.random(), one, numpy.random() if numpy else 0.0
 
         def reseed() -> None:
             for seed_one in (random.seed, torch.manual_seed, *([numpy.seed] if numpy else [])):
                 seed_one(seed)
 
         before: Any = random.getstate(), torch.get_state(), numpy and numpy.get_state()
+        own_draws = next_draws()
         reseed()
         undrawn = next_draws()
         reseed()
         try:
             yield
         finally:
-            self._flags[_HAS_DRAWN] |= next_draws() != undrawn
+            has_drawn = [now != then for now, then in zip(next_draws(), undrawn)]
+            self._flags[_HAS_DRAWN] |= any(has_drawn)
+            self._note_first_draws(own_draws, has_drawn)
             random.setstate(before[0])
             torch.set_state(before[1])
             if numpy:
                 numpy.set_state(before[2])
+
+    def _note_first_draws(self, draws: tuple[Any, ...], are_used: list[bool]) -> None:
+        """A `worker_init_fn` with a fixed seed gives every epoch the same augmentation."""
+        worker = self._torch.utils.data.get_worker_info()
+        pid, *earlier = _FIRST_DRAWS.unpack_from(self._flags)
+        if worker and worker.id == 0 and pid != os.getpid():
+            same = (is_used and a == b for is_used, a, b in zip(are_used, draws, earlier))
+            self._flags[_REPEATS_DRAWS] |= any(same)
+            self._flags[4:] = _FIRST_DRAWS.pack(os.getpid(), *draws)[4:]
 
     def _begin_pass(self, loader: Any) -> tuple[str, tuple[str, int], bool] | None:
         """Returns what `add_batch` needs, if the pass is to be noted."""
@@ -120,4 +136,5 @@ class BatchProbe:
                 has_crossed_epoch=training.has_crossed_epoch
                 or (is_later and site == self._training_site),
                 input_draws=bool(self._flags[_HAS_DRAWN]),
+                repeats_draws=bool(self._flags[_REPEATS_DRAWS]),
             )

@@ -18,6 +18,7 @@ class TorchDevice(Device):
     def __init__(self, torch: Any) -> None:
         self._torch, self._is_compiled = torch, compiler.tests(torch)[1]
         self._events: dict[object, Any] = {}
+        self._gpus: list[int] = []
         self._marker: places.Marker | None = None
         self._trains = False
 
@@ -39,8 +40,14 @@ class TorchDevice(Device):
         """The call that has just been queued is not waited for, so the GPU never runs dry."""
         cuda = self._torch.cuda
         if cuda.is_initialized() and not cuda.is_current_stream_capturing():
+            # The current GPU may be another rank's, where an event would take memory.
+            self._gpus = self._gpus or list(
+                filter(cuda.memory_reserved, range(cuda.device_count()))
+            )
+            if not self._gpus:
+                return
             previous, self._events[source] = self._events.get(source), cuda.Event()
-            self._events[source].record()
+            self._events[source].record(cuda.current_stream(self._gpus[0]))
             if previous is not None:
                 previous.synchronize()
         trains = getattr(source, "trains", False)

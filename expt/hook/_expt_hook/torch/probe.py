@@ -94,6 +94,7 @@ class UpdateProbe:
             user_code.own_call_site(),
             model=True,
             gpu=is_on_gpu,
+            double_backward=user_code.mentions("create_graph"),
             compiled=traits.is_compiled(model),
             convolutions=traits.has_convolutions(model),
             channels_last=any(not x.is_contiguous() for x in kernels),

@@ -4,13 +4,15 @@ import functools
 from typing import Any
 
 from ..core import user_code
+from . import beginning
 
 _SITE = "_expt_site"
-_first_site: list[tuple[str, int]] = []
+_training_sites: list[tuple[str, int]] = []
 
 
 @functools.cache
 def watch_sites(torch: Any) -> None:
+    beginning.watch(torch)
     original = torch.utils.data.DataLoader.__init__
 
     @functools.wraps(original)
@@ -31,14 +33,12 @@ def sampler_of(loader: Any) -> Any:
 
 
 def is_for_training(torch: Any, loader: Any) -> bool:
-    """Asked as a pass begins. It is the first loader read with gradients on, or one that shuffles.
-
-    Others are left alone, since a rehearsal may never reach them.
-    """
+    """Asked as a pass begins. It is the first loader that is read with gradients on, or one that
+    shuffles and is read as the training begins, or a later one from the same line."""
     if not torch.is_grad_enabled():
         return False
-    if not _first_site:
-        _first_site.append(site_of(loader))
-    sampler = sampler_of(loader)
+    site, sampler = site_of(loader), sampler_of(loader)
     shuffles = "Random" in type(sampler).__name__ or getattr(sampler, "shuffle", None) is True
-    return shuffles or site_of(loader) == _first_site[0]
+    if site not in _training_sites and beginning.is_early() and (shuffles or not _training_sites):
+        _training_sites.append(site)
+    return site in _training_sites

@@ -119,6 +119,7 @@ class Updates:
 
         compiler.keep_out_of_graphs(watched)
         setattr(autograd, name, watched)
+        self._torch.jit._builtins._register_builtin(watched, f"aten::{name}")  # for jit.script
 
     def _watch_compiled_functions(self) -> None:
         original = self._torch.compile

@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 import expt
-from expt.search import sampler
+from expt.search import course
 from tests.support import PYTHON, until
 
 RATE = r"workload.metric='rate: (\S+)'"
@@ -90,7 +90,7 @@ def test_a_search_is_read_from_its_decisions_and_reading_writes_nothing(shell, m
     folder = shell.folder().path
     before = snapshot(folder)
     for name in ("advance", "recover"):
-        monkeypatch.setattr(sampler, name, lambda *_: pytest.fail("the search was replayed"))
+        monkeypatch.setattr(course, name, lambda *_: pytest.fail("the search was replayed"))
     assert expt.load(folder).best.config["runtime"]["onednn"] is True
     shell.json("status"), shell.json("report"), shell.json("compare", folder, folder)
     assert snapshot(folder) == before

@@ -93,7 +93,9 @@ def work_done(stored: Stored, readings: Sequence[Reading]) -> float:
 
 def _status(stored: Stored, now: float) -> str:
     is_watched = any(not some[-1].is_last for some in stored.readings.values())
-    has_left_no_end = stored.exit_status is None and (is_watched or not stored.readings)
+    # A Python that has ended may have been only one part of a shell script.
+    is_open = stored.exit_status is None or stored.changed > stored.ended
+    has_left_no_end = is_open and (is_watched or not stored.readings)
     if stored.is_alive is None and has_left_no_end:
         return RUNNING if now - stored.changed < _SILENT_SECONDS else UNKNOWN
     if stored.is_alive:
@@ -207,8 +209,9 @@ def _memory_growth(run: Run, stored: Stored) -> Iterator[Finding]:
                 min(sign * (get(b) - get(a)) / (b.seconds - a.seconds) for a, b in pairs)
                 for sign, get in ((1, attrgetter(used)), (-1, attrgetter(free)))
             )
-            if growth > 0:  # its neighbours may grow too, and then more is lost than it takes
-                found.append((getattr(looks[-1], free) / max(growth, loss), growth, rank))
+            # Its neighbours may take more than it does, and the pages of a mapped file take none.
+            if growth > 0 and loss > 0:
+                found.append((getattr(looks[-1], free) / loss, growth, rank))
         if found and min(found)[0] < horizon:
             left, growth, rank = min(found)
             yield Finding(

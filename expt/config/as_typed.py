@@ -14,6 +14,9 @@ Facts = Callable[[], Mapping[str, int | str]]
 """Returns the values of `${machine.*}`."""
 
 _ONLY_HERE = ("launcher.gpus", "launcher.mpiexec")
+_ONLY_SUBMITTED = tuple(
+    f"launcher.{x}" for x in ("partition", "account", "qos", "constraint", "mem", "sbatch")
+)
 _CHOSEN_BY = {"placement.name": "placement", "launcher.name": "launcher"}
 
 
@@ -33,7 +36,8 @@ def apply(tree: dict[str, Any], given: Collection[str], facts: Facts) -> None:
     if "placement.ranks" not in given and tree["placement"].get("name") != "explicit":
         keys["placement.ranks"] = _count_ranks(launch, facts)
     for key, value in keys.items():
-        is_moot = key in _ONLY_HERE and tree["launcher"].get("name") == "slurm"
+        is_submitted = tree["launcher"].get("name") == "slurm"
+        is_moot = key in _ONLY_HERE if is_submitted else key.startswith(_ONLY_SUBMITTED)
         if _CHOSEN_BY.get(key, key) not in given and not is_moot:
             _set(tree, key, value)
     tree["env"] = launch.env | tree["env"]

@@ -2,13 +2,14 @@
 
 import functools
 import json
+import math
 import os
 import re
 import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from expt.errors import BadKey
 
@@ -22,6 +23,9 @@ WITH_LOCAL_RANK = (
 """Takes an option and `python -u SCRIPT ...`, and puts the option first among the arguments."""
 
 _WRAPPERS = re.compile(r"env|nice|nohup|stdbuf|uv|poetry|pixi|conda|(micro)?mamba")
+_WRAPPERS_WORDS = re.compile(r"run|-.*|.*=.*|\d+")
+_WRAPPERS_OPTIONS = "-n --name -p --prefix --python --with --extra --group -e --environment -u"
+"""Those whose value is the next word."""
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
 _MODULES = {
     "torch.distributed.run": "torchrun",
@@ -57,13 +61,15 @@ import torch.distributed.run
 from accelerate.commands import launch
 
 def tell(argv, env):
-    changed = {k: v for k, v in env.items() if before.get(k) != v}
+    copied = {(k.upper(), v) for k, v in before.items()}  # it exports every name in capitals too
+    changed = dict(env.items() - before.items() - copied)
     print("\\n" + json.dumps([argv, changed]), flush=True)
     os._exit(0)
 
 def run(_):
     flags = ["--module"] * bool(args.module) + ["--no-python"] * bool(args.no_python)
     size = [f"--nnodes={args.num_machines}", f"--nproc={args.num_processes // args.num_machines}"]
+    size.append(f"--node-rank={args.machine_rank or 0}")
     tell([*size, *flags, args.training_script, *args.training_script_args], os.environ)
 
 before, torch.distributed.run.run = dict(os.environ), run
@@ -97,13 +103,18 @@ class Launch:
     """The OMP_NUM_THREADS that it gives to each of several ranks."""
     dropped: tuple[str, ...] = ()
     """Its options that have no effect under expt."""
+    time_limit: str = ""
+    """Of the real job, as Slurm spells it."""
 
 
 def read(command: Sequence[str]) -> Launch | None:
     """Return what a command's launcher would start, if it has one. Raises NotUnderstood."""
     names = [os.path.basename(word) for word in command]
-    for at, name in enumerate(names if names and _WRAPPERS.fullmatch(names[0]) else names[:1]):
+    for at, name in enumerate(names):
         program, rest = command[at], list(command[at + 1 :])
+        is_value = at and command[at - 1] in _WRAPPERS_OPTIONS.split()
+        if is_value or _WRAPPERS.fullmatch(name) or (at and _WRAPPERS_WORDS.fullmatch(program)):
+            continue
         if _PYTHON.fullmatch(name):
             rest = rest[rest[:1] == ["-u"] :]
             if rest[:1] != ["-m"] or not (name := _MODULES.get("".join(rest[1:2]), "")):
@@ -114,6 +125,7 @@ def read(command: Sequence[str]) -> Launch | None:
         if reader := _READERS.get(re.sub(r"^(mpi\w+)\.(hydra|mpich|openmpi)$", r"\1", name)):
             launch = reader(name, program, tuple(command[:at]), rest)
             return launch and replace(launch, argv=(*command[:at], *launch.argv))
+        break
     return None
 
 
@@ -133,18 +145,25 @@ class _Options:
         self.rest = list(words)
         while self.rest and self.rest[0].startswith("-") and (word := self.rest.pop(0)) != "--":
             flag, equals, value = word.partition("=")
-            if flag.lstrip("-").replace("_", "-") not in table and word[1:2] in table:
-                flag, equals, value = word[:2], "=", word[2:]  # as in -n4
+            # As in -n4 and -pwork. MPI's long options have one dash too.
+            is_joined = word[2:].isdecimal() or not launcher.startswith("mpi")
+            is_joined &= table.get(word[1:2], ("", 0))[1] == 1
+            if is_joined and flag.lstrip("-").replace("_", "-") not in table:
+                flag, equals, value = word[:2], "=", word[2:]
             if not (found := table.get(flag.lstrip("-").replace("_", "-"))):
                 raise NotUnderstood(f"expt cannot stand in for `{launcher} {flag}`")
             name, count, is_dropped = found
             values = [value] if equals else []
+            if name == "env" and "=" in "".join(self.rest[:1]):
+                values = self.rest.pop(0).split("=", 1)
             while len(values) < count and self.rest:
                 values.append(self.rest.pop(0))
             self.all.setdefault(name, []).append(values)
             self.dropped += (flag,) * is_dropped
         if not self.rest:
             raise BadKey("workload.argv", f"{launcher} has no program to start. Give it one.")
+        if re.fullmatch(r"0*[1-9]\d*", self.get("node-rank")):
+            raise NotUnderstood(f"this `{launcher}` is for one node of several. Run expt only once")
 
     def get(self, name: str, default: str = "") -> str:
         return self.all[name][-1][0] if name in self.all else default
@@ -249,6 +268,30 @@ def _ask_accelerate(python: tuple[str, ...], words: tuple[str, ...], directory: 
     return [False, {}]
 
 
+class _Held(NamedTuple):
+    """The Slurm allocation that the command is typed in."""
+
+    nodes: int
+    tasks: str
+    """Empty if it was not given a number."""
+
+    @classmethod
+    def here(cls) -> "_Held | None":
+        if "SLURM_JOB_ID" not in os.environ:
+            return None
+        nodes = int(os.environ.get("SLURM_JOB_NUM_NODES") or 1)
+        each = int(os.environ.get("SLURM_NTASKS_PER_NODE") or 0)
+        return cls(nodes, os.environ.get("SLURM_NTASKS") or str(each * nodes or ""))
+
+    def nodes_for(self, ranks: str) -> str:
+        """MPI fills one node's slots before the next one's."""
+        if not ranks.isdecimal():
+            return "1" if ranks else str(self.nodes)
+        slots = int(self.tasks or 0) / self.nodes or int(os.environ.get("SLURM_CPUS_ON_NODE") or 1)
+        fewest = min(math.ceil(int(ranks) / slots), self.nodes)
+        return str(next((n for n in range(fewest, self.nodes) if not int(ranks) % n), self.nodes))
+
+
 def _mpirun(name: str, program: str, wrapper: Sequence[str], words: list[str]) -> Launch:
     options = _Options(name, _MPIRUN, words)
     if ":" in options.rest:
@@ -263,33 +306,53 @@ def _mpirun(name: str, program: str, wrapper: Sequence[str], words: list[str]) -
         keys |= {"placement.name": "compact", "placement.cpus_per_rank": 1}
     elif binding != "none":
         dropped += ("--bind-to",)
-    nodes = _divided(total, each) if total and each else "1"
-    ranks = each or total or CORES
+    held = _Held.here()
+    total = total or (held.tasks if held and not each else "")
+    nodes = _divided(total, each) if total and each else held.nodes_for(total) if held else "1"
+    ranks = each or (_divided(total, nodes) if total else CORES)
     return Launch(name, tuple(options.rest), "mpi", ranks, nodes, keys, env, dropped=dropped)
 
 
 def _srun(name: str, program: str, wrapper: Sequence[str], words: list[str]) -> Launch:
     options = _Options(name, _SRUN, words)
     total, each = options.count("ntasks", ""), options.count("ntasks-per-node", "")
-    nodes = options.count("nodes", "") or (_divided(total, each) if total and each else "1")
+    nodes = options.count("nodes", "") or (_divided(total, each) if total and each else "")
+    if held := _Held.here():  # as in srun, the allocation gives what the options leave out
+        total = total or ("" if each else held.tasks)
+        nodes = nodes or (
+            str(min(int(total), held.nodes)) if total.isdecimal() else str(held.nodes)
+        )
+    nodes = nodes or "1"
     sections = {
         "launcher.": "partition account qos constraint mem mpi",
         "launcher.sbatch.": "gres gpus gpus-per-node reservation",
     }
-    keys: dict[str, Any] = {"launcher.name": "slurm"}
+    keys: dict[str, Any] = {} if held else {"launcher.name": "slurm"}
     for section, names in sections.items():
         keys |= {section + x: options.get(x) for x in names.split() if x in options.all}
     if "gpus-per-task" in options.all:
         keys["placement.gpus_per_rank"] = options.count("gpus-per-task")
+    limit = options.get("time")
     if inner := read(options.rest):  # one task on each node, which starts that node's ranks
         keys.pop("placement.gpus_per_rank", None)
         dropped = (*options.dropped, *inner.dropped)
         nodes = inner.nodes if nodes == "1" else nodes
-        return replace(inner, nodes=nodes, keys=keys | inner.keys, dropped=dropped)
+        return replace(
+            inner, nodes=nodes, keys=keys | inner.keys, dropped=dropped, time_limit=limit
+        )
     if "cpus-per-task" in options.all:
         keys["placement.cpus_per_rank"] = options.count("cpus-per-task")
     ranks = each or (_divided(total, nodes) if total else "1")
-    return Launch(name, tuple(options.rest), "mpi", ranks, nodes, keys, dropped=options.dropped)
+    return Launch(
+        name,
+        tuple(options.rest),
+        "mpi",
+        ranks,
+        nodes,
+        keys,
+        dropped=options.dropped,
+        time_limit=limit,
+    )
 
 
 def _divided(total: str, parts: str) -> str:

@@ -22,9 +22,12 @@ _OWN_MEGABYTES, _OWN_MEGABYTES_A_RANK = 512, 128
 """What expt's own processes take beside a real job."""
 
 
-def added(store: SweepStore, result: SweepResult) -> SweepResult:
+def with_runs(store: SweepStore, result: SweepResult) -> SweepResult:
     real = (run_analysis.summarize(one, time.time()) for one in runs.read_all(store.path))
-    result = replace(result, runs=tuple(real))
+    return replace(result, runs=tuple(real))
+
+
+def with_scaling(store: SweepStore, result: SweepResult) -> SweepResult:
     if not scaling.is_of_sizes(store.sweep):
         return result
     cores = min((len(machine.topology.cores) for machine in result.machines.values()), default=0)

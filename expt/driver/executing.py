@@ -72,6 +72,7 @@ class RealJob:
             hydra_scripts.check(request.command, store.sweep.trials)
             argv, used = filled.argv, filled.keys
             if launch := self._launch_in(argv, stored):
+                self._take_options(launch, request)
                 changed_env = dict(launch.env.items() - trial.config.env.items())
                 argv, stored = (
                     launch.argv,
@@ -117,6 +118,11 @@ class RealJob:
             raise BadInput(f"This trial's ranks are started by expt, and {reason}.") from None
         if not launch:
             return None
+        if launch.rendezvous == "torch" and spec.rendezvous != "torch":
+            raise BadInput(
+                f"This trial's ranks were not started as {launch.launcher} starts them. Give the "
+                "command that was measured, or measure this one first."
+            )
         nodes, ranks = len(spec.hosts), len(spec.ranks) // len(spec.hosts)
         sizes = [(launch.nodes, nodes), (launch.ranks, ranks)]
         if any(typed.isdecimal() and int(typed) != own for typed, own in sizes):
@@ -128,6 +134,25 @@ class RealJob:
                 )
             self._tell(f"As in the sweep, it has {shapes}.")
         return launch
+
+    def _take_options(self, launch: launchers.Launch, request: Request) -> None:
+        """Have a new allocation follow the command's `srun`, unless `request` says otherwise."""
+        dropped, launcher = launch.dropped, self._config.launcher
+        if self._scheduler.is_remote:
+            for key, value in launch.keys.items():
+                section, _, name = key.rpartition(".")
+                if section == "launcher.sbatch":
+                    launcher = replace(launcher, sbatch=launcher.sbatch | {name: value})
+                elif name in ("partition", "account", "qos", "constraint", "mem", "mpi"):
+                    launcher = replace(launcher, **{name: value})
+            launcher = self._launcher_for(launcher, request)
+            if launch.time_limit and not request.timeout_min:
+                launcher = replace(launcher, sbatch=launcher.sbatch | {"time": launch.time_limit})
+                dropped = tuple(x for x in dropped if x not in ("-t", "--time"))
+                self._is_limited = True
+            self._config = replace(self._config, launcher=launcher)
+        if dropped:
+            self._warn(f"expt starts the ranks, so these have no effect: {' '.join(dropped)}.")
 
     def _tell_what_is_carried(self, trial: Trial, used: Collection[str], is_new: bool) -> None:
         """Say which settings the job may lack. `used` are the keys that a new command refers to."""
@@ -250,7 +275,7 @@ def _ranked(store: SweepStore) -> SweepResult:
     """Return the ranked trials. A grid that has ended is not analysed in full."""
     is_grid = not (store.sweep.is_search or scaling.is_of_sizes(store.sweep))
     if not (is_grid and all(store.end_of(job.id) for job in store.jobs())):
-        return state.result_of(store)
+        return state.result_of(store, with_runs=False)
     return ranking_only(store.sweep, store.launches(), store.machines())
 
 

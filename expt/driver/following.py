@@ -15,6 +15,8 @@ from expt.tracking import runs as tracking
 
 _POLL_SECONDS = 2.0
 _SHORTEST_GAP_SECONDS, _LONGEST_GAP_SECONDS, _GAP_SHARE = 15.0, 300.0, 0.1
+_MOST_READING_SHARE = 0.002
+"""Of the time, for reading the ranks' files: a long job on many nodes has large ones."""
 
 
 def follow(store: SweepStore, folder: Path) -> None:
@@ -26,6 +28,7 @@ def follow(store: SweepStore, folder: Path) -> None:
             continue
         due = age + min(max(_GAP_SHARE * age, _SHORTEST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
         if (stored := runs.read(folder)) and stored.is_alive:
+            due = max(due, age + (time.monotonic() - start - age) / _MOST_READING_SHARE)
             _write(store, stored)
     time.sleep(_POLL_SECONDS)  # for the last readings
     if stored := runs.read(folder):

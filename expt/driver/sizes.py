@@ -64,9 +64,10 @@ def _doubled(config: Config, node: _Node, given: set[str]) -> list[Point]:
         if nodes == 1 and NODES not in given:
             most = schedulers.find(config.launcher).most_nodes(config.launcher)
             nodes = min(most, _MOST_NODES_UNASKED)
-        ranks = _doublings(typed if placement.nodes > 1 else max(fitting, typed))
+        adds_nodes = nodes > 1 and NODES not in given
+        ranks = _doublings(typed if placement.nodes > 1 and adds_nodes else max(fitting, typed))
         sizes = [{} if RANKS in given else {RANKS: n} for n in ranks[-1 if RANKS in given else 0 :]]
-        if nodes > 1:
+        if adds_nodes:
             full = [sizes[-1] | {NODES: n} for n in _doublings(nodes)[1:]]
             sizes = [*(size | {NODES: 1} for size in sizes), *full]
     if len(sizes) < 2 and placement.ranks in ("auto", 1):
@@ -94,11 +95,16 @@ def _for_each_rank(asked: Request, config: Config, node: _Node) -> dict[str, lis
     """
     counts = {point.get(RANKS) for point in asked.points()}
     numbers = [count for count in counts if isinstance(count, int)]
+    typed, fixed = config.placement.ranks, dict[str, list[object]]()
+    most = max(numbers, default=typed if isinstance(typed, int) else 1)
+    is_open = node.gpus >= most and config.placement.gpus_per_rank == "auto"
+    is_open &= all(GPUS not in point for point in asked.points())
+    if is_open and config.workload.rendezvous_for(2) == "torch":  # such a rank uses one
+        fixed[GPUS] = [1]
     if len(counts) < 2 or len(numbers) < len(counts):
-        return {}
-    most, fixed = max(numbers), dict[str, list[object]]()
-    if node.gpus >= most and config.placement.gpus_per_rank == "auto":
-        fixed[GPUS] = [node.gpus // most]
+        return fixed
+    if is_open:
+        fixed.setdefault(GPUS, [node.gpus // most])
     if most > node.cores:
         return fixed | {"placement": ["inherit"]}
     is_sized = asked.axes.get("placement", ["compact"])[0] in ("compact", "spread", "gpu")

@@ -35,7 +35,7 @@ def store_search(store: SweepStore) -> None:
         store.set_search_state(search)
 
 
-def result_of(store: SweepStore) -> SweepResult:
+def result_of(store: SweepStore, *, with_runs: bool = True) -> SweepResult:
     """Return the sweep's results so far, with each unfinished trial in its job's state.
 
     Its findings include what `expt explain` found, and their advice agrees with what was measured.
@@ -43,7 +43,8 @@ def result_of(store: SweepStore) -> SweepResult:
     found = explanations.read_all(store)
     tried = [piece for one in reversed(found) for piece in one.advice]
     result = explanation.with_findings(advice.checked(_summary(store), tried), found)
-    return beyond_trials.added(store, result)
+    result = beyond_trials.with_scaling(store, result)
+    return beyond_trials.with_runs(store, result) if with_runs else result
 
 
 def _summary(store: SweepStore) -> SweepResult:

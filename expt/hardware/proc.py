@@ -240,6 +240,12 @@ def resident_bytes(pids: Collection[int]) -> int:
     return os.sysconf("SC_PAGE_SIZE") * sum(int(count) for some in pages for count in some)
 
 
+def proportional_bytes(pids: Collection[int]) -> int:
+    """Their memory now, with each shared page counted once. The kernel walks all of their pages."""
+    texts = (text_of(Path(f"/proc/{pid}/smaps_rollup")) for pid in pids)
+    return sum(int(size) << 10 for text in texts for size in re.findall(r"\nPss:\s*(\d+)", text))
+
+
 def anonymous_pages(pid: int) -> tuple[Counter[int], str | None]:
     """Bytes on each NUMA node, and the memory policy. Files' pages are shared, so not counted."""
     sizes: Counter[int] = Counter()

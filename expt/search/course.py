@@ -71,6 +71,8 @@ class _Course:
         keys = self._go_on_racing() if self.state.races else []
         if not keys and self.state.winner is None:
             keys = self._search()
+            if not keys and self.state.winner:  # also one whose early race was left unsettled
+                keys = self._start_race(self.state.winner)
         while not keys and (winner := self.state.winner) is not None:
             if winner and all(race.trial != winner for race in self.state.races[-1:]):
                 keys = self._start_race(winner)

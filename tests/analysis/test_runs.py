@@ -118,3 +118,16 @@ def test_a_long_record_is_thinned_and_damage_is_left_out(tmp_path):
     (found,) = stored_runs.read_all(tmp_path)
     assert found.readings[1][-1] == stored.readings[1][-1] and len(found.readings[1]) <= 200
     assert runs.summarize(replace(found, readings={}), 2000.0).throughput is None
+
+
+def test_a_shell_script_goes_on_after_its_first_python_has_ended():
+    stored, now = run_of(status=0, alive=None)
+    assert runs.summarize(replace(stored, ended=now - 50), now).status == "running"
+    assert runs.summarize(stored, now).status == "ok"
+
+
+def test_a_mapped_file_that_becomes_resident_is_no_leak():
+    stored, now = run_of(memory=lambda at: GB + at * GB // 8)
+    assert "memory_growth" in codes(runs.summarize(stored, now))
+    free = {n: [replace(x, free_bytes=GB) for x in some] for n, some in stored.readings.items()}
+    assert not codes(runs.summarize(replace(stored, readings=free), now))

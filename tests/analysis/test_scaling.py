@@ -147,6 +147,16 @@ def test_the_script_asks_for_what_was_measured_and_keeps_the_sites_settings():
     assert "#SBATCH --time" not in unknown and "add --time" in unknown
 
 
+@pytest.mark.parametrize(
+    ("typed", "asked"),
+    [("gres=gpu:a100:8", "gres=gpu:a100:2"), ("gres=gpu:8", "gres=gpu:2"), ("gpus=16", "gpus=6")],
+)
+def test_the_script_asks_for_the_recommended_gpus_and_not_the_typed_ones(typed, asked):
+    launcher = config_of(*JOB, f"+launcher.sbatch.{typed}", "--", "true").launcher
+    script = find(launcher).batch_script(launcher, Needs(3, 2, 1, 2, 1, 1, "."), ["true"])
+    assert [line for line in script.splitlines() if "gpu" in line] == [f"#SBATCH --{asked}"]
+
+
 def sizes_of(folder, line):
     node = f"placement.topology={write_sysfs(folder, machine_of(cores=6))}"
     typed = invocation.read(["workload=script", node, *line.split()]).arguments
@@ -170,6 +180,11 @@ TORCHRUN = "-- python -m torch.distributed.run --nproc-per-node 2"
             [(x, n, 3, "auto") for x, n in ((1, 1), (1, 2), (2, 2), (3, 2))],
         ),
         (f"placement.nodes=1,4 {TORCHRUN} t.py", [(n, 2, "auto", "auto") for n in (1, 4)]),
+        (f"placement.nodes=4 {TORCHRUN} t.py", [(4, n, 1, "auto") for n in (1, 2, 4, 6)]),
+        (
+            f"launcher.gpus=[0,1,2,3] placement.ranks=1,2 {TORCHRUN} t.py",
+            [(1, n, 3, 1) for n in (1, 2)],
+        ),
         (f"placement.ranks=1,3 {TORCHRUN} t.py", [(1, n, 2, "auto") for n in (1, 3)]),
     ],
 )

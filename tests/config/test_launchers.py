@@ -19,7 +19,12 @@ RUN = f"{sys.executable} -m torch.distributed.run"
 
 @pytest.fixture(autouse=True)
 def plain_shell(monkeypatch):
-    for name in ("OMP_NUM_THREADS", "PYTHON_EXEC", "TORCH_NCCL_ASYNC_ERROR_HANDLING"):
+    for name in (
+        "OMP_NUM_THREADS",
+        "PYTHON_EXEC",
+        "TORCH_NCCL_ASYNC_ERROR_HANDLING",
+        "SLURM_JOB_ID",
+    ):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -44,6 +49,7 @@ def spec_of(config, machine):
         ("uv run torchrun --nnodes 1:3 --nproc-per-node 2 --no-python ./t", (3, 2), "uv run ./t"),
         ("uv run deepspeed --num_gpus 2 --no_local_rank t.py", (1, 2), "uv run python -u t.py"),
         ("mpirun -np 8 -N 4 --oversubscribe ./t -np 1", (2, 4), "./t -np 1"),
+        ("conda run -n deepspeed mpirun -genv A=1 -n4 ./t", (1, 4), "conda run -n deepspeed ./t"),
         ("srun -N2 -n8 -u python t.py", (2, 4), "python t.py"),
         ("srun -N 2 python -m torch.distributed.run --nproc 8 t.py", (2, 8), "python -u t.py"),
     ],
@@ -52,7 +58,29 @@ def test_the_ranks_are_the_launchers_and_are_not_bound(line, shape, argv):
     config = typed(line)
     assert (config.placement.nodes, config.placement.ranks) == shape
     assert config.workload.argv == tuple(argv.split()) and config.placement.name == "inherit"
-    assert config.workload.rendezvous == ("torch" if "torch" in line or "deep" in line else "mpi")
+    assert config.workload.rendezvous == ("torch" if "torch" in line or "gpus" in line else "mpi")
+
+
+@pytest.mark.parametrize(
+    ("line", "shape"),
+    [
+        ("srun -p work python t.py", (4, 4)),
+        ("srun -n 2 ./t", (2, 1)),
+        ("srun --ntasks-per-node 1 python -m torch.distributed.run --nproc 8 t.py", (4, 8)),
+        ("mpirun ./t", (4, 4)),
+        ("mpirun -N 2 ./t", (4, 2)),
+        ("mpirun -n 4 ./t", (1, 4)),
+        ("mpirun -n 6 ./t", (2, 3)),
+    ],
+)
+def test_inside_an_allocation_that_gives_the_size_and_nothing_is_submitted(
+    monkeypatch, line, shape
+):
+    for name, value in {"JOB_ID": "7", "JOB_NUM_NODES": "4", "NTASKS": "16"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    config = typed(line)
+    assert (config.placement.nodes, config.placement.ranks) == shape
+    assert (config.launcher.name, config.launcher.partition) == ("local", None)
 
 
 def test_ranks_run_in_the_launchers_own_python(tmp_path, monkeypatch):
@@ -119,6 +147,13 @@ def test_the_local_rank_comes_first_among_the_arguments_which_stay_text(tmp_path
         ("mpirun --hostfile hosts -n 4 ./t", (), True),
         ("mpirun -n 1 ./a : -n 1 ./b", (), True),
         ("/missing/python -m accelerate.commands.launch t.py", (), True),
+        ("mpirun -launcher fork -n 4 ./t", (), True),
+        ("mpirun -npersocket 2 ./t", (), True),
+        ("srun -lN2 ./t", (), True),
+        (f"{RUN} --nnodes 2 --node-rank 1 t.py", (), True),
+        ("conda run -n deepspeed python t.py", (), False),
+        ("env PYTHONPATH=/opt/deepspeed python t.py", (), False),
+        ("nice ./t srun x", (), False),
         ("mpirun -n 2 ./t", ("workload.rendezvous=none",), False),
         ("python t.py torchrun --nproc-per-node 2 x", (), False),
     ],

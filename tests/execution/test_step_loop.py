@@ -175,7 +175,9 @@ def test_traced_steps_follow_the_window_and_leave_out_the_profilers_start():
         yield SimpleNamespace(samples=[], growth=0.0)
         calls.append(work.calls)
 
-    loop = warm(work, profiler=SimpleNamespace(recording=recording, error=None))
+    loop = warm(
+        work, profiler=SimpleNamespace(recording=recording, end_step=lambda: None, error=None)
+    )
     loop.run(1.0)
     assert loop.trace()
     traced = loop.traced_steps()

@@ -79,7 +79,8 @@ def test_ranks_have_their_own_random_numbers_and_a_fresh_folder(shell):
     job = ("measure.repeats=2", "placement.ranks=2")
     first, second = sweep(shell, head, *job, command=("job.py", "${launch.dir}"))
     assert first["start"] == second["start"] == "warm"
-    assert first["random"] != second["random"]
+    assert first["random"] == second["random"]  # the training check compares from one state
+    assert shell.log(first, rank=1).splitlines()[1] != first["random"]
 
 
 @pytest.mark.sites

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from expt.store.records import FORMAT
+
 FIXTURE = Path(__file__).with_name("format1")
 
 
@@ -18,6 +20,17 @@ def holds(now, then):
     return now == (pytest.approx(then) if isinstance(then, float) else then)
 
 
+def migrated(report):
+    """A released report with today's keys: `workload.revision` is gone, and what `tf32=true` did
+    then is spelled null."""
+    for trial in report["trials"]:
+        trial["config"]["workload"].pop("revision", None)
+        precision = trial["config"]["precision"]
+        if precision.get("tf32"):
+            precision["tf32"] = None
+    return report
+
+
 @pytest.fixture
 def sweep(shell):
     return shutil.copytree(FIXTURE / "sweep", shell.path / "outputs/old")
@@ -26,7 +39,8 @@ def sweep(shell):
 def test_a_format_1_sweep_opens_whole(shell, sweep):
     done = shell.run("report", sweep, "--json")
     assert not done.stderr
-    assert holds(json.loads(done.stdout), json.loads((FIXTURE / "report.json").read_text()))
+    then = migrated(json.loads((FIXTURE / "report.json").read_text()))
+    assert holds(json.loads(done.stdout), then)
     assert not holds(json.loads(done.stdout), {"trials": []})
 
 
@@ -38,5 +52,5 @@ def test_a_format_1_sweep_can_be_drawn_synced_and_compared(shell, sweep):
 
 def test_a_later_format_asks_for_an_upgrade(shell, sweep):
     manifest = json.loads((sweep / "sweep.json").read_text())
-    (sweep / "sweep.json").write_text(json.dumps(manifest | {"format": 3}))
+    (sweep / "sweep.json").write_text(json.dumps(manifest | {"format": FORMAT + 1}))
     assert "Upgrade" in shell.run("report", status=2).stderr

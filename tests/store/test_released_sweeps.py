@@ -11,7 +11,7 @@ import pytest
 
 from expt.cli.main import main
 from expt.store.folder import SweepStore
-from tests.store.test_format import holds
+from tests.store.test_format import holds, migrated
 
 TUNED, STOPPED = "format1_tuning/finished", "format1_tuning/stopped"
 UNFINISHED, EXTENDED = "format1_unfinished", "format1_extended"
@@ -51,9 +51,7 @@ def test_it_opens_whole(shell, name):
     then = json.loads((Path(__file__).parent / name / "report.json").read_text())
     assert "warning" not in done.stderr
     assert len(launches(then)) == LAUNCHES[name]
-    for trial in then["trials"]:  # `workload.revision` is no longer a key
-        trial["config"]["workload"].pop("revision", None)
-    assert holds(json.loads(done.stdout), then)
+    assert holds(json.loads(done.stdout), migrated(then))
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +73,8 @@ def test_it_syncs(shell, empty_store, name):
     then = json.loads((Path(__file__).parent / name / "report.json").read_text())
     client = MlflowClient(f"sqlite:///{shell.path}/outputs/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("command").experiment_id])
-    assert {run.info.run_name: run.data.metrics.get("throughput") for run in runs} == {
+    named = {run.data.tags.get("trial", run.info.run_name): run for run in runs}
+    assert {name: run.data.metrics.get("throughput") for name, run in named.items()} == {
         then["sweep"]: None,
         **{trial["name"]: trial["throughput"] for trial in then["trials"]},
     }

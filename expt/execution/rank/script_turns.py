@@ -9,6 +9,7 @@ import time
 from statistics import fmean
 
 from expt.execution.rank.hook_socket import HookSocket
+from expt.execution.turns.scheduler import STALLED
 from expt.hardware import proc
 from expt.hook._expt_hook.protocol import Hold
 from expt.rehearsal.measurement import Measurement
@@ -63,8 +64,8 @@ class ScriptTurns:
     def is_stopped(self) -> bool:
         """Return whether it has reached its stop, or is over and never will."""
         measurement, held, leader = self._measurement, self._socket.held, self._leader
-        if time.monotonic() > self._due:
-            measurement.fail("it did not reach the end of its turn, as its ranks take other steps")
+        if self._has_peers and time.monotonic() > self._due:
+            measurement.fail(STALLED)
         is_over = measurement.is_timed and (leader.process.has_ended or not leader.loop.window)
         return is_over or (held is not None and held.calls >= self._stop_at)
 

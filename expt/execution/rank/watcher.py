@@ -35,6 +35,8 @@ FOLDER, LOOP = "run_folder", "run_loop"
 _PATIENCE_SECONDS = 2.0
 _POLL_SECONDS = 0.25
 _SHORTEST_GAP_SECONDS, _LONGEST_GAP_SECONDS, _GAP_SHARE = 1.0, 60.0, 0.02
+_MOST_CPU_SHARE = 0.01
+"""Of one core, for its readings. Those of a rank with much memory take long."""
 
 
 @contextlib.contextmanager
@@ -130,9 +132,14 @@ class _Watcher:
                 break
             hook.read()
             if (age := time.monotonic() - self._start) >= due:
+                before = time.thread_time()
                 latest = self._with_pace(self._look(latest))
                 runs.add_reading(self._folder, self._plan.rank, latest)
-                due = age + min(max(_GAP_SHARE * age, _SHORTEST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
+                gap = min(max(_GAP_SHARE * age, _SHORTEST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
+                paid = min(
+                    (time.thread_time() - before) / _MOST_CPU_SHARE, 2 * _LONGEST_GAP_SECONDS
+                )
+                due = age + max(gap, paid)
         hook.read()
         last = replace(self._with_pace(latest), is_last=True)
         runs.add_reading(self._folder, self._plan.rank, last)
@@ -150,7 +157,7 @@ class _Watcher:
         sizes = [(used, size - used) for used, size in held if used is not None and size]
         found = Reading(
             before.seconds,
-            memory_bytes=proc.resident_bytes(pids),
+            memory_bytes=(proc.proportional_bytes if pids[1:] else proc.resident_bytes)(pids),
             free_bytes=headroom.memory_bytes(),
             cpus=cpulist.render(cpus),
             cpu_seconds=max(sum(proc.usage(pid).cpu_seconds for pid in pids), before.cpu_seconds),

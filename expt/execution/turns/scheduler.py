@@ -26,6 +26,7 @@ _FEWEST_RESTLESS_WAITS = 3
 _NOTABLE_CPU_SHARE = 0.01
 _TURNS_OVERHEAD = 1.5
 _TOO_SHORT = "its window is too short to be cut into turns"
+STALLED = "it did not reach the end of its turn, as its ranks take other steps"
 RESTLESS = "it works while it waits, as a prefetching input or a spinning pool does"
 
 
@@ -60,6 +61,7 @@ class Participant:
         # A script may also need a port, a lock or a GPU to itself.
         may_be_crowded = failure and (self.is_script or failure.kind == FailureKind.OUT_OF_MEMORY)
         self.was_crowded = bool(may_be_crowded) and self.is_in_group
+        self.was_crowded |= failure is not None and STALLED in failure.cause
         return self.is_dismissed or self.was_crowded
 
     def leave(self) -> None:

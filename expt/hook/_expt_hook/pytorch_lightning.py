@@ -11,7 +11,7 @@ from typing import Any
 from . import protocol
 from .core.instrumentors import Instrumentor
 from .core.recorder import Recorder
-from .hurry import nest, periodic
+from .hurry import nest, periodic, value_stack
 from .hurry.passes import CountedPass
 
 
@@ -20,7 +20,7 @@ def patch(module: Any, recorder: Recorder) -> None:
 
 
 def _read(frame: FrameType, loops: nest.Nest) -> bool:
-    fit = nest.variables(frame)["self"]
+    fit = value_stack.variables(frame)["self"]
     trainer, epochs, batches = fit.trainer, fit.epoch_progress, fit.epoch_loop.batch_progress
 
     def skip_batches(count: int) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from . import protocol
 from .core.instrumentors import Instrumentor
 from .core.recorder import Recorder
-from .hurry import nest, periodic
+from .hurry import nest, periodic, value_stack
 
 
 def _patch(module: Any, recorder: Recorder) -> None:
@@ -20,7 +20,7 @@ def _patch(module: Any, recorder: Recorder) -> None:
 
 def _read(frame: FrameType, loops: nest.Nest) -> bool:
     """Its epochs and steps are ordinary loops, which are read like the program's own."""
-    trainer = nest.variables(frame)["self"]
+    trainer = value_stack.variables(frame)["self"]
     state, args = trainer.state, trainer.args
     loops.limits.append(protocol.Limit("max_steps", state.max_steps - state.global_step - 1))
     evaluates = getattr(args, "eval_strategy", None) or args.evaluation_strategy

@@ -1,8 +1,9 @@
 """A LaunchSpec as one line of salloc and srun, and a real job as an sbatch script."""
 
 import contextlib
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from expt.config.schema import Config, Launcher
@@ -78,6 +79,7 @@ def salloc(spec: LaunchSpec, launcher: Launcher) -> list[str]:
 def batch_script(launcher: Launcher, needs: Needs, command: Sequence[str]) -> str:
     """Return the script of a job that has the site's settings, and no more than it needs."""
     kept = {k: v for k, v in options.given(launcher).items() if not k.startswith(("mem", "time"))}
+    kept |= _gpu_counts(kept, needs)
     memory = f"{needs.megabytes}M" if needs.megabytes else launcher.mem
     own = replace(launcher, sbatch=kept, mem=memory, exclusive=False)
     shape = Shape(needs.nodes, needs.gpus, needs.tasks, needs.cpus_per_task)
@@ -91,6 +93,19 @@ def batch_script(launcher: Launcher, needs: Needs, command: Sequence[str]) -> st
         lines.append("# The job's length is not known, so add --time.")
     start = f"cd {shlex.quote(needs.directory)} && exec {shlex.join(command)}"
     return "\n".join(["#!/bin/sh", *lines, start, ""])
+
+
+def _gpu_counts(given: Mapping[str, str], needs: Needs) -> dict[str, str]:
+    """Return the options that ask for GPUs, with their types and the numbers that the job needs."""
+    counts = {
+        "gpus": needs.gpus * needs.nodes,
+        "gpus-per-node": needs.gpus,
+        "gpus-per-task": max(needs.gpus // needs.tasks, 1),
+    }
+    found = {x: re.sub(r"\d+$", str(n), given[x]) for x, n in counts.items() if x in given}
+    if "gres" in given:
+        found["gres"] = re.sub(r"\b(gpu(?::[^:,]+)?):\d+\b", rf"\1:{needs.gpus}", given["gres"])
+    return found if needs.gpus else {}
 
 
 def _choose_rank(spec: LaunchSpec) -> str:

@@ -40,6 +40,10 @@ def test_an_srun_command_goes_to_the_nodes_in_a_job_that_lightning_takes_for_one
     command = ("--", "srun", "-N2", "-p", "work", "sh", "-c", said)
     shell.run("measure.repeats=1", *command)
     assert sorted(execute(shell, *command).stdout.splitlines()) == ["n1 0 2 expt", "n2 1 2 expt"]
+    done = execute(
+        shell, shell.folder().path, "--", "srun", "-N2", "-t", "90", "-l", "sh", "-c", LIMIT
+    )
+    assert done.stdout.split() == ["1:30:00"] * 2 and "no effect: -l." in done.stderr
 
 
 def test_mpi_ranks_meet_under_the_limit_that_was_asked_for(shell, cluster, sweep):

@@ -37,9 +37,33 @@ def test_the_ranks_that_a_script_spawns_count_as_one_job(shell):
 def test_accelerate_says_what_its_config_and_options_come_to(tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     settings = "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\nnum_machines: 2\n"
-    (file := tmp_path / "config.yaml").write_text(f"{settings}num_processes: 4\nmachine_rank: 1\n")
+    (file := tmp_path / "config.yaml").write_text(f"{settings}num_processes: 4\nmachine_rank: 0\n")
+    monkeypatch.setenv("BASH_FUNC_module%%", "() { eval ${LMOD_CMD:-:}; }")
     launch = (PYTHON, "-m", "accelerate.commands.launch", "--config_file", file)
     config = config_of("--", *launch, "--mixed_precision=fp16", "t.py", "--num_machines=9")
     assert (config.placement.nodes, config.placement.ranks, config.threading.omp) == (2, 2, 1)
     assert config.workload.argv == (PYTHON, "-u", "t.py", "--num_machines=9")
     assert config.env["ACCELERATE_MIXED_PRECISION"] == "fp16"
+    assert not any("MODULE" in name for name in config.env)
+    assert config_of("--", *launch, "--machine_rank=1", "t.py").workload.argv[:3] == launch[:3]
+
+
+QUEUEING = """\
+import functools, sys, jax, jax.numpy as jnp
+kind, waits = type(jnp.ones(1)), []
+wait, kind.block_until_ready = kind.block_until_ready, lambda x: waits.append(1) or wait(x)
+@functools.partial(jax.jit, donate_argnums=0)
+def step(w, x):
+    return w - 0.01 * jax.grad(lambda w: jnp.mean((x @ w) ** 2))(w)
+w, x = jnp.ones((256, 256)), jnp.ones((512, 256))
+for _ in range(int(sys.argv[1])):
+    w = step(w, x)
+print(len(waits))
+"""
+
+
+def test_a_watched_jax_job_is_never_waited_for(shell):
+    job = ("--", PYTHON, shell.write("job.py", QUEUEING))
+    shell.run("workload=script", *BRIEF, *job, "100000")
+    assert shell.run("exec", *job, "300").stdout == "0\n"
+    assert until(lambda: json.loads(shell.run("status", "--json").stdout)["runs"][0]["steps"]) > 1

@@ -3,6 +3,9 @@
 Every launch starts from the same seeds, which are the script's own if it sets any.
 """
 
+from __future__ import annotations
+
+import contextlib
 import functools
 import math
 import os
@@ -22,13 +25,17 @@ def _seed_libraries() -> None:
     """Seeds each library as it is imported. Ranks differ, as they would without a seed."""
     seed = 20_240_229 + int(os.environ.get("EXPT_RANK") or 0)
     random.seed(seed)
-    PatchingFinder(
-        {
-            "numpy.random": functools.partial(_seed_numpy, seed),
-            "torch": functools.partial(_seed_torch, seed),
-            "tensorflow": lambda tensorflow: tensorflow.random.set_seed(seed),
-        }
-    ).install(sys.modules)
+    seeders: dict[str, Callable[[int, Any], None]] = {
+        "numpy.random": _seed_numpy,
+        "torch": _seed_torch,
+        "tensorflow": lambda seed, tensorflow: tensorflow.random.set_seed(seed),
+    }
+
+    def apply(name: str, module: Any) -> None:
+        with contextlib.suppress(AttributeError):  # a version that its instrumentor will refuse
+            seeders[name](seed, module)
+
+    PatchingFinder({name: functools.partial(apply, name) for name in seeders}).install(sys.modules)
 
 
 def _seed_torch(seed: int, torch: Any) -> None:

@@ -53,7 +53,8 @@ def _record_exit_status(path: str) -> None:
     """
     import ctypes
 
-    libc, descriptor = ctypes.CDLL(None), os.open(path, os.O_WRONLY | os.O_APPEND)
+    # A shell script may have run another Python before, whose status is not the job's.
+    libc, descriptor = ctypes.CDLL(None), os.open(path, os.O_WRONLY | os.O_APPEND | os.O_TRUNC)
     libc.fdopen.restype = ctypes.c_void_p
     if stream := libc.fdopen(descriptor, b"a"):
         libc.on_exit(libc.fputc, ctypes.c_void_p(stream))

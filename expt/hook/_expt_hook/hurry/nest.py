@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import numbers
 import sys
 from collections.abc import Callable
@@ -154,18 +153,6 @@ def _limited(current: Pass, loop: loops.Loop, frame: FrameType, nest: Nest, in_l
 def evaluate(code: CodeType, frame: FrameType) -> Any:
     """Returns the value of an expression in a frame, or None if it has none there."""
     try:
-        return eval(code, frame.f_globals, variables(frame))
+        return eval(code, frame.f_globals, value_stack.variables(frame))
     except Exception:
         return None
-
-
-def variables(frame: FrameType) -> dict[str, Any]:
-    """Returns a frame's local variables. Its own copy of them would keep old tensors alive."""
-    found = frame.f_locals
-    if found is frame.f_globals:
-        return found
-    copy = dict(found)
-    is_written_back = frame.f_trace is not None
-    if type(found) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED and not is_written_back:
-        found.clear()
-    return copy

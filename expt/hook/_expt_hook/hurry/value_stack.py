@@ -1,4 +1,4 @@
-"""Finds the iterators of the `for` loops that a running frame is in.
+"""Finds the iterators of the `for` loops that a running frame is in, and its variables.
 
 Python keeps them on the frame's value stack, and has no call that reads it. The bytecode says which
 slots hold them, and ctypes reads those. Where frames have another layout, none are found.
@@ -6,6 +6,7 @@ slots hold them, and ctypes reads those. Where frames have another layout, none 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import dis
 import functools
@@ -42,6 +43,24 @@ def read(frame: FrameType, slot: int) -> Any:
     return ctypes.py_object.from_address(_address(frame, slot)).value
 
 
+def variables(frame: FrameType) -> dict[str, Any]:
+    """Returns a frame's local variables.
+
+    Before Python 3.13, `f_locals` refills the dictionary that `locals()` gave to the program, which
+    would change that and keep old tensors alive.
+    """
+    code, found = frame.f_code, {}
+    is_function = code.co_flags & inspect.CO_OPTIMIZED
+    if not is_function or sys.version_info[:2] >= (3, 13) or not _has_known_layout():
+        return frame.f_locals if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+    shared = {*code.co_cellvars, *code.co_freevars}
+    for slot, name in enumerate(_variable_names(code)):
+        with contextlib.suppress(ValueError, AttributeError):  # it has no value yet
+            value = read(frame, slot)
+            found[name] = value.cell_contents if name in shared else value
+    return found
+
+
 def _slots(code: CodeType, offset: int) -> list[int]:
     if code.co_flags & _SUSPENDS:
         return []
@@ -53,7 +72,7 @@ def _slots(code: CodeType, offset: int) -> list[int]:
     untouched = depths[call.offset] + min(_effect(call, jump=False), 0) - 1
     loops = (x for x in instructions if x.opname == "FOR_ITER" and x.offset < offset < x.argval)
     slots = [depths[loop.offset] - 1 for loop in loops]
-    return [_count_variables(code) + slot for slot in slots if slot < untouched]
+    return [len(_variable_names(code)) + slot for slot in slots if slot < untouched]
 
 
 def _depths(instructions: list[dis.Instruction]) -> dict[int, int]:
@@ -79,9 +98,9 @@ def _effect(instruction: dis.Instruction, jump: bool) -> int:
     return dis.stack_effect(instruction.opcode, instruction.arg, jump=jump)
 
 
-def _count_variables(code: CodeType) -> int:
+def _variable_names(code: CodeType) -> list[str]:
     own = [*code.co_varnames, *code.co_cellvars]
-    return len(own if sys.version_info[:2] < (3, 11) else set(own)) + len(code.co_freevars)
+    return [*(own if sys.version_info[:2] < (3, 11) else dict.fromkeys(own)), *code.co_freevars]
 
 
 def _address(frame: FrameType, slot: int) -> int:

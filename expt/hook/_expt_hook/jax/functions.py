@@ -192,10 +192,11 @@ class _Calls:
 
     def _end_call(self, call: Call, result: Any, called: Any) -> None:
         jax, source = self._jax, call.source
-        leaves = jax.tree_util.tree_leaves(result)
-        # A loss or a metric comes first or last, and is not passed on to the next call.
-        ends = [x for x in leaves[:1] + leaves[-1:] if hasattr(x, "block_until_ready")]
-        self._device.pacers[source].results = ends
+        if self._recorder.devices.may_wait:
+            leaves = jax.tree_util.tree_leaves(result)
+            # A loss or a metric comes first or last, and is not passed on to the next call.
+            ends = [x for x in leaves[:1] + leaves[-1:] if hasattr(x, "block_until_ready")]
+            self._device.pacers[source].results = ends
         if called is None:
             return
         function, args, kwargs = called

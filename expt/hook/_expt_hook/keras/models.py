@@ -18,7 +18,7 @@ from ..core import batches
 from ..core.fetches import Fetches
 from ..core.recorder import Recorder, commonest_dtype
 from ..core.sources import Call, Source
-from ..hurry import nest
+from ..hurry import nest, value_stack
 from ..tensorflow.functions import watch_optimizer
 from . import data
 from .probe import FitProbe
@@ -114,7 +114,7 @@ def _queue_size(inputs: Any, kwargs: Any) -> int:
 
 
 def _read_run(frame: FrameType, loops: nest.Nest) -> bool:
-    nest.variables(frame)["run"].add_to(loops)
+    value_stack.variables(frame)["run"].add_to(loops)
     return True
 
 

@@ -90,7 +90,7 @@ class RealJob:
         first = chosen.example.job, chosen.example.ranks[0].host
         self._measured_on: Machine | None = result.machines.get(first)
 
-        tell(f"Running as {trial.name}, of sweep {store.sweep.id}.")
+        tell(f"Running as {store.sweep.short_name(trial.index)}, of sweep {store.sweep.id}.")
         if not request.command:
             self._return_to(store.sweep.directory)
         if request.trial == choosing.BEST:

@@ -92,7 +92,7 @@ def _search_space(plan: SweepPlan) -> Table:
         if len(values) > _MOST_VALUES:
             values = [*values[:3], f"… {values[-1]} ({len(values):,} values)"]
         rows.append([key, default, ", ".join(values)])
-    return Table("", ["key", "stock", "searched"], rows, labels=3)
+    return Table("", ["key", "as typed", "searched"], rows, labels=3)
 
 
 def _search_cost(plan: SweepPlan) -> str:

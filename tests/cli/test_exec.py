@@ -273,7 +273,8 @@ def test_a_tuning_sweep_runs_what_it_chose_and_an_unfinished_one_has_no_best(she
     for name in ("finished", "stopped"):
         shutil.copytree(stored / name / "sweep", shell.path / name)
     chosen = json.loads((stored / "finished/report.json").read_text())["tuning"]["chosen"]
-    assert f"Running as {chosen}," in execute(shell, "finished", "--", "true").stderr
+    changes = chosen.removeprefix("precision.xla=false ")  # as it is in the default settings
+    assert f"Running as {changes}," in execute(shell, "finished", "--", "true").stderr
     assert "unfinished" in execute(shell, "stopped", "--", "true", status=2).stderr
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from expt.errors import LaunchError
 from expt.frameworks.base import Framework
 from expt.hook._expt_hook.core.devices import Device
 from expt.hook._expt_hook.core.sampling import Sampler
-from expt.hook._expt_hook.protocol import CLOCK_MARK
 from expt.rehearsal.tracing import TracedSteps
 from expt.store import profiles
 from expt.store.profiles import RankProfile
@@ -36,7 +34,7 @@ class RankProfiler:
         try:
             device = self._device = self._framework.device()
             device.start_trace(str(self._folder))
-            with device.mark(f"{CLOCK_MARK} {time.monotonic()!r}"):
+            with device.mark_clock():
                 self.end_step()
         except LaunchError as refusal:
             self.error = str(refusal)

@@ -3,8 +3,6 @@
 import sys
 import time
 
-from expt.hook._expt_hook.protocol import CLOCK_MARK
-
 
 def on_torch():
     import torch
@@ -78,9 +76,10 @@ def on_tensorflow():
 device, step = globals()[f"on_{sys.argv[1]}"]()
 step()
 device.start_trace(sys.argv[2])
-with device.mark(f"{CLOCK_MARK} {time.monotonic()!r}"):
+with device.mark_clock():
     pass
 for _ in range(5):
+    time.sleep(0.05)  # so that no operation is near the end of the step before
     step()
     device.keep_pace(step)
     print(time.monotonic())

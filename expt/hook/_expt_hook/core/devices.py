@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from typing import Any
+
+from .. import protocol
 
 
 class Device:
@@ -51,6 +54,12 @@ class Device:
     def mark(self, name: str) -> contextlib.AbstractContextManager[Any]:
         """Makes a block an event of the trace, if the profiler runs."""
         return contextlib.nullcontext()
+
+    def mark_clock(self) -> Any:
+        """Ties the trace to `time.monotonic()`. The first mark is slow, and would be late."""
+        with self.mark("expt start"):
+            pass
+        return self.mark(f"{protocol.CLOCK_MARK} {time.monotonic()!r}")
 
 
 class Devices:

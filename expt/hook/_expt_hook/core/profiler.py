@@ -34,7 +34,7 @@ class Profiler:
             return
         self._recorder.is_tracing = True
         self._thread, self._start = threading.current_thread(), time.monotonic()
-        with device.mark(f"{protocol.CLOCK_MARK} {time.monotonic()!r}"):
+        with device.mark_clock():
             self._link.add(protocol.Tracing(self._recorder.thread.number, time.monotonic()))
         if device.binds_trace_to_thread:
             self._link.before_parking = self._stop_in_loop

@@ -1,5 +1,7 @@
 """PyTorch: the workers, prefetching, persistence and pinning of the training input."""
 
+from __future__ import annotations
+
 import collections
 import functools
 import inspect

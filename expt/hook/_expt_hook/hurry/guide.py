@@ -13,6 +13,8 @@ from .passes import InputPass
 from .phase import Phase
 
 _LOOK_SECONDS = 0.02
+_CLOSE_LOOK_SECONDS, _LAST_STEPS = 0.004, 4
+"""Near an epoch's end. A hurried run has few epochs, so its steps must count for the right one."""
 """The least time between two of a source's positions. Reading one takes tens of microseconds."""
 
 
@@ -41,14 +43,17 @@ class Guide:
         is_awaited = bool(phase and phase.take_down_fence and source.trains)
         if source.is_part_of_step or not (is_stop or is_awaited or now >= source.next_look):
             return
-        source.next_look, nest = now + _LOOK_SECONDS, self.nests.read()
+        nest = self.nests.read()
+        places = nest.places()
+        is_near_end = plan and any(x.left in range(_LAST_STEPS) for x in places[1:][-1:])
+        source.next_look = now + (_CLOSE_LOOK_SECONDS if is_near_end else _LOOK_SECONDS)
         site = nest.levels[0].site if nest.levels else 0
         known = self._sites.get(anchor, site) if anchor is not None else site
         self._sites[source.number] = site
         is_new_phase = plan is not None and source.trains and site != known
         if is_new_phase:
             self._link.add(protocol.NextPhase(source.number))
-        self._link.add(protocol.Position(source.number, now, nest.places(), nest.limits))
+        self._link.add(protocol.Position(source.number, now, places, nest.limits))
         if plan and (is_stop or is_new_phase):
             self._stop(plan, source, nest, is_new_phase)
             self._link.add(protocol.Overhead(source.number, time.monotonic() - now))

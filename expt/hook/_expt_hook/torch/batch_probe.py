@@ -4,6 +4,8 @@ Those batches take their random numbers from their own indices, so they are the 
 process reads them. What still differs between launches is then a real change of the data.
 """
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import functools

@@ -1,5 +1,7 @@
 """PyTorch: the inputs, losses and weights of the first updates, and the script's traits."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import math

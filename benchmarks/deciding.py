@@ -15,7 +15,7 @@ from benchmarks.harness import HERE, Row, expt, timed, with_frameworks
 from expt.store.folder import SweepStore
 
 _SEARCHES = int(os.environ.get("ROUNDS", "10"))
-_KERAS = f"{HERE / 'programs/small_cnn.py'}"
+_KERAS = f"{HERE / 'programs/keras_mlp.py'}"
 _JOBS = {
     "Keras's `fit`": "keras_fit.py",
     "Trainer": "with_trainer.py",

@@ -9,7 +9,7 @@ _FIRST = (
     *("intra_op", "inter_op", "omp"),
     *("precision", "xla", "tf32"),
     *("onednn", "allocator", "hugepages"),
-    *("workers", "prefetch", "persistent_workers", "pin_memory", "input_threads"),
+    *("workers", "prefetch", "persistent_workers", "pin_memory", "input_threads", "autotune"),
 )
 """The order in which these are listed and searched. Any other knob follows them."""
 

@@ -13,7 +13,7 @@ class Workers(Edit):
     NEEDS = "a DataLoader, a PyDataset or a serial Dataset.map"
 
     def edits(self) -> dict[str, str]:
-        in_tf_data = edit_in("tensorflow", "keras_fit", f"map_in_parallel({self.value})")
+        in_tf_data = edit_in("tensorflow", "tf_data", f"map_in_parallel({self.value})")
         return self.in_torch("loaders") | self.in_keras() | in_tf_data
 
     def by_hand(self) -> list[ByHand]:

@@ -62,8 +62,9 @@ class ProgressDisplay:
     def look(self, sweep: Sweep, stages: Mapping[int, str], search: SearchState | None) -> None:
         """Take note of what the launches under way are doing, and of a gain that is banked."""
         self._sweep, self._looked_at = sweep, time.monotonic()
-        doing = (f"{sweep.short_name(index)}: {stage}" for index, stage in stages.items())
-        self._activity = "; ".join(doing) if len(stages) <= 2 else f"{len(stages)} launches run"
+        doing = (x.partition(" the loop of ")[0].removesuffix(" around") for x in stages.values())
+        who = sweep.short_name(*stages) if len(stages) == 1 else f"{len(stages)} launches"
+        self._activity = f"{who}: {', '.join(dict.fromkeys(doing))}" if stages else ""
         for _, found, loop in (stage.partition(" the loop of ") for stage in stages.values()):
             self._announce(found and f"Found the loop: {loop}.")
         for race in search.races if search else ():

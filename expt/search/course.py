@@ -103,7 +103,7 @@ class _Course:
         search = self._look()
         dropped = int(search.is_dropped[: len(budget.sweep.trials)].sum())
         self.state, best = replace(state, idle_keys=search.idle, dropped=dropped), search.best
-        has_lead = best and 0 in search.eligible and search.lead(best, 0) >= racing.LARGE_LEAD
+        has_lead = best and 0 in search.eligible and search.lead(best, 0) >= search.lead_to_race
         if best and has_lead and not state.races and (keys := self._start_race(best)):
             return keys
         if not state.weighings and (picks := search.picks()):

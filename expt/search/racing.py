@@ -13,9 +13,6 @@ from expt.search import load
 from expt.search.budget import FEWEST_ROUNDS, Budget
 from expt.store.records import LaunchKey, Race
 
-LARGE_LEAD = 1.25
-"""A lead that is confirmed at once, before the search goes on."""
-
 _LEAD_TO_CHASE = 1.025
 _LEAD_WORTH_OVERTIME = 1.05
 _MOST_ROUNDS_FACTOR = 6

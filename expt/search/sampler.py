@@ -35,7 +35,9 @@ _FEWEST_THREADS = -0.25
 """What is assumed of the smallest intra-op pool, beside a thread for each CPU."""
 _LEAST_IMPROVEMENT = 0.002
 """The search ends when no setting is expected to gain this share over the best."""
-_MOST_LAUNCHES_A_TRIAL = 4
+_MOST_LAUNCHES_A_TRIAL, _MOST_LAUNCHES_OF_A_SCRIPT = 4, 2
+"""A script's launches are long, and rounds in turns tell more than further ones by themselves."""
+_LARGE_LEAD, _LASTING_LEAD, _LAUNCHES_TO_LAST = 1.25, 1.08, 8
 _MOST_FRUITLESS_TRIALS = 24
 _GIVEN_UP_SHARE = 0.4
 """The share of the best throughput that stands for a launch that was given up."""
@@ -148,6 +150,20 @@ class Search:
         )
         return float(shares[0] / shares[1])
 
+    @property
+    def lead_to_race(self) -> float:
+        """The lead that is confirmed at once, before the search goes on."""
+        has_lasted = self._is_of_script and self.counts.sum() >= _LAUNCHES_TO_LAST
+        return _LASTING_LEAD if has_lasted else _LARGE_LEAD
+
+    @property
+    def _is_of_script(self) -> bool:
+        return any(launch.forecast for launch in self.searched.get(0, ()))
+
+    @property
+    def _most_launches_a_trial(self) -> int:
+        return _MOST_LAUNCHES_OF_A_SCRIPT if self._is_of_script else _MOST_LAUNCHES_A_TRIAL
+
     @cached_property
     def runner_up(self) -> int | None:
         """The best setting other than the default ones."""
@@ -207,7 +223,7 @@ class Search:
         good = [n for n, runs in self.searched.items() if throughputs(runs) and n not in losers]
         closed |= pruning.with_losing_value(self.axes, self.size, losers, good)
         closed |= pruning.too_large(self.sweep, self.axes, self.searched)
-        closed |= self.counts >= _MOST_LAUNCHES_A_TRIAL
+        closed |= self.counts >= self._most_launches_a_trial
         for n, records in self.searched.items():
             closed[n] |= n == self.best or n not in self.eligible or _has_failed(records)
         if self.is_busy:  # they cannot win now, so one is tried last, in case the others have left
@@ -327,7 +343,7 @@ class Search:
         if best is None or best in taken or not is_affordable[best]:
             return challenger
         is_vaguer = self.speed.variance[best] > self.speed.variance[challenger]
-        return best if is_vaguer and self.counts[best] < _MOST_LAUNCHES_A_TRIAL else challenger
+        return best if is_vaguer and self.counts[best] < self._most_launches_a_trial else challenger
 
 
 def _has_failed(records: Sequence[LaunchRecord]) -> bool:

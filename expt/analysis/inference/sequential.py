@@ -31,8 +31,15 @@ def estimate(rounds: Sequence[Round]) -> tuple[Estimate, float]:
     variance = statistics.variance(logs)
     in_turns = (a.interleaving.turns and b.interleaving.turns for a, b in rounds)
     worst = fmean((_WORST_NOISE_IN_TURNS if x else _WORST_NOISE) ** 2 for x in in_turns)
+    worst += fmean(_pause_share(a) ** 2 + _pause_share(b) ** 2 for a, b in rounds)
     at_worst = _DEVIATIONS * math.sqrt(max(worst, variance) / count) if count < 5 else math.inf
     return gain, min(_lai_margin(count, variance), at_worst)
+
+
+def _pause_share(launch: LaunchRecord) -> float:
+    """A launch sees only one or two changes of epoch, and their length can vary tenfold."""
+    parts = launch.forecast.parts if launch.forecast else {}
+    return parts.get("epoch change", 0.0) / (sum(parts.values()) - parts.get("start-up", 0.0) or 1)
 
 
 def _lai_margin(count: int, variance: float) -> float:

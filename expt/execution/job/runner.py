@@ -129,9 +129,10 @@ class LaunchRunner:
         finally:
             record = self._rehearsals.close(record)
             self.store.close_launch(key, self.job, launch_id)
-        if participant and participant.must_run_again(record.failure):
+        was_false_start = self._scripts.must_repeat(launch_id)  # which no other launch has caused
+        if participant and not was_false_start and participant.must_run_again(record.failure):
             return None
-        if self._scripts.must_repeat(launch_id) or self._rehearsals.must_repeat(record):
+        if was_false_start or self._rehearsals.must_repeat(record):
             return None if self.stop.is_set() else self._attempt(key, held, config, participant)
         # Whatever stops a job may reach its ranks a moment before it reaches the job.
         if record.failure and (not self.allocation.is_held() or self.stop.wait(0.05)):

@@ -1,4 +1,4 @@
-"""Keras and tf.data: how `fit` compiles its step and reads its input.
+"""Keras: how `fit` compiles its step and reads its input.
 
 The model is changed as `fit` begins and not in `compile`, whose arguments are saved with it.
 """
@@ -8,7 +8,6 @@ import sys
 import weakref
 from typing import Any
 
-from ..core import user_code
 from ..keras.data import is_py_dataset, is_tf_dataset, needs_each_step
 from . import applied, attempt
 
@@ -93,19 +92,3 @@ def _changed_input(x: Any) -> Any:
             options.threading.private_threadpool_size = applied["script.input_threads"] = threads
             x = x.with_options(options)
     return x
-
-
-def map_in_parallel(calls: int) -> None:
-    """Gives the script's own serial `Dataset.map` so many parallel calls. They keep their order."""
-    dataset_class = sys.modules["tensorflow"].data.Dataset
-    original = dataset_class.map
-
-    @functools.wraps(original)
-    def changed(dataset: Any, map_func: Any, *args: Any, **kwargs: Any) -> Any:
-        is_own = user_code.is_own(sys._getframe(1).f_code.co_filename)
-        if is_own and calls and not args and kwargs.get("num_parallel_calls") is None:
-            kwargs.update(num_parallel_calls=calls, deterministic=True)
-            applied["script.workers"] = calls
-        return original(dataset, map_func, *args, **kwargs)
-
-    dataset_class.map = changed

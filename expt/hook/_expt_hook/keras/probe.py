@@ -33,6 +33,7 @@ class FitProbe:
             py_dataset=data.is_py_dataset(x),
             serial_map="_MapDataset" in stages,
             tf_data=stages,
+            autotuned=stages or hasattr(model, "distribute_strategy"),  # only on TensorFlow
             prefetched="_PrefetchDataset" in stages,
         )
         at_once = int(getattr(model, "steps_per_execution", 1))

@@ -1,12 +1,10 @@
 """What taking turns buys for a script, and whether it changes a figure or a ratio."""
 
 import json
-import math
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import stdev
 
 from benchmarks import turns
 from benchmarks.harness import HERE, Row, expt, with_frameworks
@@ -14,14 +12,18 @@ from expt.analysis.inference import rounds
 from expt.analysis.scheduling import schedule
 from expt.store.folder import SweepStore
 
-_ROUNDS = int(os.environ.get("ROUNDS", "20"))
-_PLAIN = {"workload.samples_per_step": 100}
-_CASES = (_PLAIN, {"workload.samples_per_step": 105}, _PLAIN | {"threading.intra_op": 1})
+_ROUNDS = int(os.environ.get("ROUNDS", "50"))
+_CASES = ({"workload.samples_per_step": 100}, {"workload.samples_per_step": 105})
 """Counting a step as 105 samples plants a gain of exactly 5%."""
 
 
 def run(folder: Path) -> Iterator[Row]:
-    cases = [case | {"measure.interleave": way} for way in ("auto", False) for case in _CASES]
+    ways = {"auto": _ROUNDS, False: _ROUNDS * 2 // 5}
+    cases = [
+        case | {"measure.interleave": way, "measure.repeats": repeats}
+        for way, repeats in ways.items()
+        for case in _CASES
+    ]
     (folder / "cases.yaml").write_text(json.dumps({"cases": cases}))
     command = (sys.executable, str(HERE / "programs/jobs/torch_epochs.py"))
     with with_frameworks():
@@ -29,7 +31,6 @@ def run(folder: Path) -> Iterator[Row]:
             folder,
             "study=cases.yaml",
             "workload=script",
-            f"measure.repeats={_ROUNDS}",
             "--",
             *command,
         )
@@ -37,22 +38,13 @@ def run(folder: Path) -> Iterator[Row]:
     samples = [rounds.Sample.from_records(history[index]) for index in range(len(cases))]
     ours, theirs = (
         list(zip(samples[n].launches.values(), samples[n + 1].launches.values(), strict=True))
-        for n in (0, 3)
+        for n in (0, 2)
     )
     times = [turns.time_to_tolerance(*turns.scatter_and_cost(pairs)) for pairs in (ours, theirs)]
     less = f"{times[1][0] / times[0][0]:.1f} × less"
     yield Row("time to a script's ratio within ±3%", times[0][1], times[1][1], less)
     for name, gain in (("a planted gain of 5% is found", 1.05), ("identical trials differ", 1.0)):
         yield Row(name, turns.verdicts(ours, gain), turns.verdicts(theirs, gain), "")
-    logs = [
-        [math.log(samples[n + 2].values[k] / x) for k, x in samples[n].values.items()]
-        for n in (0, 3)
-    ]
-    yield Row("scatter of one thread against two", *(f"{stdev(x):.1%}" for x in logs), "")
-    for name, weights in (
-        ("a figure in turns ÷ without", (0.5, 0.5, 0, -0.5, -0.5, 0)),
-        ("one thread against two, in turns ÷ without", (-1, 0, 1, 1, 0, -1)),
-    ):
-        terms = [(w, sample) for w, sample in zip(weights, samples, strict=True) if w]
-        ratio, (low, high) = rounds.contrast(terms).ratio()
-        yield Row(name, "", "", f"{ratio:.3f} ({low:.3f}–{high:.3f})")
+    terms = list(zip((0.5, 0.5, -0.5, -0.5), samples, strict=True))
+    ratio, (low, high) = rounds.contrast(terms).ratio()
+    yield Row("a figure in turns ÷ without", "", "", f"{ratio:.3f} ({low:.3f}–{high:.3f})")

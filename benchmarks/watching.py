@@ -1,33 +1,54 @@
-"""What watching adds to each step of a real job: in the job, and in the watcher beside it."""
+"""What watching adds to each step of a real job: in the job, and in the watcher beside it.
+
+A watched and a bare copy share one core over the same seconds, so the machine's drift cancels.
+"""
 
 import os
-import statistics
 import sys
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest import mock
+from statistics import median
 
-from benchmarks.harness import HERE, Row, expt, with_frameworks
+from benchmarks.harness import HERE, Row, expt, timed, with_frameworks
 
 _ROUNDS = int(os.environ.get("ROUNDS", "5"))
 _PROGRAM = (sys.executable, str(HERE / "programs/watched_steps.py"))
-_SECONDS, _STEPS = 0.01, 1500
+_SLEEPS = {"torch": ("0.004", "0.06"), "keras": ("0.015",), "jax": ("0.015",)}
+"""The shortest steps that are watched, and PyTorch's shortest that are all timed."""
+_START_UP_SECONDS = {"torch": 12, "keras": 20, "jax": 10}
 
 
 def run(folder: Path) -> Iterator[Row]:
-    command = ("--", *_PROGRAM, str(_SECONDS), str(_STEPS))
-
-    def microseconds(watch: str) -> list[float]:
-        with mock.patch.dict(os.environ, EXPT_WATCH=watch):
-            return list(map(float, expt(folder, "exec", *command).output.split()))
-
     with with_frameworks():
-        expt(folder, "workload=script", "measure.repeats=1", *command)
-        rounds = [(*microseconds("1"), microseconds("0")[0]) for _ in range(_ROUNDS)]
-    watched, watcher, bare = map(statistics.median, zip(*rounds, strict=True))
-    yield Row(
-        "CPU time of a watched PyTorch step, and of its watcher",
-        f"{watched:.0f} µs and {watcher:.0f} µs",
-        f"{bare:.0f} µs",
-        f"{(watched + watcher - bare) / _SECONDS / 1e6:.1%} of 10 ms, in {_ROUNDS} rounds",
+        for kind in _START_UP_SECONDS:
+            for sleep in _SLEEPS[kind]:
+                yield _cost(folder / f"{kind}-{sleep}", kind, sleep)
+
+
+def _cost(folder: Path, kind: str, sleep: str) -> Row:
+    (elsewhere := folder / "bare").mkdir(parents=True)
+    command = (*_PROGRAM, kind, sleep)
+    brief = ("measure.repeats=1", "measure.seconds=0.5", "workload.whole_job=false")
+    expt(folder, "workload=script", *brief, "--", *command)
+    watched = (sys.executable, "-m", "expt", "exec", "--", *command)
+    rounds = []
+    for _ in range(_ROUNDS):
+        start = f"START={time.time() + _START_UP_SECONDS[kind]}"
+        pinned = ("env", start, "taskset", "-c", str(min(os.sched_getaffinity(0))))
+        with ThreadPoolExecutor() as pool:
+            both = [
+                pool.submit(timed, where, *pinned, *argv)
+                for where, argv in ((folder, watched), (elsewhere, command))
+            ]
+        (own, watcher), (bare, _) = (map(float, x.result().output.split()) for x in both)
+        rounds.append((own - bare, watcher, bare))
+    more, watcher, bare = map(median, zip(*rounds, strict=True))
+    step = 1e6 * float(sleep) + bare
+    return Row(
+        f"a watched step of {step / 1e3:.2g} ms in {kind}",
+        f"{more:+.0f} µs, and {watcher:.0f} µs in its watcher",
+        f"{bare:.0f} µs of CPU",
+        f"{more / step:+.1%}",
     )

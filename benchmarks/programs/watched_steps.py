@@ -1,13 +1,11 @@
-"""Prints the CPU microseconds of a PyTorch step that sleeps, and those of its watcher."""
+"""`python watched_steps.py KIND SECONDS`: near-empty steps, whose CPU microseconds it prints with
+those of its watcher. It times the eight seconds from the Unix time in START, if that is set."""
 
 import contextlib
 import os
-import statistics
 import sys
 import time
 from pathlib import Path
-
-import torch
 
 
 def watcher_seconds():
@@ -20,14 +18,58 @@ def watcher_seconds():
     return 0.0
 
 
-torch.set_num_threads(1)
-seconds, steps = float(sys.argv[1]), int(sys.argv[2])
-model = torch.nn.Linear(4, 1)
-optimizer, used, before = torch.optim.SGD(model.parameters(), 0.01), [], watcher_seconds()
-for batch in torch.utils.data.DataLoader(torch.ones(2 * steps, 4), 2):
-    model(batch).sum().backward()
-    optimizer.step()
-    time.sleep(seconds)
-    used.append(time.process_time())
-own = statistics.median(later - earlier for earlier, later in zip(used, used[100:], strict=False))
-print(1e4 * own, 1e6 * (watcher_seconds() - before) / steps)
+class Clock:
+    start, first, steps = float(os.environ.get("START", "inf")), None, 0
+
+    def tick(self, *_, **__):
+        if sleep:
+            time.sleep(sleep)
+        if (now := time.time()) < self.start:
+            return
+        if self.first is None:
+            self.first = watcher_seconds(), time.process_time()
+            return
+        self.steps += 1
+        if now > self.start + 8:
+            own = time.process_time() - self.first[1]
+            print(*(1e6 * x / self.steps for x in (own, watcher_seconds() - self.first[0])))
+            sys.stdout.flush()
+            os._exit(0)
+
+
+def in_torch():
+    import torch
+
+    torch.set_num_threads(1)
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(4)))
+    optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+    for _ in range(1000):
+        for batch in torch.utils.data.DataLoader(torch.ones(20_000, 4), 2):
+            model(batch).sum().backward()
+            optimizer.step()
+            clock.tick()
+
+
+def in_keras():
+    import keras
+    import numpy as np
+
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    ticking = keras.callbacks.LambdaCallback(on_train_batch_end=clock.tick)
+    model.fit(np.ones((10**6, 4)), np.ones(10**6), 2, 100, verbose=0, callbacks=[ticking])
+
+
+def in_jax():
+    import jax
+    import jax.numpy as jnp
+
+    step = jax.jit(lambda w, x: w - 1e-6 * jax.grad(lambda w: jnp.sum((x @ w) ** 2))(w))
+    weights, batch = jnp.ones((4, 4)), jnp.ones((2, 4))
+    for _ in range(10**9):
+        weights = step(weights, batch)
+        clock.tick()
+
+
+sleep, clock = float(sys.argv[2]), Clock()
+globals()[f"in_{sys.argv[1]}"]()

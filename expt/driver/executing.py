@@ -213,6 +213,11 @@ class RealJob:
         self._tell(
             f"To see how it goes: expt status {shlex.quote(os.path.relpath(folder.parents[1]))}"
         )
+        if not watching.may_follow_steps(self._chosen):
+            self._tell(
+                "Watching steps this short would slow it, so only its processes are watched."
+            )
+            return {watcher.FOLDER: str(folder), watcher.WITHOUT_STEPS: "1"}
         loop = getattr(self._config.workload, "loop", None)
         return {watcher.FOLDER: str(folder)} | ({watcher.LOOP: loop} if loop else {})
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from expt import cpulist
 from expt.notes import Note
 from expt.rehearsal import counting
 from expt.rehearsal.process import Candidate
@@ -14,7 +15,9 @@ def add_up(result: LoopResult, team: Sequence[Candidate]) -> None:
     """Make the result of a team's first loop that of them all. They take the same steps."""
     if len(team) == 1:
         return
-    text = f"The program starts {len(team)} ranks itself. They are bound and observed as one."
+    seen = (one.process.libraries for one in team)
+    places = "; ".join(f"{cpulist.render(x.cpus)} with {x.intra_op or '?'}" for x in seen)
+    text = f"The program starts {len(team)} ranks itself. Their CPUs and threads: {places}."
     result.notes.append(Note("own_ranks", text))
     if not (count := result.count) or count.origin == "workload.samples_per_step":
         return

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from expt import cpulist
 from expt.analysis import training
 from expt.analysis.scheduling import eligibility
 from expt.analysis.scheduling.schedule import is_hopeless, throughputs
@@ -33,6 +34,7 @@ _LIKELY_GAINS = {("placement", "gpu"): 0.05}
 """What is assumed of a value before it is measured, beside what the knobs assume of theirs."""
 _FEWEST_THREADS = -0.25
 """What is assumed of the smallest intra-op pool, beside a thread for each CPU."""
+_IDLE_SHARE = 0.7
 _LEAST_IMPROVEMENT = 0.002
 """The search ends when no setting is expected to gain this share over the best."""
 _MOST_LAUNCHES_A_TRIAL, _MOST_LAUNCHES_OF_A_SCRIPT = 4, 2
@@ -112,9 +114,15 @@ class Search:
         labels = {axis.key: axis.labels for axis in self.axes}
         each = (gain * (labels[key] == x) for (key, x), gain in gains.items() if key in labels)
         pools = (x for x in self.axes if x.key == "threading.intra_op" and x.is_ordered)
-        return sum(
-            [*each, *(_FEWEST_THREADS * (1 - x.positions) ** 2 for x in pools)], np.zeros(self.size)
-        )
+        fewest = 0.0 if self._leaves_cores_idle else _FEWEST_THREADS
+        return sum([*each, *(fewest * (1 - x.positions) ** 2 for x in pools)], np.zeros(self.size))
+
+    @property
+    def _leaves_cores_idle(self) -> bool:
+        """Whether the default settings do, so that fewer threads may well lose nothing."""
+        calm = (x for x in self.searched.get(0, ()) if x.forecast and not load.is_disturbed(x))
+        seen = (rank.observation for x in calm for rank in x.ranks if rank.observation)
+        return any(x.cores_used < _IDLE_SHARE * len(cpulist.parse(x.cpus)) for x in seen)
 
     @cached_property
     def speed(self) -> model.Posterior:

@@ -90,6 +90,8 @@ class Libraries(NamedTuple):
     inter_op: int | None = None
     knobs: dict[str, bool | int | float | str | None] | None = None
     """What the knobs' expressions came to, by key."""
+    cpus: tuple[int, ...] = ()
+    """Those that the loop's thread may run on."""
 
 
 class Files(NamedTuple):

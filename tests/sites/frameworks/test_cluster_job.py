@@ -28,9 +28,11 @@ def test_a_torchrun_command_is_scaled_and_its_script_runs_watched_within_its_lim
     assert 0 < run["peak_memory_mb"] < int(re.search(r"--mem=(\d+)M", found["sbatch"])[1])
 
 
-def test_the_ranks_that_a_script_spawns_count_as_one_job(shell):
+def test_the_ranks_that_a_script_spawns_are_each_bound_and_count_as_one_job(shell):
     job = (PYTHON, PROGRAM, "--spawn=2", "--weak", "--steps=5000", "--seconds=0.03")
-    trial = shell.trial("workload=script", *BRIEF, "--", *job)
+    trial = shell.trial("workload=script", "script.bind_ranks=true", *BRIEF, "--", *job)
+    places = re.search(r"and threads: (\d+) with 1; (\d+) with 1", json.dumps(trial))
+    assert places[1] != places[2]
     assert trial["samples_per_step"] == 128 and trial["job"]["seconds"] > 5000 * 0.03
 
 
@@ -49,7 +51,7 @@ def test_accelerate_says_what_its_config_and_options_come_to(tmp_path, monkeypat
 
 
 QUEUEING = """\
-import functools, sys, jax, jax.numpy as jnp
+import functools, sys, time, jax, jax.numpy as jnp
 kind, waits = type(jnp.ones(1)), []
 wait, kind.block_until_ready = kind.block_until_ready, lambda x: waits.append(1) or wait(x)
 @functools.partial(jax.jit, donate_argnums=0)
@@ -58,12 +60,22 @@ def step(w, x):
 w, x = jnp.ones((256, 256)), jnp.ones((512, 256))
 for _ in range(int(sys.argv[1])):
     w = step(w, x)
+    time.sleep(float(sys.argv[2]))
 print(len(waits))
 """
 
 
 def test_a_watched_jax_job_is_never_waited_for(shell):
     job = ("--", PYTHON, shell.write("job.py", QUEUEING))
-    shell.run("workload=script", *BRIEF, *job, "100000")
-    assert shell.run("exec", *job, "300").stdout == "0\n"
+    shell.run("workload=script", *BRIEF, *job, "100000", "0.02")
+    assert shell.run("exec", *job, "50", "0.02").stdout == "0\n"
     assert until(lambda: json.loads(shell.run("status", "--json").stdout)["runs"][0]["steps"]) > 1
+
+
+def test_steps_that_watching_would_slow_are_left_alone_and_the_jobs_end_is_still_known(shell):
+    tiny = QUEUEING.replace("256", "2").replace("len(waits)", "type(step).__module__")
+    job = ("--", PYTHON, shell.write("job.py", tiny))
+    shell.run("workload=script", *BRIEF, *job, "1000000000", "0")
+    assert "_expt_hook" not in shell.run("exec", *job, "50", "0").stdout
+    (run,) = json.loads(shell.run("status", "--json").stdout)["runs"]
+    assert (run["status"], run["steps"]) == ("ok", 0)

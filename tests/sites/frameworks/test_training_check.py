@@ -56,7 +56,7 @@ def launch(tmp_path_factory):
         (PERSISTENT, "set_epoch", "set_epoch", "same"),
         ("script.channels_last=true script.fused_optimizer=true", "set_epoch", "set_epoch", ALIKE),
         (
-            "script.workers=2 script.prefetch=2 script.steps_per_execution=4",
+            "script.workers=2 script.prefetch=2 script.steps_per_execution=4 script.autotune=false",
             "keras",
             "keras",
             ALIKE,

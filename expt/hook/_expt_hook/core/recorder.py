@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import os
 import sys
 import threading
 import time
@@ -282,8 +283,10 @@ class Recorder:
         modules = {name: sys.modules[name] for name in names if name and name in sys.modules}
         versions = {name: vars(module).get("__version__") for name, module in modules.items()}
         known = {name: str(version) for name, version in versions.items() if version}
-        knobs = statements.read_back()
-        self.link.add(protocol.Libraries(known, main.name, knobs=knobs, **main.runtime()))
+        knobs, cpus = statements.read_back(), tuple(os.sched_getaffinity(0))
+        self.link.add(
+            protocol.Libraries(known, main.name, knobs=knobs, cpus=cpus, **main.runtime())
+        )
 
     def watch_calls(self, owner: Any, name: str, begin: Callable[..., Call | None]) -> None:
         """Reports a method's outermost calls. `begin(args, kwargs)` starts one, or declines."""

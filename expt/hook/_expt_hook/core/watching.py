@@ -21,7 +21,7 @@ from .recorder import Recorder
 from .sources import Call, Source
 
 VARIABLE = "EXPT_WATCHER"
-"""Holds the `protocol.Settings`, as a JSON object."""
+"""Holds the `protocol.Settings`, as a JSON object. An empty one leaves the steps alone."""
 EXIT_VARIABLE = "EXPT_EXIT_FILE"
 """Names the file to which the first Python of a job adds its exit status, as one byte."""
 
@@ -34,7 +34,11 @@ _FEWEST_UPDATES = 4
 
 
 def install() -> None:
-    settings = protocol.Settings(**json.loads(os.environ[VARIABLE]))
+    if path := os.environ.pop(EXIT_VARIABLE, None):
+        _record_exit_status(path)
+    if not (fields := json.loads(os.environ[VARIABLE])):
+        return
+    settings = protocol.Settings(**fields)
     link = _OneWayLink(settings.socket, settings.token)
     recorder = _Recorder(link, settings)
     recorder.guide, recorder.devices.may_wait = _Guide(link), False
@@ -42,8 +46,6 @@ def install() -> None:
     atexit.register(link.finish)
     atexit.register(recorder.report_rest)
     sys.meta_path.insert(0, InstrumentingFinder(recorder))
-    if path := os.environ.pop(EXIT_VARIABLE, None):
-        _record_exit_status(path)
 
 
 def _record_exit_status(path: str) -> None:

@@ -25,7 +25,7 @@ def sentences(result: SweepResult, use: TrialResult, baseline: TrialResult) -> I
     if tuning and tuning.beats_stock and len(tuning.contributions) > 1:
         largest = sorted(tuning.contributions.items(), key=lambda item: -item[1])
         each = ", ".join(f"{key.removesuffix('.name')} ×{ratio:.2f}" for key, ratio in largest)
-        yield f"Each change beside the others, in one round: {each}."
+        yield f"Each change beside the others, roughly: {each}."
     if use is not baseline and use.training_check:
         yield verdict(use)
     rows, offers = doubts.row_numbers(result), tuning.offers if tuning else {}

@@ -292,6 +292,8 @@ class Search:
     def untried(self) -> tuple[str, ...]:
         """Return the choices that no launch has had, as overrides."""
         each = ((axis.key, axis.labels[mask]) for axis, mask in self._untried_by_key())
+        offers = set(map(variants.label, variants.PRECISIONS)) - self.sweep.trials[0].varied.keys()
+        each = (x for x in each if x[0] not in offers)
         each = (x for x in each if not (self.is_busy and x[0].startswith(load.SHARING_OF_CORES)))
         return tuple(f"{key}={x}" for key, labels in each for x in dict.fromkeys(labels) if x)
 

@@ -35,5 +35,5 @@ def as_typed(sweep: Sweep, keys: Collection[str]) -> dict[str, object]:
 
 def least_useful(budget: Budget, weighing: Weighing) -> list[str]:
     """Return the keys that contribute nothing, the worst first."""
-    found = weighed(budget.history, weighing)
+    found = weighed(budget.sweep, budget.history, weighing)
     return sorted((key for key in found if found[key] < _LEAST_CONTRIBUTION), key=found.__getitem__)

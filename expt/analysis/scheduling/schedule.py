@@ -15,6 +15,8 @@ from expt.store.records import LaunchKey, LaunchRecord, SearchState, Sweep, Weig
 History = Mapping[int, Sequence[LaunchRecord]]
 
 _FAILURES_BEFORE_GIVING_UP = 2
+_WEIGHT_OF_A_ROUND = 3
+"""In turns, against a pair of launches that ran apart."""
 
 
 def by_trial(records: Iterable[LaunchRecord]) -> defaultdict[int, list[LaunchRecord]]:
@@ -83,11 +85,26 @@ def ratio_in(history: History, pair: Sequence[int], numbers: Sequence[int]) -> f
     return geometric_mean(ratios) if ratios else None
 
 
-def weighed(history: History, weighing: Weighing) -> dict[str, float]:
-    """Return, by key, the leader's throughput over its own without that change."""
-    others, numbers = weighing.without.items(), [weighing.round]
-    found = {key: ratio_in(history, [weighing.trial, other], numbers) for key, other in others}
-    return {key: ratio for key, ratio in found.items() if ratio}
+def weighed(sweep: Sweep, history: History, weighing: Weighing) -> dict[str, float]:
+    """Return, by key, the leader's throughput over its own without that change.
+
+    One round may be off by more than a change gains, so the search's launches count too, wherever
+    two of its trials differ in that change alone.
+    """
+    searched = {n: throughputs(runs) for n, runs in phase(history, "search").items()}
+    speeds = {_values(sweep, n): geometric_mean(some) for n, some in searched.items() if some}
+    found = {}
+    for key, other in weighing.without.items():
+        if ratio := ratio_in(history, [weighing.trial, other], [weighing.round]):
+            own, plain = _values(sweep, weighing.trial), _values(sweep, other)
+            twins = ((x, x - (own - plain) | (plain - own)) for x in speeds if own - plain <= x)
+            apart = [speeds[x] / speeds[twin] for x, twin in twins if twin in speeds]
+            found[key] = geometric_mean([ratio] * _WEIGHT_OF_A_ROUND + apart)
+    return found
+
+
+def _values(sweep: Sweep, trial: int) -> frozenset[tuple[str, str]]:
+    return frozenset(sweep.trials[trial].varied.items())
 
 
 def unfinished(search: SearchState, history: History) -> list[LaunchKey]:

@@ -43,12 +43,20 @@ class SweepResult:
     @property
     def status(self) -> Status:
         """The sweep's status, which is OK only if no launch is missing and no trial failed."""
-        found = {result.status for result in self.trials if not result.was_given_up}
-        found |= {Status.FAILED for result in self.trials if result.failed_later}
+        asked = [x for x in self.trials if not self._is_failed_guess(x)]
+        found = {result.status for result in asked if not result.was_given_up}
+        found |= {Status.FAILED for result in asked if result.failed_later}
         for status in (Status.RUNNING, Status.PENDING, Status.FAILED, Status.CANCELLED):
             if status in found:
                 return status
         return Status.OK if self.is_complete else Status.PENDING
+
+    def _is_failed_guess(self, result: TrialResult) -> bool:
+        """A change that a search adds inside a script costs only its launch if it crashes."""
+        if self.sweep.stock is None or not (result.status == Status.FAILED or result.failed_later):
+            return False
+        added = result.trial.varied.keys() - self.sweep.trials[self.sweep.stock].varied.keys()
+        return any(key.startswith(("script.", "precision")) for key in added)
 
     def best(self) -> TrialResult | None:
         """Return a search's choice, else the fastest usable trial of a ranking, else None."""

@@ -98,7 +98,7 @@ def search_outcome(
     )
     if best is None or not (is_over or search.banked):
         return tuning
-    tuning = _weighed(tuning, history, search, results[best])
+    tuning = _weighed(sweep, tuning, history, search, results[best])
     race = next((x for x in search.races if x.trial == best and not sweep.extensions), None)
     if race and race.verdict == "faster":  # it stands even if the search was cut short
         raced, winner = _raced(tuning, race), results[best]
@@ -140,14 +140,18 @@ def _raced(tuning: Tuning, race: Race) -> Tuning:
 
 
 def _weighed(
-    tuning: Tuning, history: schedule.History, search: SearchState, winner: TrialResult
+    sweep: Sweep,
+    tuning: Tuning,
+    history: schedule.History,
+    search: SearchState,
+    winner: TrialResult,
 ) -> Tuning:
     if not search.weighings:
         return tuning
     weighing = next(x for x in search.weighings if x.trial == search.weighings[-1].trial)
     typed = {knob.KEY: knob.value for knob in tuning.stock.trial.config.knobs()}
     kept = {knob.KEY for knob in winner.trial.config.knobs() if knob.value != typed[knob.KEY]}
-    found = schedule.weighed(history, weighing)
+    found = schedule.weighed(sweep, history, weighing)
     pairs = ([index, weighing.trial] for index in weighing.offers)
     offers = {pair[0]: schedule.ratio_in(history, pair, [weighing.round]) for pair in pairs}
     return replace(

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.harness import HERE, Row, expt, with_frameworks
+from expt.hardware import proc
 from expt.store.folder import SweepStore
 
 _SEARCHES = int(os.environ.get("ROUNDS", "10"))
@@ -101,13 +102,20 @@ def _seconds_in_turns(folder: Path, commands: Sequence[Sequence[str]]) -> list[f
         for n in list(running):
             start = time.monotonic()
             if n not in jobs:
-                jobs[n] = subprocess.Popen(commands[n], cwd=folder, start_new_session=True, **quiet)
-            os.killpg(jobs[n].pid, signal.SIGCONT)
+                jobs[n] = subprocess.Popen(commands[n], cwd=folder, **quiet)
+            _signal_tree(jobs[n].pid, signal.SIGCONT)
             try:
                 status = jobs[n].wait(1)
                 running.remove(n)
                 seconds[n] += math.nan if status else 0
             except subprocess.TimeoutExpired:
-                os.killpg(jobs[n].pid, signal.SIGSTOP)
+                _signal_tree(jobs[n].pid, signal.SIGSTOP)
             seconds[n] += time.monotonic() - start
     return seconds
+
+
+def _signal_tree(root: int, number: int) -> None:
+    """`run_cpu` starts its job in a session of its own."""
+    for pid in (root, *proc.descendants(root)):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)

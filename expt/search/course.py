@@ -144,13 +144,16 @@ class _Course:
             proposed = variants.proposals(budget.sweep, budget.sweep.trials[leader], launches)
             offers = {x: y for x, y in proposed.items() if x[0] in variants.PRECISIONS}
             offers = {} if budget.sweep.settings.tune.allow == "precision" else offers
-            sweep, planned = weighing.plan(budget, leader, keys if len(keys) > 1 else (), offers)
+            likely = {x: y for x, y in proposed.items() if y > 0 and search.may_add(leader, x[0])}
+            keys = keys if len(keys) > 1 else []
+            sweep, planned = weighing.plan(budget, leader, keys, offers, likely)
         elif len(idle := self._idle_changes(done[0])) > 1:
-            sweep, lean = self._without(leader, idle)
+            sweep, lean = self._without(leader, idle, {})
             planned = Weighing(leader, budget.next_round(), {" ".join(idle): lean})
         else:
             return []
-        sides = list(dict.fromkeys([leader, *planned.without.values(), *planned.offers]))
+        others = (*planned.without.values(), *planned.offers, *planned.additions)
+        sides = list(dict.fromkeys([leader, *others]))
         wider = replace(budget, sweep=sweep)
         spare = wider.left - (0 if self.state.banked == leader else wider.reserve(leader, 3))
         is_affordable = sweep.settings.tune.budget == "auto" or wider.round_seconds(sides) <= spare
@@ -165,22 +168,26 @@ class _Course:
         return weighing.least_useful(self.budget, weighed)[: len(weighed.without) - 1]
 
     def _lean(self, search: Search, leader: int) -> int:
-        """Return the leader without the changes that contribute nothing."""
+        """Return the leader without the changes that contribute nothing, and with any that do."""
         done = [one for one in self.state.weighings if one.trial == leader]
         idle = self._idle_changes(done[0]) if done else []
         # Two changes may each stand in for the other, so only a second round drops several.
         if not any(weighing.least_useful(self.budget, later) for later in done[1:]):
             idle = idle[:1]
         idle += [key for key in search.idle if done]
-        if not idle:
+        more = weighing.useful_additions(self.budget, done[0]) if done else {}
+        if not (idle or more):
             return leader
-        sweep, lean = self._without(leader, idle)
+        sweep, lean = self._without(leader, idle, more)
         self.budget = replace(self.budget, sweep=sweep)
         return lean
 
-    def _without(self, leader: int, keys: Sequence[str]) -> tuple[Sweep, int]:
+    def _without(
+        self, leader: int, keys: Sequence[str], more: variants.Changes
+    ) -> tuple[Sweep, int]:
         sweep = self.budget.sweep
-        plain = variants.changed(sweep, sweep.trials[leader], weighing.as_typed(sweep, keys))
+        changes = {**weighing.as_typed(sweep, keys), **more}
+        plain = variants.changed(sweep, sweep.trials[leader], changes)
         return variants.added(sweep, plain)
 
     # Racing.
@@ -227,11 +234,15 @@ class _Course:
             ratio = (
                 schedule.ratio_in(self.history, [race.trial, banked], race.rounds) if banked else 1
             )
-            is_leaner = any(weighed.trial == banked for weighed in self.state.weighings)
+            own, others = (len(self._changes(n)) for n in (race.trial, banked or 0))
+            is_leaner = own < others and any(x.trial == banked for x in self.state.weighings)
             banked = race.trial if (ratio or 0) >= (_SAME_SPEED if is_leaner else 1) else banked
         elif race.trial == banked:
             banked = None  # it has failed since
         self.state = replace(self.state, races=(*self.state.races[:-1], race), banked=banked)
+
+    def _changes(self, trial: int) -> list[str]:
+        return self.budget.sweep.short_name(trial).split()
 
     def _top_up(self) -> list[LaunchKey]:
         """Return a round for a winner with too few fresh launches to have an interval."""

@@ -183,6 +183,13 @@ class Search:
         allowed = most_launches(self.size, self.sweep.settings.measure.repeats)
         return max(allowed - int(self.counts.sum()), 0)
 
+    def may_add(self, leader: int, key: str) -> bool:
+        """Return whether a change inside the script is new to the leader, and has not failed."""
+        edits = {n: variants.edits_of(self.sweep, self.sweep.trials[n]) for n in self.searched}
+        outcomes = [self._is_unusable(n) for n, found in edits.items() if key in found]
+        is_barred = key in (*variants.PRECISIONS, *self.idle) or (outcomes and all(outcomes))
+        return key not in edits[leader] and not is_barred
+
     def due_again(self) -> int | None:
         """Return a trial whose launches so far leave another's, or its own, figure in doubt."""
         checks = (self.budget.training_check(n) for n in self.searched)

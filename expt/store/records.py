@@ -229,6 +229,8 @@ class Weighing:
     without: dict[str, int] = field(default_factory=dict)
     """By key, the trial that has it as typed."""
     offers: tuple[int, ...] = ()
+    additions: tuple[int, ...] = ()
+    """The trials that have one more change which is likely to gain."""
 
 
 @dataclass(frozen=True)

@@ -16,14 +16,14 @@ from tests.support import config_of, launch_of, rank_of
 TRAITS = ("model", "loader", "indexed_loader", "convolutions", "unfused", "bfloat16", "compiled")
 
 
-def tuned(*overrides, traits=TRAITS, repeats_samples=False, crashes=lambda _: False, luck=1):
+def tuned(*overrides, traits=TRAITS, repeats_samples=False, crashes=lambda _: False, luck=None):
     """Workers double its speed, a fused optimizer and bfloat16 add half, and nothing else helps."""
     chance, done = random.Random(0), []
 
     def launch(key, config):
         script, is_low = config.script, config.precision.name != "float32"
         rate = 100 * (2 if script.workers else 1) * 1.5 ** (bool(script.fused_optimizer) + is_low)
-        rate *= luck if key.phase == "weigh" and not script.fused_optimizer else 1
+        rate *= 1 if script.fused_optimizer else (luck or {}).get(key.phase, 1)
         updates = [Update(0, [0.0]), Update(1, [1.0], 2.0 + 0.02 * is_low)]
         batches = {"0.1": [Sketch(8, float(bool(repeats_samples and script.workers)), 1.0)]}
         seen = {
@@ -68,9 +68,13 @@ def test_the_winner_has_what_contributes_and_a_lower_precision_is_offered_beside
 
 
 def test_one_unlucky_round_does_not_drop_a_change_that_the_search_saw_gain():
-    result = tuned(luck=1.5)
+    result = tuned(luck={"weigh": 1.5})
     assert "script.fused_optimizer=true" in changes_of(result)
     assert "had tried precision=" not in str(document.conclusion(result)) + str(result.notes)
+
+
+def test_a_likely_change_that_the_search_missed_is_found_in_turns():
+    assert "script.fused_optimizer=true" in changes_of(tuned(luck={"search": 1.7}))
 
 
 def test_a_lower_precision_wins_if_it_is_allowed():

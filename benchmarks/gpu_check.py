@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,15 +48,19 @@ def binding(folder: Path) -> Iterator[Row]:
 def figures(folder: Path) -> Iterator[Row]:
     programs = {f"PyTorch, {x}": (_TORCH, x) for x in ("convolutions", "small", "graph")}
     for name, program in (programs | {"JAX": (_JAX,)}).items():
-        truth = float(timed(folder, sys.executable, *program, "clock").output)
-        trial = _trial(folder, "workload.samples_per_step=1", "--", sys.executable, *program)
-        ours = trial["metrics"]["step_throughput"]
-        ratio = f"{ours:,.1f} (×{ours / truth:.3f})"
-        yield _row(f"steps/s: {name}", ratio, f"{truth:,.1f}", abs(ours / truth - 1) < _TOLERANCE)
-        if name in ("PyTorch, convolutions", "JAX"):
-            parts = expt(folder, "explain", "--json").report["trials"][0]["parts"]
-            share = parts["compute"] / sum(parts.values())
-            yield _row(f"`explain`'s compute: {name}", f"{share:.0%}", "at least 80%", share >= 0.8)
+        yield from _rows_of(name, _figure(folder, name, program))
+
+
+def _figure(folder: Path, name: str, program: tuple[str, ...]) -> Iterator[Row]:
+    truth = float(timed(folder, sys.executable, *program, "clock").output)
+    trial = _trial(folder, "workload.samples_per_step=1", "--", sys.executable, *program)
+    ours = trial["metrics"]["step_throughput"]
+    ratio = f"{ours:,.1f} (×{ours / truth:.3f})"
+    yield _row(f"steps/s: {name}", ratio, f"{truth:,.1f}", abs(ours / truth - 1) < _TOLERANCE)
+    if name in ("PyTorch, convolutions", "JAX"):
+        parts = expt(folder, "explain", "--json").report["trials"][0]["parts"]
+        share = parts["compute"] / sum(parts.values())
+        yield _row(f"`explain`'s compute: {name}", f"{share:.0%}", "at least 80%", share >= 0.8)
 
 
 def tuning(folder: Path) -> Iterator[Row]:
@@ -69,12 +73,12 @@ def tuning(folder: Path) -> Iterator[Row]:
     yield _row("its winner under `exec`", f"×{tuned / plain:.2f}", "above 1", tuned > plain)
 
 
-def _rows_of(check: Callable[[Path], Iterator[Row]], folder: Path) -> Iterator[Row]:
+def _rows_of(name: str, rows: Iterator[Row]) -> Iterator[Row]:
     try:
-        yield from check(folder)
+        yield from rows
     except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
         print(error, file=sys.stderr)
-        yield _row(check.__name__, "an error", "", False)
+        yield _row(name, "an error", "", False)
 
 
 def main() -> int:
@@ -83,7 +87,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(os.environ.get("KEEP") or temporary)
         for check in (detection, binding, figures, tuning):
-            for row in _rows_of(check, folder):
+            for row in _rows_of(check.__name__, check(folder)):
                 has_failed |= row.result != "ok"
                 print(f"| {' | '.join(row)} |", flush=True)
     print(f"\n{'FAILED' if has_failed else 'ok'}, in {time.monotonic() - start:.0f} s")

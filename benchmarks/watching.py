@@ -15,7 +15,7 @@ from benchmarks.harness import HERE, Row, expt, timed, with_frameworks
 
 _ROUNDS = int(os.environ.get("ROUNDS", "5"))
 _PROGRAM = (sys.executable, str(HERE / "programs/watched_steps.py"))
-_SLEEPS = {"torch": ("0.004", "0.06"), "keras": ("0.015",), "jax": ("0.015",)}
+_SLEEPS = {"torch": ("0.015", "0.06"), "keras": ("0.015",), "jax": ("0.015",)}
 """The shortest steps that are watched, and PyTorch's shortest that are all timed."""
 _START_UP_SECONDS = {"torch": 12, "keras": 20, "jax": 10}
 

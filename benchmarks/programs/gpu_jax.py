@@ -6,7 +6,7 @@ import time
 import jax
 import jax.numpy as jnp
 
-BATCH, WIDTH = 4096, 2048
+BATCH, WIDTH = (256, 512) if jax.default_backend() == "cpu" else (4096, 2048)
 key = jax.random.key(0)
 weights = [jax.random.normal(key, (WIDTH, WIDTH)) / WIDTH**0.5 for _ in range(6)]
 inputs = jax.random.normal(key, (BATCH, WIDTH))

@@ -1,4 +1,4 @@
-"""`python gpu_torch.py KIND [clock]`: a PyTorch loop on a GPU.
+"""`python gpu_torch.py KIND [clock]`: a PyTorch loop on a GPU, or a small one without.
 
 `convolutions` keeps the GPU busy, `small` is bound by its launches, and `graph` replays those as a
 CUDA graph. With `clock` it times itself by CUDA events, and prints its steps a second.
@@ -10,7 +10,8 @@ import time
 import torch
 from torch import nn
 
-KIND, BATCH = sys.argv[1], 128
+KIND, DEVICE = sys.argv[1], "cuda" if torch.cuda.is_available() else "cpu"
+BATCH = 128 if DEVICE == "cuda" else 1
 torch.manual_seed(0)
 if KIND == "convolutions":
     blocks = [x for _ in range(6) for x in (nn.Conv2d(128, 128, 3, padding=1), nn.ReLU())]
@@ -19,10 +20,10 @@ if KIND == "convolutions":
 else:
     blocks = [x for _ in range(8) for x in (nn.Linear(256, 256), nn.ReLU())]
     model, shape = nn.Sequential(*blocks, nn.Linear(256, 10)), (256,)
-model.cuda()
+model.to(DEVICE)
 optimizer = torch.optim.AdamW(model.parameters(), capturable=KIND == "graph")
-inputs = torch.randn(BATCH, *shape, device="cuda")
-labels = torch.randint(10, (BATCH,), device="cuda")
+inputs = torch.randn(BATCH, *shape, device=DEVICE)
+labels = torch.randint(10, (BATCH,), device=DEVICE)
 
 
 def step():
@@ -41,7 +42,15 @@ if KIND == "graph":
     step = graph.replay
 
 
-def pace(seconds):
+def pace_on_cpu(seconds):
+    steps, start = 0, time.monotonic()
+    while time.monotonic() < start + seconds:
+        step()
+        steps += 1
+    return steps / (time.monotonic() - start)
+
+
+def pace_on_gpu(seconds):
     first, last = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     steps, deadline = 0, time.monotonic() + seconds
     first.record()
@@ -54,6 +63,7 @@ def pace(seconds):
 
 
 if "clock" in sys.argv:
+    pace = pace_on_gpu if DEVICE == "cuda" else pace_on_cpu
     pace(1)
     print(pace(2))
 else:

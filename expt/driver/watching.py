@@ -17,18 +17,14 @@ from expt.store.runs import Expectation, Start
 
 SWITCH = "EXPT_WATCH"
 """Set to 0, it has `expt exec` leave its job alone."""
-_STEP_COST_MS = {"torch": 0.04}
-_OTHER_STEP_COST_MS, _MOST_COST = 0.15, 0.01
-"""What the hook adds to a step, and the share that it may: see docs/benchmarks.md."""
+_SHORTEST_STEP_MS = 15.0
+"""The hook adds up to 0.15 ms to a step, which is to be 1% of it at most."""
 
 
 def may_follow_steps(chosen: TrialResult) -> bool:
     """Return whether the trial's steps are long enough for the hook not to slow the job."""
-    seen = chosen.example.ranks[0].observation if chosen.example else None
-    cost = _STEP_COST_MS.get((seen and seen.framework) or "", _OTHER_STEP_COST_MS)
     step_ms = min((x.metrics.get("step_ms_mean", math.inf) for x in chosen.counted), default=0.0)
-    at_once = chosen.trial.config.script.steps_per_execution or 1
-    return cost <= _MOST_COST * step_ms * at_once
+    return step_ms * (chosen.trial.config.script.steps_per_execution or 1) >= _SHORTEST_STEP_MS
 
 
 def begin(

@@ -13,7 +13,7 @@ MARK = (f"{CLOCK_MARK} 100.0", 0, 0)
 
 def space_of(**planes):
     """Each plane is its lines by name. An event is a name, a start and an end in ms, and stats."""
-    space = xplane.messages().XSpace()
+    space = xplane.space_class()()
     for plane_name, lines in planes.items():
         plane = space.planes.add(name={"host": "/host:CPU", "gpu": "/device:GPU:0"}[plane_name])
         for line_name, events in lines.items():

@@ -4,7 +4,6 @@ A plane is the host or a GPU, a line is a thread or a stream, and a line's event
 """
 
 import functools
-import importlib.util
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from expt.errors import LaunchError
+from expt.frameworks.xplane import schema
 from expt.frameworks.xplane.origins import Origins
 from expt.hook._expt_hook.protocol import CLOCK_MARK, COMMUNICATION_MARK, INPUT_MARK
 from expt.hook._expt_hook.tensorflow.lines import LINES_FILE
@@ -19,6 +19,40 @@ from expt.trace import Span, StageSpan, Trace, kernel_spans
 
 FILES = "plugins/profile/*/*.xplane.pb"
 
+_SCHEMA = {
+    "Space": {"planes": (1, "*Plane")},
+    "Plane": {
+        "name": (2, "string"),
+        "lines": (3, "*Line"),
+        "event_metadata": (4, "#EventKind"),
+        "stat_metadata": (5, "#StatKind"),
+    },
+    "Line": {
+        "name": (2, "string"),
+        "timestamp_ns": (3, "int64"),
+        "events": (4, "*Event"),
+    },
+    "Event": {
+        "metadata_id": (1, "int64"),
+        "offset_ps": (2, "int64"),
+        "duration_ps": (3, "int64"),
+        "stats": (4, "*Stat"),
+    },
+    "Stat": {
+        "metadata_id": (1, "int64"),
+        "double_value": (2, "|double"),
+        "uint64_value": (3, "|uint64"),
+        "int64_value": (4, "|int64"),
+        "str_value": (5, "|string"),
+        "bytes_value": (6, "|bytes"),
+        "ref_value": (7, "|uint64"),
+    },
+    "EventKind": {
+        "name": (2, "string"),
+        "stats": (5, "*Stat"),
+    },
+    "StatKind": {"name": (2, "string")},
+}
 _OPERATION = re.compile(r"[^:\s]+:([^:\s]+)")
 _INPUT = re.compile(r"(MultiDevice)?IteratorGetNext|DatasetToSingleElement|QueueDequeue")
 _COMMUNICATION = re.compile(r"Collective|Nccl|nccl|Horovod|all-(reduce|gather|to-all)|reduce-scat")
@@ -42,20 +76,12 @@ def read(folder: Path) -> Trace:
     if not files:
         raise LaunchError("the profiler wrote no trace")
     lines = json.loads(file.read_text()) if (file := folder / LINES_FILE).exists() else {}
-    return convert(messages().XSpace.FromString(files[-1].read_bytes()), lines)
+    return convert(space_class().FromString(files[-1].read_bytes()), lines)
 
 
 @functools.cache
-def messages() -> Any:
-    """Return TensorFlow's module of XPlane messages, without the seconds that its import takes."""
-    package = importlib.util.find_spec("tensorflow")
-    path = Path((package and package.origin) or "").parent / "tsl/profiler/protobuf/xplane_pb2.py"
-    spec = importlib.util.spec_from_file_location("xplane_pb2", path)
-    if not (spec and spec.loader and path.is_file()):
-        raise LaunchError("expt's own Python has no TensorFlow with which to read the trace")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+def space_class() -> Any:
+    return schema.message_class(_SCHEMA, "Space")
 
 
 def convert(space: Any, lines: dict[str, str] | None = None) -> Trace:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from expt.frameworks.xplane import scopes
+from expt.frameworks.xplane import schema, scopes
 from expt.hook._expt_hook.core import user_code
 
-# The fields of XLA's hlo.proto that are read. Its own module would import all of TensorFlow.
+# The fields of XLA's hlo.proto that are read.
 _SCHEMA = {
     "Hlo": {"module": (1, "Module")},
     "Module": {"computations": (3, "*Computation"), "index": (17, "Index")},
@@ -90,19 +90,4 @@ def _stack(metadata: Any, index: Any) -> Iterator[tuple[str, int]]:
 
 @functools.cache
 def _message() -> Any:
-    from google.protobuf import (  # type: ignore[import-untyped]
-        descriptor_pb2,
-        descriptor_pool,
-        message_factory,
-    )
-
-    file = descriptor_pb2.FileDescriptorProto(name="hlo", syntax="proto3")
-    for name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=name)
-        for field, (number, spelled) in fields.items():
-            kind, label = spelled.lstrip("*"), "REPEATED" if "*" in spelled else "OPTIONAL"
-            of = {"type_name": kind} if kind in _SCHEMA else {"type": f"TYPE_{kind.upper()}"}
-            message.field.add(name=field, number=number, label=f"LABEL_{label}", **of)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Hlo"))
+    return schema.message_class(_SCHEMA, "Hlo")

@@ -11,13 +11,14 @@ import traceback
 
 _HOOK, _FRAMEWORK, _LIBRARY, _OWN = range(4)
 _HOOK_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_STARTER = os.path.join(os.path.dirname(_HOOK_FOLDER.rstrip(os.sep)), "sitecustomize.py")
 _FRAMEWORKS = {"tensorflow", "keras", "tf_keras", "torch", "jax", "flax", "equinox"}
 _WRAPPERS_OF_FIT = {"mlflow", "wandb", "clearml", "comet_ml", "ddtrace", "wrapt"}
 
 
 @functools.cache
 def _origin(file: str) -> int:
-    if file.startswith((_HOOK_FOLDER, "<frozen")):
+    if file.startswith((_HOOK_FOLDER, _STARTER, "<frozen")):
         return _HOOK
     folders = file.split(os.sep)
     for at, folder in enumerate(folders[:-1]):

@@ -15,15 +15,15 @@ from benchmarks.harness import HERE, Row, expt, timed, with_frameworks
 
 _ROUNDS = int(os.environ.get("ROUNDS", "5"))
 _PROGRAM = (sys.executable, str(HERE / "programs/watched_steps.py"))
-_SLEEPS = {"torch": ("0.015", "0.06"), "keras": ("0.015",), "jax": ("0.015",)}
-"""The shortest steps that are watched, and PyTorch's shortest that are all timed."""
+_SLEEPS = ("0", "0.015")
+"""The shortest steps that there are, which are only counted, and the shortest that are timed."""
 _START_UP_SECONDS = {"torch": 12, "keras": 20, "jax": 10}
 
 
 def run(folder: Path) -> Iterator[Row]:
     with with_frameworks():
         for kind in _START_UP_SECONDS:
-            for sleep in _SLEEPS[kind]:
+            for sleep in _SLEEPS:
                 yield _cost(folder / f"{kind}-{sleep}", kind, sleep)
 
 

@@ -213,13 +213,12 @@ class RealJob:
         self._tell(
             f"To see how it goes: expt status {shlex.quote(os.path.relpath(folder.parents[1]))}"
         )
-        if not watching.may_follow_steps(self._chosen):
-            self._tell(
-                "Watching steps this short would slow it, so only its processes are watched."
-            )
-            return {watcher.FOLDER: str(folder), watcher.WITHOUT_STEPS: "1"}
-        loop = getattr(self._config.workload, "loop", None)
-        return {watcher.FOLDER: str(folder)} | ({watcher.LOOP: loop} if loop else {})
+        entries = {
+            watcher.FOLDER: str(folder),
+            watcher.LOOP: getattr(self._config.workload, "loop", None),
+            watcher.COUNTED: watching.call_to_count(self._chosen),
+        }
+        return {name: value for name, value in entries.items() if value is not None}
 
     @contextlib.contextmanager
     def _held(self) -> Iterator[Allocation]:

@@ -18,13 +18,16 @@ from expt.store.runs import Expectation, Start
 SWITCH = "EXPT_WATCH"
 """Set to 0, it has `expt exec` leave its job alone."""
 _SHORTEST_STEP_MS = 15.0
-"""The hook adds up to 0.15 ms to a step, which is to be 1% of it at most."""
+"""Timing adds up to 0.15 ms to a step, which is to be 1% of it at most."""
 
 
-def may_follow_steps(chosen: TrialResult) -> bool:
-    """Return whether the trial's steps are long enough for the hook not to slow the job."""
+def call_to_count(chosen: TrialResult) -> str | None:
+    """Return the name of the trial's step, if that is so short that it may only be counted."""
     step_ms = min((x.metrics.get("step_ms_mean", math.inf) for x in chosen.counted), default=0.0)
-    return step_ms * (chosen.trial.config.script.steps_per_execution or 1) >= _SHORTEST_STEP_MS
+    if step_ms * (chosen.trial.config.script.steps_per_execution or 1) >= _SHORTEST_STEP_MS:
+        return None
+    seen = chosen.example.ranks[0].observation if chosen.example else None
+    return (seen and seen.loop) or ""
 
 
 def begin(
@@ -62,12 +65,13 @@ def _expectation(chosen: TrialResult, is_same_command: bool) -> Expectation:
     step_ms = [x.metrics["step_ms_mean"] for x in chosen.counted if "step_ms_mean" in x.metrics]
     start_up = job.parts.get("start-up", 0.0) if job else 0.0
     seconds = job.seconds if job and is_same_command else None
+    declared = getattr(chosen.trial.config.workload, "samples_per_step", None)
     return Expectation(
         throughput,
         chosen.unit,
         start_up,
         step_seconds=max(step_ms) / 1e3 if step_ms and is_same_command else None,
-        declared_samples=getattr(chosen.trial.config.workload, "samples_per_step", None),
+        declared_samples=declared if call_to_count(chosen) is None else chosen.samples_per_step,
         seconds=seconds,
         interval=job.interval if job and seconds else None,
         steps=seconds and throughput * (seconds - start_up) / (chosen.samples_per_step or 1),

@@ -51,6 +51,9 @@ class Pace:
                 self._add_call(event)
             case protocol.Rested() if self._cutter:
                 self._add_rest(self._cutter.anchor, event)
+            case protocol.Counted():
+                self.priority, self.steps = Priority.TRAINING, event.steps - 1
+                _, self.first_end, self.last_end, self.step_seconds, self.longest_gap = event
             case protocol.Source():
                 self._sources[event.number] = event
             case protocol.Pipeline():

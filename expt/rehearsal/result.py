@@ -108,6 +108,7 @@ class LoopResult:
             "inter_op": self.libraries.inter_op,
             "compute_dtype": self.compute_dtype,
             "knobs": self.libraries.knobs or {},
+            "loop": self.source.name,
             "traits": self.timed.process.traits,
             "input_share": sum(step.waited for step in self.window.steps) / self.seconds,
         }

@@ -145,6 +145,8 @@ class Observation:
     """What the knobs' expressions came to inside the rank, by key."""
     traits: dict[str, str] = field(default_factory=dict)
     """What a script has that a knob could change, each with its FILE:LINE or an empty text."""
+    loop: str | None = None
+    """The name of the call that is a script's step."""
     input_share: float | None = None
     """The share of its steps' time that a script was seen to wait for input."""
     compute_dtype: str | None = None

@@ -29,7 +29,7 @@ class Expectation:
     start_up_seconds: float = 0.0
     step_seconds: float | None = None
     declared_samples: float | None = None
-    """`workload.samples_per_step`."""
+    """`workload.samples_per_step`, or the rehearsals' where the steps are only counted."""
     seconds: float | None = None
     """It and the next two are given only if the job's command is the very one that was measured."""
     interval: tuple[float, float] | None = None

@@ -31,8 +31,8 @@ from expt.store.runs import Reading
 
 FOLDER, LOOP = "run_folder", "run_loop"
 """The entries of a real job's `launch` that have it watched: its run's folder, `workload.loop`."""
-WITHOUT_STEPS = "run_without_steps"
-"""The entry that has only its processes watched."""
+COUNTED = "run_counted"
+"""The entry that has its steps only counted: the name of the call that is one."""
 
 _PATIENCE_SECONDS = 2.0
 _POLL_SECONDS = 0.25
@@ -117,15 +117,16 @@ class _Watcher:
         self._root, self._root_started, self._is_lone = root, proc.start_ticks(root), is_lone
         self._settings = WindowSettings(0.0, 0, 0.0, loop=launch.get(LOOP))
         self._loops, self._start = _Loops(self._settings), time.monotonic()
-        self._follows_steps = WITHOUT_STEPS not in launch
+        self._counted = launch.get(COUNTED)
         self._gpus: list[nvml.Device] = []
 
     def run(self, line: socket.socket, variables: Mapping[str, str]) -> None:
         """Send the hook's variables on `line`, and watch until the rank ends or a byte comes."""
         hook = HookSocket(self._loops)
         added = hook.variables(variables, self._settings)
-        settings = added.pop("EXPT_HOOK")
-        added[watching.VARIABLE] = settings if self._follows_steps else "{}"
+        added[watching.VARIABLE] = added.pop("EXPT_HOOK")
+        if self._counted is not None:
+            added[watching.COUNTED_VARIABLE] = self._counted
         line.sendall(json.dumps(added).encode() + b"\n")
         with contextlib.suppress(Unavailable):
             self._gpus = [nvml.Device(gpu) for gpu in self._plan.gpus]

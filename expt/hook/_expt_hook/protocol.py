@@ -78,6 +78,16 @@ class Rested(NamedTuple):
     end: float
 
 
+class Counted(NamedTuple):
+    """In a real job whose steps are only counted: its totals so far."""
+
+    steps: int
+    first_end: float
+    last_end: float
+    step_seconds: float
+    longest_gap: float
+
+
 class Libraries(NamedTuple):
     """The versions and thread pools of the libraries that the process has loaded."""
 
@@ -396,6 +406,7 @@ Message = Union[
     Serving,
     Member,
     Rested,
+    Counted,
     Libraries,
     Files,
     Source,

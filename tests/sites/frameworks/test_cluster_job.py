@@ -4,6 +4,8 @@ import json
 import re
 import subprocess
 
+import pytest
+
 from tests.schedulers.slurm.daemons import Cluster, logged_in, running
 from tests.support import BRIEF, PROGRAMS, PYTHON, config_of, until
 
@@ -72,10 +74,33 @@ def test_a_watched_jax_job_is_never_waited_for(shell):
     assert until(lambda: json.loads(shell.run("status", "--json").stdout)["runs"][0]["steps"]) > 1
 
 
-def test_steps_that_watching_would_slow_are_left_alone_and_the_jobs_end_is_still_known(shell):
-    tiny = QUEUEING.replace("256", "2").replace("len(waits)", "type(step).__module__")
-    job = ("--", PYTHON, shell.write("job.py", tiny))
-    shell.run("workload=script", *BRIEF, *job, "1000000000", "0")
-    assert "_expt_hook" not in shell.run("exec", *job, "50", "0").stdout
+SHORT = {
+    "torch": """import torch
+model = torch.nn.Linear(4, 1)
+one, other = (torch.optim.SGD([x], 1e-6) for x in model.parameters())
+for _ in range(steps):
+    model(torch.ones(8, 4)).sum().backward(), one.step(), other.step()""",
+    "jax": """import jax, jax.numpy as jnp
+@jax.jit
+def step(w, x):
+    return w - 1e-6 * jax.grad(lambda w: jnp.sum((x @ w) ** 2))(w)
+w, x = jnp.ones((4, 4)), jnp.ones((8, 4))
+for _ in range(steps):
+    w = step(w, x)""",
+    "keras": """import keras, numpy as np
+model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse", steps_per_execution=4)
+model.fit(np.ones((240, 4)), np.ones(240), 8, steps // 30, verbose=0)""",
+}
+
+
+@pytest.mark.parametrize("library", SHORT)
+def test_steps_too_short_to_be_timed_are_all_counted(shell, library):
+    code = f"import os, sys\nsteps = int(sys.argv[1])\n{SHORT[library]}\n"
+    job = ("--", PYTHON, shell.write("job.py", code + "print(os.environ.get('EXPT_COUNTED'))"))
+    shell.run("workload=script", "workload.whole_job=false", *BRIEF, *job, 10**9)
+    assert shell.run("exec", *job, 300).stdout.strip() in ("SGD", "step", "fit")
+    until(lambda: not shell.processes())
     (run,) = json.loads(shell.run("status", "--json").stdout)["runs"]
-    assert (run["status"], run["steps"]) == ("ok", 0)
+    assert (run["status"], run["steps"], run["unit"]) == ("ok", 300, "samples/s")
+    assert run["throughput"] > 0

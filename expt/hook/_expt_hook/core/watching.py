@@ -12,7 +12,7 @@ import sys
 import time
 from typing import Any
 
-from .. import protocol
+from .. import counting, protocol
 from ..hurry.guide import Guide
 from ..hurry.passes import InputPass
 from .instrumentors import InstrumentingFinder
@@ -21,7 +21,9 @@ from .recorder import Recorder
 from .sources import Call, Source
 
 VARIABLE = "EXPT_WATCHER"
-"""Holds the `protocol.Settings`, as a JSON object. An empty one leaves the steps alone."""
+"""Holds the `protocol.Settings`, as a JSON object."""
+COUNTED_VARIABLE = "EXPT_COUNTED"
+"""If it is set, steps are only counted. It holds the name of the call that is one."""
 EXIT_VARIABLE = "EXPT_EXIT_FILE"
 """Names the file to which the first Python of a job adds its exit status, as one byte."""
 
@@ -36,10 +38,12 @@ _FEWEST_UPDATES = 4
 def install() -> None:
     if path := os.environ.pop(EXIT_VARIABLE, None):
         _record_exit_status(path)
-    if not (fields := json.loads(os.environ[VARIABLE])):
-        return
-    settings = protocol.Settings(**fields)
+    settings = protocol.Settings(**json.loads(os.environ[VARIABLE]))
     link = _OneWayLink(settings.socket, settings.token)
+    if COUNTED_VARIABLE in os.environ:
+        os.register_at_fork(after_in_child=link.reset)
+        counting.install(link, os.environ[COUNTED_VARIABLE])
+        return
     recorder = _Recorder(link, settings)
     recorder.guide, recorder.devices.may_wait = _Guide(link), False
     os.register_at_fork(after_in_child=recorder.forget_parent)

@@ -30,7 +30,11 @@ def patch(jax: Any, recorder: Recorder) -> None:
     """JAX's own functions, such as those of `jax.numpy`, do not use these two names."""
     device = JaxDevice(jax)
     recorder.devices.add(device)
-    calls = _Calls(jax, recorder, device)
+    watch_transforms(jax, _Calls(jax, recorder, device))
+
+
+def watch_transforms(jax: Any, calls: Any) -> None:
+    """Has `calls.run(function, args, kwargs)` make each call of a compiled function."""
     jax.jit = _watching(jax.jit, calls, batch_axes=1)
     jax.pmap = _watching(jax.pmap, calls, batch_axes=2)
     _watch_stages(jax.stages, calls)

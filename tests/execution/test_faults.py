@@ -181,3 +181,12 @@ def test_a_rank_that_the_kernel_kills_for_memory_says_so(shell):
     with cgroup("memory", {"memory.limit_in_bytes": 300 << 20}, {"memory.max": 300 << 20}) as enter:
         hog = ("--", *enter, PYTHON, "-c", "x = b'x' * (1 << 30)")
         assert "ran out of memory" in shell.trial(*BRIEF, *hog, status=1)["error"]
+
+
+def test_a_supervisor_that_dies_before_it_has_joined_is_noticed():
+    code = """import os
+from expt.execution.messages import Endpoint
+from expt.execution.rank.supervisor import fork_until_joined as fork
+gone = Endpoint("expt-no-such-socket", None, "")
+print(fork(gone, 0, None, lambda: os.kill(os.getpid(), 9)), fork(gone, 0, None, lambda: None))"""
+    assert subprocess.check_output([PYTHON, "-c", code], text=True) == "False True\n"

@@ -5,6 +5,7 @@ Both start and watch the rank through a `RankProcess`.
 """
 
 import contextlib
+import functools
 import os
 import sys
 import traceback
@@ -31,19 +32,50 @@ def main(run_rank: RunRank) -> None:
 
 def fork(endpoint: Endpoint, rank: int, run_rank: RunRank, detach: Callable[[], None]) -> int:
     """Fork a supervisor, and return its pid. In it, `detach` gives up what is the parent's."""
+    return _fork(endpoint, rank, run_rank, detach, lambda: None)
+
+
+def fork_until_joined(
+    endpoint: Endpoint, rank: int, run_rank: RunRank, detach: Callable[[], None]
+) -> bool:
+    """Fork a supervisor, and return False if it dies before anyone else would notice that."""
+    reading, writing = os.pipe()
+
+    @functools.cache
+    def on_joined() -> None:
+        os.write(writing, b".")
+        os.close(writing)
+        os.close(reading)
+
+    _fork(endpoint, rank, run_rank, detach, on_joined)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        return bool(pipe.read(1))
+
+
+def _fork(
+    endpoint: Endpoint,
+    rank: int,
+    run_rank: RunRank,
+    detach: Callable[[], None],
+    on_joined: Callable[[], None],
+) -> int:
     if pid := os.fork():
         return pid
     try:
         os.setsid()
         detach()
-        _supervise(endpoint, rank, run_rank)
+        _supervise(endpoint, rank, run_rank, on_joined)
+        on_joined()  # or found that its launch is over
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(0)
 
 
-def _supervise(endpoint: Endpoint, rank: int, run_rank: RunRank) -> int:
+def _supervise(
+    endpoint: Endpoint, rank: int, run_rank: RunRank, on_joined: Callable[[], None] = lambda: None
+) -> int:
     """Run a rank, wait until the other end hangs up, and return this process's exit status."""
     syscalls.adopt_orphans()
     try:
@@ -59,6 +91,7 @@ def _supervise(endpoint: Endpoint, rank: int, run_rank: RunRank) -> int:
         with held:  # until every rank has one, so that no two are offered the same port
             cpus = tuple(sorted(os.sched_getaffinity(0)))
             channel.send(Join(endpoint.token, rank, cpus, address))
+            on_joined()
             spec = channel.receive()
         try:
             run_rank(channel, spec, stack)

@@ -99,7 +99,8 @@ def main() -> None:
     os.write(1, READY)
     for line in sys.stdin.buffer:
         endpoint, rank = msgspec.json.decode(line, type=tuple[Endpoint, int])
-        supervisor.fork(endpoint, rank, run_rank, _leave_pipes)
+        if not supervisor.fork_until_joined(endpoint, rank, run_rank, _leave_pipes):
+            os._exit(1)  # which its launch notices, where it would wait minutes for that rank
     os._exit(0)
 
 

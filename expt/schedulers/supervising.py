@@ -17,9 +17,9 @@ _OPEN_PIPE = 'd=$(mktemp -d) && mkfifo "$d/p" && exec 3<>"$d/p" 4<"$d/p" && rm -
 # SIGUSR1 and SIGUSR2 go to a rank's first process alone, as they could kill its workers.
 _SIGNAL_RANK = 'case $1 in USR?) pkill -$1 -P $p;; *) kill -s $1 -- "-$p";; esac'
 _PASS_ON = (
-    "pids= code=0 asked= sent= timer=; "
+    "pids= code=0 asked= sent= warned= timer=; "
     f"send() {{ for p in $(echo $2); do {_SIGNAL_RANK}; done 2>/dev/null; }}; "
-    """for s in USR1 USR2; do trap "woken=1; send $s \\"\\$pids\\"" $s; done; """
+    """for s in USR1 USR2; do trap "woken=1 warned=$s; send $s \\"\\$pids\\"" $s; done; """
     """pass() { asked=1 sent=$1 woken=1; send $1 "$pids"; }; trap 'pass KILL' QUIT; """
     'for s in INT TERM HUP; do trap "pass $s" $s; done'
 )
@@ -32,7 +32,8 @@ _STOP_OTHERS = (
 _AWAIT_RANKS = (
     'exec 3>&-; while [ $left != 0 ] || [ "$asked" ]; do woken=; '
     'read -r pid end why <&4 || { [ "$woken" ] && continue; break; }; '
-    'if [ -z "$end" ]; then pids="$pids $pid"; [ -z "$sent" ] || send $sent $pid; continue; fi; '
+    'if [ -z "$end" ]; then pids="$pids $pid"; for s in $warned $sent; do send $s $pid; done; '
+    "continue; fi; "
     "left=$((left - 1)) asked=$asked$why; [ $code != 0 ] || code=$end; "
     f'[ $code = 0 ] || [ "$asked" ] || {{ {_STOP_OTHERS}; }}; done; kill $timer 2>/dev/null; '
     "[ $code$left = 00 ] || exit $((code ? code : 137))"

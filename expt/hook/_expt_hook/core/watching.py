@@ -12,9 +12,10 @@ import sys
 import time
 from typing import Any
 
-from .. import counting, protocol
+from .. import protocol
 from ..hurry.guide import Guide
 from ..hurry.passes import InputPass
+from . import counting
 from .instrumentors import InstrumentingFinder
 from .link import FLUSH_SECONDS, Link
 from .recorder import Recorder

@@ -13,9 +13,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import protocol
-from .core.link import Link
-from .imports import PatchingFinder
+from .. import protocol
+from ..imports import PatchingFinder
+from .link import Link
 
 _REPORT_SECONDS = 1.0
 _LONGEST_STEP_SECONDS = 0.25
@@ -82,7 +82,7 @@ def _in_keras(keras: Any, counter: Counter) -> None:
 
 def _in_torch(torch: Any, counter: Counter) -> None:
     """Of several optimizers of one class it follows one, until that has long been idle."""
-    from .torch import compiler
+    from ..torch import compiler
 
     is_tracing, is_compiled = compiler.tests(torch)
     followed, others, is_stepping = 0, _CALLS_OF_A_PHASE, False
@@ -113,7 +113,7 @@ def _in_torch(torch: Any, counter: Counter) -> None:
 
 
 def _in_jax(jax: Any, counter: Counter) -> None:
-    from .jax.functions import watch_transforms
+    from ..jax.functions import watch_transforms
 
     class Calls:
         def run(self, function: Any, args: Any, kwargs: Any) -> Any:

@@ -17,7 +17,7 @@ _ROUNDS = int(os.environ.get("ROUNDS", "5"))
 _PROGRAM = (sys.executable, str(HERE / "programs/watched_steps.py"))
 _SLEEPS = ("0", "0.015")
 """The shortest steps that there are, which are only counted, and the shortest that are timed."""
-_START_UP_SECONDS = {"torch": 12, "keras": 20, "jax": 10}
+_START_UP_SECONDS = {"torch": 10, "keras": 18, "jax": 7}
 
 
 def run(folder: Path) -> Iterator[Row]:

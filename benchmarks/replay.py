@@ -135,7 +135,7 @@ def tpe(settings: Sequence[Setting], launch: Launch, allowed: int, seed: int) ->
         found[index].append(launch(index)[0])
         return found[index][-1]
 
-    study = optuna.create_study(direction="maximize", course=optuna.samplers.TPESampler(seed=seed))
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
     study.optimize(objective, n_trials=allowed)
     return _highest_mean(found)
 

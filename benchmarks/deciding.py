@@ -12,22 +12,15 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from benchmarks.forecasts import JOBS
 from benchmarks.harness import HERE, Row, expt, with_frameworks
 from expt.hardware import proc
 from expt.store.folder import SweepStore
 
 _SEARCHES = int(os.environ.get("ROUNDS", "10"))
 _KERAS = f"{HERE / 'programs/keras_mlp.py'}"
-_JOBS = {
-    "Keras's `fit`": "keras_fit.py",
-    "Trainer": "with_trainer.py",
-    "Lightning": "with_lightning.py",
-    "Accelerate": "with_accelerate.py",
-    "Flax": "with_flax.py",
-    "PyTorch, by epochs": "torch_epochs.py",
-    "PyTorch, by steps": "torch_steps.py",
-    "a GAN": "torch_gan.py",
-}
+_LEFT_OUT = ("keras_fit.py head", "tensorflow_loop.py", "torch_sorted.py", "torch_ppo.py")
+_JOBS = {name: job for name, job in JOBS.items() if job not in _LEFT_OUT}
 
 
 def run(folder: Path) -> Iterator[Row]:

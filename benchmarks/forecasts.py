@@ -21,7 +21,7 @@ from typing import Any
 
 from benchmarks.harness import HERE, Row, timed, with_frameworks
 
-_JOBS = {
+JOBS = {
     "Keras's `fit`": "keras_fit.py",
     "Keras, the head first": "keras_fit.py head",
     "a loop around a `tf.function`": "tensorflow_loop.py",
@@ -35,7 +35,7 @@ _JOBS = {
     "a GAN": "torch_gan.py",
     "reinforcement learning": "torch_ppo.py",
 }
-_CHOSEN = {name: job for name, job in _JOBS.items() if re.search(os.environ.get("JOBS", ""), job)}
+_CHOSEN = {name: job for name, job in JOBS.items() if re.search(os.environ.get("JOBS", ""), job)}
 _LONG_JOB = "torch_epochs.py 200"
 _LAUNCHES = int(os.environ.get("ROUNDS", "5"))
 

@@ -6,16 +6,16 @@ weights. A trial's are compared with those of a plain launch, beside the gap bet
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal
 
+from expt.analysis.scheduling.schedule import History
 from expt.config.schema import Config, Trial
 from expt.hook._expt_hook.protocol import Sketch, Training, Update
 from expt.store.records import LaunchRecord, Sweep
 
-History = Mapping[int, Sequence[LaunchRecord]]
 Verdict = Literal["same", "rounding", "other_draws", "precision", "differs", "unchecked"]
 
 NO_FLOOR = "it takes a second launch as typed to judge the gap"

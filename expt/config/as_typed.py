@@ -14,9 +14,7 @@ Facts = Callable[[], Mapping[str, int | str]]
 """Returns the values of `${machine.*}`."""
 
 _ONLY_HERE = ("launcher.gpus", "launcher.mpiexec")
-_ONLY_SUBMITTED = tuple(
-    f"launcher.{x}" for x in ("partition", "account", "qos", "constraint", "mem", "sbatch")
-)
+_ONLY_SUBMITTED = tuple(f"launcher.{x}" for x in (*launchers.RESOURCES, "sbatch"))
 _CHOSEN_BY = {"placement.name": "placement", "launcher.name": "launcher"}
 
 

@@ -15,6 +15,8 @@ from expt.errors import BadKey
 
 GPUS_OR_CORES, GPUS, CORES = "auto", "gpu", "cpu"
 """torchrun's words for a rank on each of a node's devices."""
+RESOURCES = ("partition", "account", "qos", "constraint", "mem")
+"""The options of `srun` that are `launcher` keys of the same names, for a job that is submitted."""
 WITH_LOCAL_RANK = (
     "sh",
     "-c",
@@ -324,12 +326,12 @@ def _srun(name: str, program: str, wrapper: Sequence[str], words: list[str]) -> 
         )
     nodes = nodes or "1"
     sections = {
-        "launcher.": "partition account qos constraint mem mpi",
-        "launcher.sbatch.": "gres gpus gpus-per-node reservation",
+        "launcher.": (*RESOURCES, "mpi"),
+        "launcher.sbatch.": ("gres", "gpus", "gpus-per-node", "reservation"),
     }
     keys: dict[str, Any] = {} if held else {"launcher.name": "slurm"}
     for section, names in sections.items():
-        keys |= {section + x: options.get(x) for x in names.split() if x in options.all}
+        keys |= {section + x: options.get(x) for x in names if x in options.all}
     if "gpus-per-task" in options.all:
         keys["placement.gpus_per_rank"] = options.count("gpus-per-task")
     limit = options.get("time")

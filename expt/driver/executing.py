@@ -143,7 +143,7 @@ class RealJob:
                 section, _, name = key.rpartition(".")
                 if section == "launcher.sbatch":
                     launcher = replace(launcher, sbatch=launcher.sbatch | {name: value})
-                elif name in ("partition", "account", "qos", "constraint", "mem", "mpi"):
+                elif name in (*launchers.RESOURCES, "mpi"):
                     launcher = replace(launcher, **{name: value})
             launcher = self._launcher_for(launcher, request)
             if launch.time_limit and not request.timeout_min:

@@ -19,7 +19,7 @@ FEWEST_ROUNDS = 2
 AUTO_LAUNCHES = 32
 LEAST_AUTO_SECONDS, MOST_AUTO_SECONDS = 300.0, 3600.0
 
-_USEFUL_ROUNDS = 3
+USEFUL_ROUNDS = 3
 _SHORTEST_WINDOW = 0.5
 _LEAST_SAVING = 0.25
 """The share of a launch that a shorter window must save to be worth its noise."""
@@ -75,7 +75,15 @@ class Budget:
         return phase(self.history, "search")
 
     def training_check(self, index: int) -> training.TrainingCheck | None:
-        return training.check(self.sweep, self.history, index, self.sweep.stock or 0)
+        if index not in self._checks:
+            stock = self.sweep.stock or 0
+            self._checks[index] = training.check(self.sweep, self.history, index, stock)
+        return self._checks[index]
+
+    @cached_property
+    def _checks(self) -> dict[int, training.TrainingCheck | None]:
+        """One decision asks for each trial's several times."""
+        return {}
 
     def passes_check(self, index: int) -> bool:
         found = self.training_check(index)
@@ -144,7 +152,7 @@ class Budget:
         each = self.round_seconds([stock, best])
         if self.left < FEWEST_ROUNDS * each:
             return 0.0
-        least = min(rounds, _USEFUL_ROUNDS) * each
+        least = min(rounds, USEFUL_ROUNDS) * each
         return max(min(rounds * each, self.total / 2), least)
 
     def patience(self, index: int) -> tuple[float, str] | None:

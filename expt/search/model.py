@@ -47,11 +47,6 @@ class Posterior:
     def variance(self) -> Any:
         return self.variances.mean(axis=0) + self.means.var(axis=0)
 
-    @property
-    def noise(self) -> float:
-        """The standard deviation between launches of one trial."""
-        return float(self._priors[:, -1].mean())
-
     def chance_below(self, limit: float) -> Any:
         """Return each trial's probability of lying below a limit."""
         return _normal_cdf((limit - self.means) / np.sqrt(self.variances)).mean(axis=0)

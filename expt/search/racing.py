@@ -10,14 +10,13 @@ from expt.analysis.scheduling import eligibility
 from expt.analysis.scheduling.schedule import rounds_of
 from expt.analysis.summary.trial import allows_gain
 from expt.search import load
-from expt.search.budget import FEWEST_ROUNDS, Budget
+from expt.search.budget import FEWEST_ROUNDS, USEFUL_ROUNDS, Budget
 from expt.store.records import LaunchKey, Race
 
 _LEAD_TO_CHASE = 1.025
 _LEAD_WORTH_OVERTIME = 1.05
 _MOST_ROUNDS_FACTOR = 6
 _MOST_DISTURBED_ROUNDS = 3
-_USEFUL_ROUNDS = 3
 
 
 def judged(budget: Budget, race: Race) -> Race:
@@ -56,7 +55,7 @@ def next_round(budget: Budget, race: Race, sides: Sequence[int]) -> list[LaunchK
     sweep, seconds = budget.sweep, budget.round_seconds(sides)
     # A first round is worth nothing without a second.
     needed = seconds * max(FEWEST_ROUNDS - len(race.rounds), 1)
-    is_promising = len(race.rounds) < _USEFUL_ROUNDS or (race.gain or 0) > _LEAD_WORTH_OVERTIME
+    is_promising = len(race.rounds) < USEFUL_ROUNDS or (race.gain or 0) > _LEAD_WORTH_OVERTIME
     overtime = budget.total if sweep.settings.tune.budget == "auto" and is_promising else 0.0
     most = _MOST_ROUNDS_FACTOR * max(sweep.repeats, FEWEST_ROUNDS) * budget.attempts
     if needed > budget.left + overtime or len(race.rounds) >= most:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from expt.analysis.scheduling import eligibility, schedule
-from expt.analysis.summary.trial import TrialResult, trial_names
+from expt.analysis.summary.trial import TrialResult, first_names, trial_names
 from expt.errors import FailureKind
 from expt.hardware.topology import grouped
 from expt.notes import Note
@@ -12,7 +12,7 @@ from expt.store.records import Interleaving, LaunchRecord, SearchState, Sweep
 from expt.workloads.base import LONG_RUN_SECONDS
 
 ROUNDING_ADVICE = "Have the program print more digits, or time longer steps."
-_MOST_PATHS, _MOST_SETTINGS, _MOST_TRIALS = 4, 6, 3
+_MOST_PATHS, _MOST_SETTINGS = 4, 6
 
 
 def sweep_notes(sweep: Sweep, groups: Sequence[Sequence[TrialResult]]) -> tuple[Note, ...]:
@@ -93,9 +93,7 @@ def _on_discarded_writes(sweep: Sweep, results: Sequence[TrialResult]) -> Iterat
 
 
 def _trials_in(sweep: Sweep, ways: Sequence[tuple[TrialResult, Interleaving]]) -> str:
-    names = list(dict.fromkeys(sweep.short_name(one.trial.index) for one, _ in ways))
-    more = f" and {len(names) - _MOST_TRIALS} more" if len(names) > _MOST_TRIALS else ""
-    return "; ".join(names[:_MOST_TRIALS]) + more
+    return first_names(list(dict.fromkeys(sweep.short_name(one.trial.index) for one, _ in ways)))
 
 
 def _ran_long(launch: LaunchRecord) -> bool:

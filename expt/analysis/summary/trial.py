@@ -238,8 +238,12 @@ def missed_limits(results: Iterable[TrialResult]) -> str:
 
 def trial_names(results: Sequence[TrialResult], most: int = 3) -> str:
     """Return the names of the first `most` trials, and how many more there are."""
-    names = "; ".join(result.trial.name for result in results[:most])
-    return f"{names} and {len(results) - most} more" if len(results) > most else names
+    return first_names([result.trial.name for result in results], most)
+
+
+def first_names(names: Sequence[str], most: int = 3) -> str:
+    shown = "; ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def nearest_defaults(trials: Iterable[TrialResult]) -> TrialResult:

@@ -30,9 +30,25 @@ def main(run_rank: RunRank) -> None:
     sys.exit(_supervise(endpoint, rank, run_rank))
 
 
-def fork(endpoint: Endpoint, rank: int, run_rank: RunRank, detach: Callable[[], None]) -> int:
+def fork(
+    endpoint: Endpoint,
+    rank: int,
+    run_rank: RunRank,
+    detach: Callable[[], None],
+    on_joined: Callable[[], None] = lambda: None,
+) -> int:
     """Fork a supervisor, and return its pid. In it, `detach` gives up what is the parent's."""
-    return _fork(endpoint, rank, run_rank, detach, lambda: None)
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        detach()
+        _supervise(endpoint, rank, run_rank, on_joined)
+        on_joined()  # or found that its launch is over
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
 
 
 def fork_until_joined(
@@ -47,30 +63,10 @@ def fork_until_joined(
         os.close(writing)
         os.close(reading)
 
-    _fork(endpoint, rank, run_rank, detach, on_joined)
+    fork(endpoint, rank, run_rank, detach, on_joined)
     os.close(writing)
     with open(reading, "rb") as pipe:
         return bool(pipe.read(1))
-
-
-def _fork(
-    endpoint: Endpoint,
-    rank: int,
-    run_rank: RunRank,
-    detach: Callable[[], None],
-    on_joined: Callable[[], None],
-) -> int:
-    if pid := os.fork():
-        return pid
-    try:
-        os.setsid()
-        detach()
-        _supervise(endpoint, rank, run_rank, on_joined)
-        on_joined()  # or found that its launch is over
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(0)
 
 
 def _supervise(

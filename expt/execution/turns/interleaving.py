@@ -126,11 +126,9 @@ class Interleaver:
                         break
                     key = waiting.popleft()
                     config = self.sweep.trials[key.trial].config
-                    is_forced, is_script = (
-                        config.measure.interleave is True,
-                        config.workload.program(),
-                    )
-                    participant = Participant(is_forced, not scheduler.is_empty, bool(is_script))
+                    is_forced = config.measure.interleave is True
+                    is_script = bool(config.workload.program())
+                    participant = Participant(is_forced, not scheduler.is_empty, is_script)
                     started[key] = participant, pool.submit(take_part, key, participant)
                     start, before = time.monotonic(), scheduler.seconds_needed()
                     scheduler.admit(participant)

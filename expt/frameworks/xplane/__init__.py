@@ -163,6 +163,7 @@ class _Plane:
 
     def add_threads(self, trace: Trace) -> None:
         threads = [(line.name, self._events(line)) for line in self._lines]
+        has_launches = "correlation_id" in self._stat_names.values()
         for _, events in threads:
             for start, end, name, event in events:
                 if name.startswith("Iterator::"):
@@ -174,7 +175,7 @@ class _Plane:
                     self._pipeline_calls.add(self._stats(event).get("id"))
                 elif name.startswith("end: "):
                     self._thunk_ends[self._stats(event).get("_c")] = end
-                elif "correlation_id" in self._stat_names.values():
+                elif has_launches:
                     self.launches[self._stats(event).get("correlation_id")] = start
         self.launches.pop(None, None)
         self._pipeline_calls.discard(None)

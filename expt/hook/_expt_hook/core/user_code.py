@@ -11,7 +11,7 @@ import traceback
 
 _HOOK, _FRAMEWORK, _LIBRARY, _OWN = range(4)
 _HOOK_FOLDER = os.path.dirname(os.path.dirname(__file__))
-_STARTER = os.path.join(os.path.dirname(_HOOK_FOLDER.rstrip(os.sep)), "sitecustomize.py")
+_STARTER = os.path.join(os.path.dirname(_HOOK_FOLDER), "sitecustomize.py")
 _FRAMEWORKS = {"tensorflow", "keras", "tf_keras", "torch", "jax", "flax", "equinox"}
 _WRAPPERS_OF_FIT = {"mlflow", "wandb", "clearml", "comet_ml", "ddtrace", "wrapt"}
 

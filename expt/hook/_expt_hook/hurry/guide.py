@@ -13,9 +13,9 @@ from .passes import InputPass
 from .phase import Phase
 
 _LOOK_SECONDS = 0.02
+"""The least time between two of a source's positions. Reading one takes tens of microseconds."""
 _CLOSE_LOOK_SECONDS, _LAST_STEPS = 0.004, 4
 """Near an epoch's end. A hurried run has few epochs, so its steps must count for the right one."""
-"""The least time between two of a source's positions. Reading one takes tens of microseconds."""
 
 
 class Guide:

@@ -12,6 +12,11 @@ NAME = "torch"
 TRACE_FILE = "torch.trace.json"
 
 
+def is_capturing(torch: Any) -> bool:
+    """Whether a CUDA graph is being recorded, in which nothing runs."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
 class TorchDevice(Device):
     name, paces_itself, binds_trace_to_thread = NAME, True, True
 

@@ -11,6 +11,7 @@ from .. import protocol
 from ..core import batches, user_code
 from ..core.probe import Probe, finite
 from . import compiler, traits
+from .device import is_capturing
 
 UPDATES = 4
 _MOST_TENSORS, _MOST_COLUMNS = 32, 256
@@ -69,10 +70,10 @@ class UpdateProbe:
         self._torch.Tensor.backward = backward
 
     def _guarded(self, function: Any) -> Any:
-        guarded, cuda = self._probe.guarded(function), self._torch.cuda
+        guarded = self._probe.guarded(function)
 
         def run(*args: Any) -> None:
-            if self.is_open and not (cuda.is_initialized() and cuda.is_current_stream_capturing()):
+            if self.is_open and not is_capturing(self._torch):
                 guarded(*args)
 
         return run

@@ -14,7 +14,7 @@ from ..core import batches, user_code
 from ..core.recorder import Recorder
 from ..core.sources import Call
 from . import compiler
-from .device import NAME
+from .device import NAME, is_capturing
 from .probe import UpdateProbe
 
 _TRIAL_CALLS = 64  # a compiled function that has updated no weight by then never does
@@ -80,7 +80,7 @@ class Updates:
             self.probe.note_update()
             if recorder.thread.call:
                 recorder.thread.call.has_updated = True
-            if recorder.is_watching() and not self._is_capturing():
+            if recorder.is_watching() and not is_capturing(self._torch):
                 report(optimizer)
 
         compiler.keep_out_of_graphs(before, after)
@@ -92,10 +92,6 @@ class Updates:
             for kind in vars(self._torch.optim).values():
                 if optimizers.Optimizer in getattr(kind, "__mro__", ())[1:]:
                     kind.step = _hooked(kind.step, before, after)
-
-    def _is_capturing(self) -> bool:
-        cuda = self._torch.cuda
-        return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
 
     def _watch_backward(self, name: str) -> None:
         recorder, autograd = self._recorder, self._torch.autograd

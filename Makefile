@@ -10,7 +10,7 @@ FRAMEWORKS := .venv/frameworks/site-packages
 .PHONY: demo test test-sites kills quick lint bench gpu-check wheel-check pins
 
 demo: $(RUNNABLE)
-	$(BIN)/python -m expt workload=matmul threading=omp1,omp2 runtime.onednn=false,true measure.seconds=1 -m
+	$(BIN)/python -m expt workload=matmul threading=default,omp1 runtime.onednn=null,true measure.seconds=1 -m
 	@echo; $(BIN)/python -m expt report | sed -n '1,/^$$/p'
 
 # Many tests wait for a daemon or a planted sleep, so three workers keep two cores busy.

@@ -43,34 +43,41 @@ def start(store: SweepStore, plan: SweepPlan, output: Output) -> SweepResult:
 
 def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepResult:
     """Run what is missing, from the frozen configs; with `retry`, the failed launches too."""
-    sweep = store.sweep
-    require_runnable(sweep)
+    require_runnable(store.sweep)
     with locked(store):
-        busy = busy_trials(store)
-        if not busy:
-            _reopen_if_undecided(store)
-        failed = [record for record in store.launches() if record.error]
-        again = {r.key: r for r in failed if retry and r.key.trial not in busy}
-        history = schedule.by_trial(r for r in store.launches() if r.key not in again)
-        wanted = _unfinished_trials(store, history) - busy
-        publishing.warn_of_damage(store)
-        if not wanted and not busy:
-            hint = " `--retry` runs failed launches again." if failed else ""
-            print_status(f"Nothing is missing.{hint}")
-            return publishing.publish(store, output)
-        trials = [trial for trial in sweep.trials if trial.index in wanted]
-        migrations.require_current_method(sweep, trials)
-        require_secrets(trials)
-        if found := changes.since_last_launches(store):
-            warning = f"new launches may not compare with the earlier ones: {'; '.join(found)}."
-            print_status(f"warning: {warning}", "yellow")
-        plan = _plan(sweep, trials, history)
-        with writing(store):
-            if again:
-                state.store_search(store)
-            for record in again.values():
-                store.set_aside(record)
-        return _run(store, plan, output)
+        if plan := _plan_of_missing(store, retry):
+            return _run(store, plan, output)
+        has_failed = any(record.error for record in store.launches())
+        hint = " `--retry` runs failed launches again." if has_failed else ""
+        print_status(f"Nothing is missing.{hint}")
+        return publishing.publish(store, output)
+
+
+def _plan_of_missing(store: SweepStore, retry: bool) -> SweepPlan | None:
+    """Return None if there is nothing to run or to wait for. The caller holds the lock."""
+    sweep, busy = store.sweep, busy_trials(store)
+    if not busy:
+        _reopen_if_undecided(store)
+    failed = [record for record in store.launches() if record.error]
+    again = {r.key: r for r in failed if retry and r.key.trial not in busy}
+    history = schedule.by_trial(r for r in store.launches() if r.key not in again)
+    wanted = _unfinished_trials(store, history) - busy
+    publishing.warn_of_damage(store)
+    if not wanted and not busy:
+        return None
+    trials = [trial for trial in sweep.trials if trial.index in wanted]
+    migrations.require_current_method(sweep, trials)
+    require_secrets(trials)
+    if found := changes.since_last_launches(store):
+        warning = f"new launches may not compare with the earlier ones: {'; '.join(found)}."
+        print_status(f"warning: {warning}", "yellow")
+    plan = _plan(sweep, trials, history)
+    with writing(store):
+        if again:
+            state.store_search(store)
+        for record in again.values():
+            store.set_aside(record)
+    return plan
 
 
 def _reopen_if_undecided(store: SweepStore) -> None:
@@ -85,15 +92,12 @@ def _reopen_if_undecided(store: SweepStore) -> None:
             store.set_search_state(course.reopened(search))
 
 
-def complete(store: SweepStore) -> None:
+def complete(store: SweepStore, *, retry: bool = False) -> None:
     """Run what is missing and wait for it, but publish nothing."""
-    sweep, scheduler = store.sweep, schedulers.find(store.sweep.settings.launcher)
+    scheduler = schedulers.find(store.sweep.settings.launcher)
     with _undone_if_refused(store), locked(store):
-        busy, history = busy_trials(store), schedule.by_trial(store.launches())
-        wanted = _unfinished_trials(store, history) - busy
-        if not wanted and not busy:
+        if not (plan := _plan_of_missing(store, retry)):
             return
-        plan = _plan(sweep, [trial for trial in sweep.trials if trial.index in wanted], history)
         callbacks = Callbacks(functools.cache(print_status), publishing.preload)
         with scheduler.submit(store, plan, callbacks) as waiting:
             _show_progress(store, plan, waiting)
@@ -116,10 +120,12 @@ def require_secrets(trials: Iterable[Trial]) -> None:
 
 
 def busy_trials(store: SweepStore) -> set[int]:
-    """Return the trials that a job still has, which are left to it."""
+    """Return the trials that a job still has, which are left to it. The caller holds the lock."""
     scheduler = schedulers.find(store.sweep.settings.launcher)
     states = jobs.record_ends(store, scheduler.poll) if scheduler.is_remote else {}
     live = [job for job in store.jobs() if job.id in states and states[job.id].is_live]
+    known = states or [job.id for job in store.jobs()]
+    store.clear_markers(set(known) - {job.id for job in live})
     return {trial for job in live for trial in job.trials}
 
 

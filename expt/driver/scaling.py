@@ -35,8 +35,20 @@ def scale(asked: Arguments) -> SweepResult:
     for note in dict.fromkeys((*store.sweep.notes, *plan.notes)):
         print_status(str(note), "yellow")
     print_status(f"Sweep {store.sweep.id}: {len(plan.trials)} sizes", "bold")
+    return _see_through(store, output, retry=False)
+
+
+def resume(store: SweepStore, output: Output, *, retry: bool) -> SweepResult:
+    """Run what a sweep of sizes lacks, its profiles included."""
+    if not store.sweep.settings.launcher.wait:
+        return running.resume(store, output, retry=retry)
+    running.require_runnable(store.sweep)
+    return _see_through(store, output, retry=retry)
+
+
+def _see_through(store: SweepStore, output: Output, *, retry: bool) -> SweepResult:
     try:
-        running.complete(store)
+        running.complete(store, retry=retry)
         _profile(store)
     except KeyboardInterrupt:
         path = shlex.quote(publishing.shown(store.path))
@@ -57,7 +69,8 @@ def _profile(store: SweepStore) -> None:
     """Profile each size once, and store where its steps went. A failure costs only the causes."""
     sweep, trials = store.sweep, state.result_of(store).trials
     subjects = [x for x in trials if x.is_usable and x.trial.config.workload.TIMES_STEPS]
-    if len(subjects) < 2:
+    profiled_before = scaling.read_steps(store.path)
+    if len(subjects) < 2 or all(one.trial.index in profiled_before for one in subjects):
         return
     print_status("Profiling each size, to see where it loses time.")
     configs, profiled = experiments.design(subjects, tries_advice=False), []

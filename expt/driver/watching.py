@@ -17,17 +17,21 @@ from expt.store.runs import Expectation, Start
 
 SWITCH = "EXPT_WATCH"
 """Set to 0, it has `expt exec` leave its job alone."""
-_SHORTEST_STEP_MS = 15.0
-"""Timing adds up to 0.15 ms to a step, which is to be 1% of it at most."""
+_SHORTEST_TIMED_MS, _SHORTEST_COUNTED_MS = 20.0, 0.5
+"""Timing adds up to 0.19 ms to a step and counting 0.005, which is to be 1% of it at most."""
 
 
 def call_to_count(chosen: TrialResult) -> str | None:
-    """Return the name of the trial's step, if that is so short that it may only be counted."""
+    """Return the name of the trial's step, if that is so short that it may only be counted.
+
+    The name is empty if even that would cost too much.
+    """
     step_ms = min((x.metrics.get("step_ms_mean", math.inf) for x in chosen.counted), default=0.0)
-    if step_ms * (chosen.trial.config.script.steps_per_execution or 1) >= _SHORTEST_STEP_MS:
+    call_ms = step_ms * (chosen.trial.config.script.steps_per_execution or 1)
+    if call_ms >= _SHORTEST_TIMED_MS:
         return None
     seen = chosen.example.ranks[0].observation if chosen.example else None
-    return (seen and seen.loop) or ""
+    return seen.loop if seen and seen.loop and call_ms >= _SHORTEST_COUNTED_MS else ""
 
 
 def begin(

@@ -25,7 +25,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -247,6 +247,12 @@ class SweepStore:
         """
         names = (re.fullmatch(r"(.+)@t(\d+)-r\d+", p.name) for p in self.path.glob("running/*"))
         return {(name[1], int(name[2])) for name in names if name}
+
+    def clear_markers(self, ended_jobs: Collection[str]) -> None:
+        """Remove the markers that these jobs left behind."""
+        for marker in self.path.glob("running/*"):
+            if marker.name.rpartition("@")[0] in ended_jobs:
+                marker.unlink(missing_ok=True)
 
     def stages(self) -> dict[int, str]:
         """Return what the launches under way are doing, by trial. Of several, one is given."""

@@ -8,7 +8,7 @@ from expt.analysis.summary import results
 from expt.rehearsal.forecast import Forecast
 from expt.report import details, pictures
 from expt.report.blocks import Picture
-from expt.store.records import SearchState
+from expt.store.records import SearchState, Weighing
 from tests.support import launch_of, rank_of, result_of, trials_of
 
 pytestmark = pytest.mark.slow
@@ -57,6 +57,23 @@ def test_a_search_shows_each_changes_gain_and_no_heat_map(said):
         "vars.c=5: ×5.00",
         "vars.b=3: ×3.00",
         "vars.a=2: ×2.00",
+    ]
+
+
+def test_a_weighed_change_has_the_gain_that_the_text_gives_it(said):
+    trials = trials_of("runtime.onednn=false,true", "precision.xla=false,true")
+    records = [launch_of(0, 0, 1.0, phase="search"), launch_of(3, 0, 6.0, phase="search")]
+    records += [
+        launch_of(n, 1, rate, phase="weigh") for n, rate in {1: 2.0, 2: 3.0, 3: 6.0}.items()
+    ]
+    weighing = Weighing(3, 1, {"runtime.onednn": 1, "precision.xla": 2})
+    search = SearchState(winner=3, is_over=True, weighings=(weighing,))
+    sweep = replace(result_of(trials, lambda _: []).sweep, stock=0)
+    result = results.summarize(sweep, records, {}, {}, search)
+    assert result.tuning.contributions == pytest.approx({"runtime.onednn": 3, "precision.xla": 2})
+    assert said(result)["gains"][1][1:] == [
+        "runtime.onednn=true: ×3.00",
+        "precision.xla=true: ×2.00",
     ]
 
 

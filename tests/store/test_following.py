@@ -4,11 +4,12 @@ from pathlib import Path
 import pytest
 
 from expt.analysis.scheduling import schedule
+from expt.driver import running
 from expt.report.progress import ProgressDisplay
 from expt.store import journal
 from expt.store.folder import SweepStore
 from expt.store.records import Sweep
-from tests.support import PROGRAMS, PYTHON, launch_of, trials_of
+from tests.support import PROGRAMS, PYTHON, launch_of, trials_of, until
 
 # expt, saying each time that it lists the records.
 COUNTING = f"""
@@ -85,3 +86,15 @@ def test_progress_looks_at_no_earlier_launch(monkeypatch):
     assert looked_at == {id(fresh)}
     schedule.by_trial(done)
     assert len(looked_at) == 81
+
+
+def test_what_a_killed_job_was_doing_is_not_shown_once_the_sweep_is_resumed(shell):
+    process = shell.start("measure.repeats=1", "--", "sleep", "60")
+    until(lambda: list(shell.path.glob("outputs/*/running/*")))
+    shell.kill_all_of_expt()
+    process.wait()
+    store = shell.folder()
+    assert store.stages() == {0: "starting"}
+    with running.locked(store):
+        assert not running.busy_trials(store)
+    assert store.stages() == {}

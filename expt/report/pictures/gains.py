@@ -42,9 +42,7 @@ def by_change(result: SweepResult) -> Picture | None:
     plot.set_xlabel("throughput with the change, over that without")
     caption = "The gain of each change."
     if result.tuning:
-        caption += (
-            " A single one's is rough: it is from the search's trials that differ in it alone."
-        )
+        caption += " A single one's is rough: it is from trials that differ in it alone."
     if any(gain.interval for gain in found):
         caption += " A line is a 95% interval, and grey is not a clear difference."
     return canvas.finished(plot, "gains", caption)
@@ -67,6 +65,7 @@ def _of_search(result: SweepResult) -> list[_Gain]:
         for one in result.trials
         if one.throughput and one.status != Status.FAILED
     }
+    weighed = {key.removesuffix(".name"): ratio for key, ratio in tuning.contributions.items()}
     changes = []
     for key, value in (item for item in winner.items() if stock.get(item[0]) != item[1]):
         ratios = [
@@ -75,7 +74,8 @@ def _of_search(result: SweepResult) -> list[_Gain]:
             if (key, value) in settings
             and (without := settings - {(key, value)} | {(key, stock.get(key, ""))}) in measured
         ]
-        changes.append(_Gain(f"{key}={value}", geometric_mean(ratios) if ratios else None))
+        apart = geometric_mean(ratios) if ratios else None
+        changes.append(_Gain(f"{key}={value}", weighed.get(key, apart)))
     name = changes.pop().name if len(changes) == 1 else "all together"
     together = _Gain(name, tuning.lead, tuning.interval, tuning.beats_stock)
     return [together, *sorted(changes, key=lambda gain: -(gain.ratio or 0))]

@@ -33,8 +33,10 @@ def train(rank, options, store=None):
     share = 1 if options.weak else ranks
     work = options.seconds * (options.serial + (1 - options.serial) / share)
     work, due = work + options.late * (rank == ranks - 1 > 0), time.monotonic() - network
+    # On a simulated network the real work is part of the law's time, so a late step is made up for.
+    least = work if options.each is None else work / 2
     for _ in range(options.steps):
-        due = max(due + network + work, time.monotonic() + work / 2)  # the real work is part of it
+        due = max(due + network + work, time.monotonic() + least)
         time.sleep(max(due - time.monotonic(), 0.0))
         model(torch.rand(64 // share, 64)).sum().backward()
         optimizer.step()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 
 import pytest
@@ -79,28 +80,55 @@ SHORT = {
 model = torch.nn.Linear(4, 1)
 one, other = (torch.optim.SGD([x], 1e-6) for x in model.parameters())
 for _ in range(steps):
-    model(torch.ones(8, 4)).sum().backward(), one.step(), other.step()""",
+    model(torch.ones(8, 4)).sum().backward(), one.step(), other.step()
+    time.sleep(pause)""",
     "jax": """import jax, jax.numpy as jnp
 @jax.jit
 def step(w, x):
     return w - 1e-6 * jax.grad(lambda w: jnp.sum((x @ w) ** 2))(w)
 w, x = jnp.ones((4, 4)), jnp.ones((8, 4))
 for _ in range(steps):
-    w = step(w, x)""",
+    w = step(w, x)
+    pause and time.sleep(pause)""",
     "keras": """import keras, numpy as np
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse", steps_per_execution=4)
-model.fit(np.ones((240, 4)), np.ones(240), 8, steps // 30, verbose=0)""",
+wait = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: time.sleep(pause))
+model.fit(np.ones((240, 4)), np.ones(240), 8, steps // 30, 0, [wait])""",
 }
+
+
+def short_job(shell, library, pause, last_line):
+    start = f"import os, sys, time\nsteps, pause = int(sys.argv[1]), {pause}"
+    job = ("--", PYTHON, shell.write("job.py", f"{start}\n{SHORT[library]}\n{last_line}"))
+    shell.run("workload=script", "workload.whole_job=false", *BRIEF, *job, 10**9)
+    return job
 
 
 @pytest.mark.parametrize("library", SHORT)
 def test_steps_too_short_to_be_timed_are_all_counted(shell, library):
-    code = f"import os, sys\nsteps = int(sys.argv[1])\n{SHORT[library]}\n"
-    job = ("--", PYTHON, shell.write("job.py", code + "print(os.environ.get('EXPT_COUNTED'))"))
-    shell.run("workload=script", "workload.whole_job=false", *BRIEF, *job, 10**9)
+    job = short_job(shell, library, 0.001, "print(os.environ.get('EXPT_COUNTED'))")
     assert shell.run("exec", *job, 300).stdout.strip() in ("SGD", "step", "fit")
     until(lambda: not shell.processes())
     (run,) = json.loads(shell.run("status", "--json").stdout)["runs"]
     assert (run["status"], run["steps"], run["unit"]) == ("ok", 300, "samples/s")
     assert run["throughput"] > 0
+
+
+def test_steps_too_short_to_be_counted_are_left_alone(shell):
+    job = short_job(shell, "jax", 0, "print(type(step).__module__)")
+    assert shell.run("exec", *job, 300).stdout.startswith("jax")
+    until(lambda: not shell.processes())
+    (run,) = json.loads(shell.run("status", "--json").stdout)["runs"]
+    assert (run["status"], run["steps"]) == ("ok", 0) and run["peak_memory_mb"] > 0
+
+
+def test_a_resumed_sweep_of_sizes_gets_its_causes_and_its_script(shell):
+    job = ("--", PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2", PROGRAM)
+    process = shell.start("scale", "workload=script", *BRIEF, *job, "--weak", "--late=0.3")
+    until(shell.launched)
+    process.send_signal(signal.SIGINT)
+    shell.wait(process, 130)
+    found = shell.json("resume")["scaling"]
+    assert found["sizes"][1]["late_rank"] == 1
+    assert (shell.folder().path / "job.sbatch").read_text() == found["sbatch"]

@@ -24,7 +24,8 @@ from .sources import Call, Source
 VARIABLE = "EXPT_WATCHER"
 """Holds the `protocol.Settings`, as a JSON object."""
 COUNTED_VARIABLE = "EXPT_COUNTED"
-"""If it is set, steps are only counted. It holds the name of the call that is one."""
+"""If it is set, steps are only counted. It holds the name of the call that is one, or nothing
+if the job is to be left alone."""
 EXIT_VARIABLE = "EXPT_EXIT_FILE"
 """Names the file to which the first Python of a job adds its exit status, as one byte."""
 
@@ -42,8 +43,9 @@ def install() -> None:
     settings = protocol.Settings(**json.loads(os.environ[VARIABLE]))
     link = _OneWayLink(settings.socket, settings.token)
     if COUNTED_VARIABLE in os.environ:
-        os.register_at_fork(after_in_child=link.reset)
-        counting.install(link, os.environ[COUNTED_VARIABLE])
+        if name := os.environ[COUNTED_VARIABLE]:
+            os.register_at_fork(after_in_child=link.reset)
+            counting.install(link, name)
         return
     recorder = _Recorder(link, settings)
     recorder.guide, recorder.devices.may_wait = _Guide(link), False

@@ -8,7 +8,7 @@ from expt.hook._expt_hook import protocol
 from expt.rehearsal.cost import Cost
 from expt.rehearsal.steps import TRIGGERED, ScriptStep
 
-_RECENT_STEPS = 20
+_RECENT_STEPS, _CLEARLY_LONGER = 20, 3
 _PERIODIC = "periodic"
 
 
@@ -63,6 +63,7 @@ class Timeline:
         parts, once = defaultdict[str, float](float), defaultdict[str, float](float)
         for step in self._steps:
             self._split(step, parts, once)
+        parts["between epochs"] = self._between_epochs(position)
         seconds = position.end - self._end - self._not_the_jobs
         parts["steps"] = max(seconds - sum(parts.values()) - sum(once.values()), 0.0)
         parts["validation"] += sum(x.seconds for x in self._shortened)
@@ -104,6 +105,18 @@ class Timeline:
         if places:
             site = places[min(event.depth, len(places) - 1)].site
             self.recurring.append(Recurring(site, event.period, Cost({kind or _PERIODIC: seconds})))
+
+    def _between_epochs(self, position: protocol.Position) -> float:
+        """Return the extra time of an inner loop's first step, where no loader marks an epoch."""
+        before = self.stretches[-1].position.places if self.stretches else []
+        same = protocol.count_same_passes(before, position.places)
+        plain = [x for x in self._steps if not (x.opens_epoch or x.traced)]
+        if not (plain and 0 < same < len(position.places)):
+            return 0.0
+        usual = statistics.median(self._ordinary)
+        longest = max(plain, key=lambda step: step.seconds / step.count)
+        is_clear = longest.seconds > _CLEARLY_LONGER * usual * longest.count
+        return longest.seconds - usual * longest.count if is_clear else 0.0
 
     def _split(self, step: ScriptStep, parts: dict[str, float], once: dict[str, float]) -> None:
         """Add to the parts whatever makes a step longer than an ordinary one."""

@@ -128,7 +128,7 @@ def _why_no_winner(tuning: Tuning, result: SweepResult) -> str:
         return "none both ran and met tune.max_memory"
     if tuning.winner:
         return "in fresh launches, its best and the defaults failed or missed a limit"
-    return "those all failed"
+    return "those all failed, so see that the command runs without expt"
 
 
 def _as_created(sweep: Sweep) -> str:

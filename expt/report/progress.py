@@ -63,7 +63,7 @@ class ProgressDisplay:
         """Take note of what the launches under way are doing, and of a gain that is banked."""
         self._sweep, self._looked_at = sweep, time.monotonic()
         doing = (x.partition(" the loop of ")[0].removesuffix(" around") for x in stages.values())
-        who = sweep.short_name(*stages) if len(stages) == 1 else f"{len(stages)} launches"
+        who = self._name(*stages) if len(stages) == 1 else f"{len(stages)} launches"
         self._activity = f"{who}: {', '.join(dict.fromkeys(doing))}" if stages else ""
         for _, found, loop in (stage.partition(" the loop of ") for stage in stages.values()):
             self._announce(found and f"Found the loop: {loop}.")
@@ -83,6 +83,8 @@ class ProgressDisplay:
         fresh, before = sorted(unseen.values(), key=lambda r: r.started), len(self._seen)
         for record in fresh:
             self._add(record)
+            if record.key.trial == self._sweep.stock and record.failure:
+                self._announce("It failed as typed: ", record.failure.describe())
         if fresh:
             self._left, self._estimated_at = self._seconds_left(), time.monotonic()
         left = self._left and max(self._left - (time.monotonic() - self._estimated_at), 1)
@@ -154,5 +156,8 @@ class ProgressDisplay:
         )
         if record.status == Status.CANCELLED:
             found = record.cause or found
-        name = self._sweep.short_name(record.key.trial)
+        name = self._name(record.key.trial)
         return f"[{position}] {name}: {found}" + (f" ({outlook})" if outlook else "")
+
+    def _name(self, trial: int) -> str:
+        return "as typed" if trial == self._sweep.stock else self._sweep.short_name(trial)

@@ -9,7 +9,7 @@ from expt.analysis.scheduling import schedule
 from expt.analysis.scheduling.schedule import History, is_hopeless, phase
 from expt.search import pruning, racing, variants, weighing
 from expt.search.budget import FEWEST_ROUNDS, Budget
-from expt.search.sampler import Search
+from expt.search.sampler import LARGE_LEAD, Search
 from expt.store.records import LaunchKey, Race, SearchState, Sweep, Weighing
 
 _EARLY_ROUNDS, _MOST_RACES = 3, 3
@@ -103,8 +103,7 @@ class _Course:
         search = self._look()
         dropped = int(search.is_dropped[: len(budget.sweep.trials)].sum())
         self.state, best = replace(state, idle_keys=search.idle, dropped=dropped), search.best
-        has_lead = best and 0 in search.eligible and search.lead(best, 0) >= search.lead_to_race
-        if best and has_lead and not state.races and (keys := self._start_race(best)):
+        if best and self._is_worth_banking(search, best) and (keys := self._start_race(best)):
             return keys
         if not state.weighings and (picks := search.picks()):
             indexes = [self._add(search, pick) for pick in picks]
@@ -120,6 +119,14 @@ class _Course:
         # "Keep the defaults" is said only once the best alternative has been raced.
         self.state = replace(self.state, winner=self._lean(search, best) or search.runner_up or 0)
         return []
+
+    def _is_worth_banking(self, search: Search, best: int) -> bool:
+        """Return whether the leader is raced at once: the first, and one far ahead of that."""
+        races, banked = self.state.races, self.state.banked
+        if not races:
+            return 0 in search.eligible and search.lead(best, 0) >= search.lead_to_race
+        is_second = len(races) == 1 and banked in search.eligible and not self.state.weighings
+        return bool(is_second and banked and search.lead(best, banked) >= LARGE_LEAD)
 
     def _add(self, search: Search, pick: int) -> int:
         if pick < len(search.budget.sweep.trials):
@@ -223,7 +230,11 @@ class _Course:
         return keys
 
     def _sides(self, race: Race) -> list[int]:
-        sides = (0, race.trial, self.state.banked or 0)
+        """A banked trial that the search has left far behind need not run again."""
+        searched = (self.budget.searched.get(n, ()) for n in (race.trial, self.state.banked or 0))
+        own, banked = map(schedule.throughputs, searched)
+        is_behind = own and banked and min(own) >= LARGE_LEAD * max(banked)
+        sides = (0, race.trial, 0 if is_behind else self.state.banked or 0)
         return [n for n in sides if not is_hopeless(self.history.get(n, ()))]
 
     def _record(self, race: Race, keys: Sequence[LaunchKey]) -> None:
@@ -231,15 +242,19 @@ class _Course:
         race = replace(race, rounds=(*race.rounds, *map(_repeat, keys[:1])))
         banked = self.state.banked
         if race.verdict == "faster":
-            ratio = (
-                schedule.ratio_in(self.history, [race.trial, banked], race.rounds) if banked else 1
-            )
+            ratio = self._ratio_to(race, banked) if banked else 1.0
             own, others = (len(self._changes(n)) for n in (race.trial, banked or 0))
             is_leaner = own < others and any(x.trial == banked for x in self.state.weighings)
-            banked = race.trial if (ratio or 0) >= (_SAME_SPEED if is_leaner else 1) else banked
+            banked = race.trial if ratio >= (_SAME_SPEED if is_leaner else 1) else banked
         elif race.trial == banked:
             banked = None  # it has failed since
         self.state = replace(self.state, races=(*self.state.races[:-1], race), banked=banked)
+
+    def _ratio_to(self, race: Race, banked: int) -> float:
+        """Return a race's trial over the banked one: in its rounds, or else by their gains."""
+        earlier = next(x.gain for x in self.state.races if x.trial == banked)
+        by_gains = race.gain / earlier if race.gain and earlier else 0.0
+        return schedule.ratio_in(self.history, [race.trial, banked], race.rounds) or by_gains
 
     def _changes(self, trial: int) -> list[str]:
         return self.budget.sweep.short_name(trial).split()

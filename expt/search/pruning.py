@@ -100,6 +100,16 @@ def _is_users_own(sweep: Sweep, key: str) -> bool:
     return False
 
 
+def fails_alike(sweep: Sweep, searched: History) -> bool:
+    """Return whether every launch ended with the same last words, and none could be due to a
+    value that the user passes to the program."""
+    if any(key.startswith(_OWN_KEYS) for trial in sweep.trials for key in trial.varied):
+        return False
+    failures = [record.failure for records in searched.values() for record in records]
+    ends = {x and (x.kind, *x.last_lines[-1:]) for x in failures}
+    return len(ends) == 1 and None not in ends
+
+
 def repeats_another(sweep: Sweep, idle: Collection[str]) -> Any:
     """Return a mask of the trials that differ from an earlier one only in idle keys, or that are
     meant for a program which has no use for knobs that this one has."""

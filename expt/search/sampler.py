@@ -39,8 +39,9 @@ _LEAST_IMPROVEMENT = 0.002
 """The search ends when no setting is expected to gain this share over the best."""
 _MOST_LAUNCHES_A_TRIAL, _MOST_LAUNCHES_OF_A_SCRIPT = 4, 2
 """A script's launches are long, and rounds in turns tell more than further ones by themselves."""
-_LARGE_LEAD, _LASTING_LEAD, _LAUNCHES_TO_LAST = 1.25, 1.08, 8
+LARGE_LEAD, _LASTING_LEAD, _LAUNCHES_TO_LAST = 1.25, 1.08, 8
 _MOST_FRUITLESS_TRIALS = 24
+_PROGRESS, _LEAST_PATIENCE = 1.05, 6
 _GIVEN_UP_SHARE = 0.4
 """The share of the best throughput that stands for a launch that was given up."""
 _POWER = 0.5
@@ -162,7 +163,7 @@ class Search:
     def lead_to_race(self) -> float:
         """The lead that is confirmed at once, before the search goes on."""
         has_lasted = self._is_of_script and self.counts.sum() >= _LAUNCHES_TO_LAST
-        return _LASTING_LEAD if has_lasted else _LARGE_LEAD
+        return _LASTING_LEAD if has_lasted else LARGE_LEAD
 
     @property
     def _is_of_script(self) -> bool:
@@ -201,10 +202,31 @@ class Search:
                 return n
         return None
 
+    def _is_fruitless(self) -> bool:
+        """Whether nothing has worked, and nothing is likely to: the program may be at fault."""
+        if self.eligible or len(self.searched) < OPENING:
+            return False
+        is_broken = pruning.fails_alike(self.sweep, self.searched) and not self.untried()
+        return is_broken or len(self.searched) >= _MOST_FRUITLESS_TRIALS
+
+    def _has_levelled_off(self) -> bool:
+        """Whether a script's latest launches, one for each key, have found nothing clearly better.
+
+        Its launches are too noisy for the expected improvement to fall off. The weighing, which
+        takes turns, looks for what small gains are left.
+        """
+        launches = sorted((x for runs in self.budget.searched.values() for x in runs), key=_start)
+        earlier = {x.key.trial for x in launches[: -max(len(self.axes), _LEAST_PATIENCE)]}
+        leaders = earlier.intersection(self.eligible)
+        if not (self._is_of_script and self.best is not None and leaders) or self.is_busy:
+            return False
+        has_gained = all(self.lead(self.best, n) >= _PROGRESS for n in leaders)
+        return not (has_gained or self.untried() or self.due_again() is not None)
+
     def picks(self) -> list[int]:
         """Return the trials to launch next; none ends the search."""
         room = min(self.launches_left, self.budget.width)
-        if room <= 0 or (not self.eligible and len(self.searched) >= _MOST_FRUITLESS_TRIALS):
+        if room <= 0 or self._is_fruitless() or self._has_levelled_off():
             return []
         seconds = self._seconds()
         rounds = max(self.sweep.settings.measure.repeats, FEWEST_ROUNDS)

@@ -303,3 +303,16 @@ def test_a_trials_interval_holds_its_launches_scatter_and_their_shared_error():
     assert forecasts.pooled([launch(100)] * 3).interval == approx((95, 105))
     scattered = forecasts.pooled([launch(90), launch(100), launch(110), Forecast()])
     assert scattered.seconds == scattered.parts["steps"] == 100 and scattered.interval[1] > 125
+
+
+def test_work_between_epochs_that_no_loader_marks_is_not_called_steps():
+    def script(job):
+        job.wait(1)
+        for _ in range(50):
+            for _ in range(1000):
+                job.update(0.02)
+            job.wait(4)
+
+    parts = check(script).parts
+    assert parts["steps"] == approx(1000, rel=0.01)
+    assert parts["between epochs"] == approx(200, rel=0.03)

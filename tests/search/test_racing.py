@@ -11,6 +11,7 @@ from expt.analysis.decision import comparison
 from expt.analysis.inference import sequential
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
+from expt.rehearsal.forecast import Forecast
 from expt.report import document
 from expt.search import course
 from expt.store.records import Interleaving, LaunchKey, LaunchRecord, Status, Sweep
@@ -84,6 +85,34 @@ def test_a_setting_does_not_win_only_because_others_used_the_cores(others):
     result, _ = run_search(search_of(space()), launcher(allocator_doubles, others=others))
     chosen = result.tuning.chosen.trial.config
     assert (chosen.threading.intra_op, chosen.runtime.allocator) == (0, "tcmalloc")
+
+
+def test_a_later_leader_far_ahead_of_the_banked_one_is_banked_before_the_search_ends():
+    def rate(config, _):
+        is_late_find = config.threading.inter_op == 1
+        return 100 * (1.6 if config.runtime.allocator == "tcmalloc" else 1) * (1 + is_late_find)
+
+    steps = list(decisions(search_of(space()), launcher(rate)))
+    early = [state.banked for _, state, _ in steps if state.banked and state.winner is None]
+    first, second = (steps[-1][0].trials[n].config for n in dict.fromkeys(early))
+    assert rate(first, 0) == 160 and rate(second, 0) >= 200
+    confirming = [x.key.trial for x in steps[-1][2] if x.key.phase == "confirm"]
+    assert confirming.count(early[0]) == 1
+
+
+@pytest.mark.slow
+def test_a_noisy_scripts_search_ends_once_it_has_levelled_off():
+    def search(seed):
+        plain = launcher(allocator_doubles, seed, noise=0.15)
+        trials = space("tune.budget=1000")
+        result, records = run_search(
+            search_of(trials), lambda *x: replace(plain(*x), forecast=Forecast())
+        )
+        chosen = result.tuning.chosen.trial.config
+        return sum(x.key.phase == "search" for x in records), allocator_doubles(chosen, 0)
+
+    found = [search(seed) for seed in range(5)]
+    assert all(launches <= 14 and rate == 200 for launches, rate in found), found
 
 
 def test_the_defaults_are_kept_only_once_a_gain_is_ruled_out():

@@ -7,10 +7,11 @@ import pytest
 from expt.analysis.scheduling import schedule
 from expt.analysis.summary import results
 from expt.cli import invocation
+from expt.errors import FailureKind
 from expt.report import answer, winner
 from expt.report.ranking import standing
 from expt.search import course, space
-from expt.store.records import Sweep
+from expt.store.records import Failure, Sweep
 from tests.search.simulation import run_search, search_of
 from tests.support import config_of, launch_of, machine_of, need_numactl, trials_of
 
@@ -185,3 +186,18 @@ def test_a_slow_import_is_not_taken_for_the_cost_of_every_launch():
         return [key.phase for key in state.launches[1:]]
 
     assert (next_phases(), next_phases(import_seconds=7.0)) == ([], ["search"])
+
+
+def test_a_program_that_fails_whatever_is_set_ends_the_search_early():
+    knobs = ("runtime.onednn", "precision.xla", "runtime.hugepages")
+    trials = trials_of(*(f"{key}=false,true" for key in knobs), "threading.inter_op=0,1")
+
+    def search(last_line):
+        def launch(key, _):
+            failure = Failure(FailureKind.EXIT_STATUS, "exited", 0, ("12:00", last_line(key)))
+            return launch_of(key.trial, key.repeat, 0, phase=key.phase, failure=failure)
+
+        return run_search(search_of(trials), launch)[1]
+
+    assert len(search(lambda _: "No module named 'wandb'")) <= 5
+    assert len(search(lambda key: f"error {key.trial}")) >= len(trials)

@@ -28,7 +28,8 @@ class Xla(Knob):
         return f"{titles[self.framework]} does not use XLA" if self.framework in titles else None
 
     def read_back(self, seen: Any, rank: Any) -> NoEffect | None:
-        if seen.xla and not self.value and self.workload.OWN_CODE:
+        is_asked_for = self.value or self.values.get("script.compile")
+        if seen.xla and not is_asked_for and self.workload.OWN_CODE:
             why = "the program compiles with XLA by itself; give it jit_compile=False"
             return NoEffect(why, {"compiled": 1}, f"{self.KEY}=true", f"{self.KEY}=false")
         if self.value and seen.xla is False:

@@ -101,7 +101,8 @@ class Process:
         source = self.sources.get(getattr(event, "source", -1))
         if not (source and (candidate := self.current.get(source.thread))):
             return
-        timeline = candidate.timeline
+        if (timeline := candidate.timeline).is_closed:
+            return
         if isinstance(event, protocol.NextPhase) and source.number != candidate.cutter.anchor:
             latest = self._latest_calls[source.number]
             candidate.cutter = StepCutter(latest, self.sources, self._pipelines)

@@ -48,6 +48,8 @@ class Timeline:
         self.is_hurried = self.has_each_part = self.is_complete = False
         self.is_altered = False
         """Whether the program has been made to do anything that it would not have."""
+        self.is_closed = False
+        """Whether the program was frozen in the middle of a step, so that no later time counts."""
         self._end = start
         self._steps: list[ScriptStep] = []
         self._shortened: list[protocol.Shortened] = []

@@ -114,7 +114,7 @@ def _notes(result: SweepResult, shown: Sequence[TrialResult]) -> Iterator[str]:
     yield from (note.text for note in result.notes if not note.casts_doubt)
     if left_out := len(result.trials) - len(shown):
         yield f"report.html has {count(left_out, 'more trial')}."
-    if any(one.undecided for one in shown) and not (result.tuning and result.tuning.is_undecided):
+    if any(one.undecided for one in shown) and not result.tuning:
         yield _UNDECIDED
     reasons = dict.fromkeys(one.bandwidth_missing for one in shown if _expects_traffic(one))
     yield from (f"Memory traffic was not counted: {reason}." for reason in reasons if reason)

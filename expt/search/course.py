@@ -125,7 +125,7 @@ class _Course:
         races, banked = self.state.races, self.state.banked
         if not races:
             return 0 in search.eligible and search.lead(best, 0) >= search.lead_to_race
-        is_second = len(races) == 1 and banked in search.eligible and not self.state.weighings
+        is_second = len(races) == 1 and banked in search.eligible and search.is_of_script
         return bool(is_second and banked and search.lead(best, banked) >= LARGE_LEAD)
 
     def _add(self, search: Search, pick: int) -> int:

@@ -162,16 +162,16 @@ class Search:
     @property
     def lead_to_race(self) -> float:
         """The lead that is confirmed at once, before the search goes on."""
-        has_lasted = self._is_of_script and self.counts.sum() >= _LAUNCHES_TO_LAST
+        has_lasted = self.is_of_script and self.counts.sum() >= _LAUNCHES_TO_LAST
         return _LASTING_LEAD if has_lasted else LARGE_LEAD
 
     @property
-    def _is_of_script(self) -> bool:
+    def is_of_script(self) -> bool:
         return any(launch.forecast for launch in self.searched.get(0, ()))
 
     @property
     def _most_launches_a_trial(self) -> int:
-        return _MOST_LAUNCHES_OF_A_SCRIPT if self._is_of_script else _MOST_LAUNCHES_A_TRIAL
+        return _MOST_LAUNCHES_OF_A_SCRIPT if self.is_of_script else _MOST_LAUNCHES_A_TRIAL
 
     @cached_property
     def runner_up(self) -> int | None:
@@ -218,22 +218,24 @@ class Search:
         launches = sorted((x for runs in self.budget.searched.values() for x in runs), key=_start)
         earlier = {x.key.trial for x in launches[: -max(len(self.axes), _LEAST_PATIENCE)]}
         leaders = earlier.intersection(self.eligible)
-        if not (self._is_of_script and self.best is not None and leaders) or self.is_busy:
+        if not (self.is_of_script and self.best is not None and leaders) or self.is_busy:
             return False
-        has_gained = all(self.lead(self.best, n) >= _PROGRESS for n in leaders)
-        return not (has_gained or self.untried() or self.due_again() is not None)
+        return any(self.lead(self.best, n) < _PROGRESS for n in leaders)
 
     def picks(self) -> list[int]:
         """Return the trials to launch next; none ends the search."""
         room = min(self.launches_left, self.budget.width)
-        if room <= 0 or self._is_fruitless() or self._has_levelled_off():
+        if room <= 0 or self._is_fruitless():
             return []
         seconds = self._seconds()
         rounds = max(self.sweep.settings.measure.repeats, FEWEST_ROUNDS)
         is_affordable = seconds <= self.budget.left - self.budget.reserve(self.best, rounds)
         if (again := self.due_again()) is not None and seconds[again] <= self.budget.left:
             return [again]
-        worth = np.where(self._is_open() & is_affordable, self._worth(), -np.inf)
+        is_open = self._is_open() & is_affordable
+        if self._has_levelled_off():
+            is_open &= self._has_untried_choice()
+        worth = np.where(is_open, self._worth(), -np.inf)
         picks: list[int] = []
         if len(self.searched) == 1 and np.isfinite(worth).any():
             picks.append(self._likeliest(np.isfinite(worth)))
@@ -324,7 +326,8 @@ class Search:
         offers = set(map(variants.label, variants.PRECISIONS)) - self.sweep.trials[0].varied.keys()
         each = (x for x in each if x[0] not in offers)
         each = (x for x in each if not (self.is_busy and x[0].startswith(load.SHARING_OF_CORES)))
-        return tuple(f"{key}={x}" for key, labels in each for x in dict.fromkeys(labels) if x)
+        values = ((key, x) for key, labels in each for x in dict.fromkeys(labels))
+        return tuple(f"{key}={x}" for key, x in values if x not in ("", spell(None)))
 
     def _chance_of_qualifying(self) -> Any:
         """Return each trial's probability of running, and of meeting the limits."""

@@ -63,6 +63,10 @@ def launcher(rate_of, seed=0, noise=0.03, others=lambda count: 0.0):
     return launch
 
 
+def of_script(launch):
+    return lambda key, config: replace(launch(key, config), forecast=Forecast())
+
+
 def allocator_doubles(config, taken):
     """Beside others, one thread is many times as fast as two. Alone it is slower."""
     threads = (0.9 if taken else 0.6) if config.threading.intra_op == 1 else 0.05 if taken else 1
@@ -92,7 +96,7 @@ def test_a_later_leader_far_ahead_of_the_banked_one_is_banked_before_the_search_
         is_late_find = config.threading.inter_op == 1
         return 100 * (1.6 if config.runtime.allocator == "tcmalloc" else 1) * (1 + is_late_find)
 
-    steps = list(decisions(search_of(space()), launcher(rate)))
+    steps = list(decisions(search_of(space()), of_script(launcher(rate))))
     early = [state.banked for _, state, _ in steps if state.banked and state.winner is None]
     first, second = (steps[-1][0].trials[n].config for n in dict.fromkeys(early))
     assert rate(first, 0) == 160 and rate(second, 0) >= 200
@@ -102,17 +106,15 @@ def test_a_later_leader_far_ahead_of_the_banked_one_is_banked_before_the_search_
 
 @pytest.mark.slow
 def test_a_noisy_scripts_search_ends_once_it_has_levelled_off():
-    def search(seed):
-        plain = launcher(allocator_doubles, seed, noise=0.15)
-        trials = space("tune.budget=1000")
-        result, records = run_search(
-            search_of(trials), lambda *x: replace(plain(*x), forecast=Forecast())
-        )
-        chosen = result.tuning.chosen.trial.config
-        return sum(x.key.phase == "search" for x in records), allocator_doubles(chosen, 0)
+    def search(seed, wrap):
+        launch = wrap(launcher(allocator_doubles, seed, noise=0.15))
+        result, records = run_search(search_of(space("tune.budget=1000")), launch)
+        assert allocator_doubles(result.tuning.chosen.trial.config, 0) == 200
+        assert "untried_settings" not in {note.code for note in result.notes}
+        return sum(x.key.phase == "search" for x in records)
 
-    found = [search(seed) for seed in range(5)]
-    assert all(launches <= 14 and rate == 200 for launches, rate in found), found
+    of_scripts, others = ([search(n, wrap) for n in range(4)] for wrap in (of_script, lambda x: x))
+    assert sum(of_scripts) < 0.7 * sum(others)
 
 
 def test_the_defaults_are_kept_only_once_a_gain_is_ruled_out():

@@ -70,7 +70,9 @@ class ScriptTurns:
         return is_over or (held is not None and held.calls >= self._stop_at)
 
     def freeze(self) -> None:
-        self._is_frozen = True
+        """A rehearsal's last turn ends wherever it has seen enough, and its clock then runs on."""
+        self._is_frozen, timeline = True, self._leader.timeline
+        timeline.is_closed |= timeline.is_hurried and self._socket.held is None
         proc.freeze_descendants()
 
     def thaw(self) -> None:

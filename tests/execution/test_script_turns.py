@@ -1,0 +1,33 @@
+"""A script's turns, with a clock and a program that the test plays."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from expt.execution.rank.script_turns import ScriptTurns
+from expt.hardware import proc
+from expt.hook._expt_hook import protocol
+from expt.rehearsal.process import Process
+from expt.rehearsal.settings import WindowSettings
+
+SETTINGS = WindowSettings(2.0, 1, 0.0)
+
+
+@pytest.mark.parametrize(("held", "steps"), [(protocol.Held(0.5, 5), 5), (None, 4)])
+def test_a_step_that_was_frozen_half_way_is_not_part_of_the_job(monkeypatch, held, steps):
+    monkeypatch.setattr(proc, "freeze_descendants", lambda: None)
+    process = Process(SETTINGS, "3.11")
+    process.add(protocol.Source(0, 1, "keras", "fit", "t.py", 1, True, None, False), 0.0, None)
+
+    def step(number):
+        end = 0.1 * number
+        process.add(protocol.Call(0, end - 0.1, end, 32, None, 1, 0.0, False, True), end, None)
+        process.add(protocol.Position(0, end, [protocol.Place(1, 99 - number)], []), end, None)
+
+    for number in range(1, 6):
+        step(number)
+    (leader,) = process.candidates
+    leader.timeline.is_hurried = True
+    ScriptTurns(SimpleNamespace(leader=leader), SimpleNamespace(held=held), SETTINGS).freeze()
+    step(6)
+    assert sum(stretch.cost.steps for stretch in leader.timeline.stretches) == steps

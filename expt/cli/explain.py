@@ -26,6 +26,6 @@ def main(argv: Sequence[str]) -> int:
         fields = {"format": document.FORMAT} | document.explanation(found)
         print(document.dumps(fields), flush=True)
     else:
-        terminal.show(explanation.alone(found, publishing.shown(store.path)))
+        terminal.show(explanation.alone(found, store.sweep, publishing.shown(store.path)))
     explaining.publish(store)
     return OK

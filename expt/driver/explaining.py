@@ -37,9 +37,10 @@ def explain(store: SweepStore, trial: str, against: str | None, tries_advice: bo
     """
     result = state.result_of(store)
     subjects, notes = _choose(result, trial, against)
+    spoken_of = [replace(x, trial=replace(x.trial, name=_names(result, x)[1])) for x in subjects]
     running.require_runnable(store.sweep)
     with contextlib.chdir(store.sweep.directory):
-        trials, refusals = _plan(subjects, tries_advice)
+        trials, refusals = _plan(spoken_of, tries_advice)
         files = named_files.digests(one.trial.config for one in subjects)
     if changed := changes.since_last_launches(store):
         text = f"this is not the job that the sweep measured: {'; '.join(changed)}."
@@ -48,7 +49,7 @@ def explain(store: SweepStore, trial: str, against: str | None, tries_advice: bo
     launches = _unfinished(store, list(trials.values())) or _create(store, trials, files)
     measured = _run(launches)
     results = {experiment: measured.trials[one.index] for experiment, one in trials.items()}
-    for one in subjects:
+    for one in spoken_of:
         if not (own := results[Experiment(Role.PROFILE, one.trial.index)]).values:
             logs = publishing.shown(launches.path / "logs")
             raise StoppedEarly(f"{one.trial.name} could not be profiled: {own.error}\nSee {logs}.")
@@ -58,7 +59,7 @@ def explain(store: SweepStore, trial: str, against: str | None, tries_advice: bo
         results, refusals, lambda *rank: profiles.read(trace_folder(*rank)), store.sweep.directory
     )
     explained, kept = [], set()
-    for account in (explanation.account(one, outcome) for one in subjects):
+    for account in (explanation.account(one, outcome) for one in spoken_of):
         traces = [trace_folder(*rank) for rank in account.traces]
         names = tuple(str(trace.relative_to(store.path)) for trace in traces)
         explained.append(structs.replace(account.trial, traces=names))
@@ -204,7 +205,7 @@ def _compared(
     trials, named = list[ExplainedTrial](), list[ExplainedTrial]()
     for one, trial in pairs:
         label, name = _names(result, one)
-        trials.append(structs.replace(trial, label=label))
+        trials.append(structs.replace(trial, name=one.trial.name, label=label))
         named.append(structs.replace(trial, name=name))
     verdict, jobs_differ = None, False
     if len({(one.trial.config.workload.name, x.unit, x.parts is None) for one, x in pairs}) > 1:

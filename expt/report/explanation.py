@@ -10,6 +10,7 @@ from expt.report.blocks import Block, Command, Group, Paragraph, Tone
 from expt.report.explanation_tables import labels, tables
 from expt.report.words import clock_time, number
 from expt.store.explanations import Advice, Difference, ExplainedTrial, Explanation
+from expt.store.records import Sweep
 
 _MOST_NAMED = 3
 _NOTABLE_SHARE = 0.1
@@ -182,9 +183,11 @@ def verdict(piece: Advice) -> str:
     return f"{piece.overrides} {outcome}: {size}.{fates[piece.removes_finding]}"
 
 
-def alone(found: Explanation, sweep_folder: str) -> Iterator[Block]:
+def alone(found: Explanation, sweep: Sweep, sweep_folder: str) -> Iterator[Block]:
     """Yield the blocks that `expt explain` prints."""
-    names = [Command(f"{x}:", one.name) for x, one in _labelled(found) if x not in ("", one.name)]
+    names = [
+        Command(f"{x}:", name) for x, one in _labelled(found) if (name := _meaning(x, one, sweep))
+    ]
     yield from _blocks(found, [Group(names)] if names else [], with_findings=True)
     if any(piece.verdict == "untried" for piece in found.advice):
         yield Paragraph("Add --try to measure what that advice gains.")
@@ -197,17 +200,24 @@ def alone(found: Explanation, sweep_folder: str) -> Iterator[Block]:
                 yield Command(f"{title}:", f"xprof --logdir {shlex.quote(str(trace))}", "quiet")
 
 
-def in_report(found: Explanation, numbers: dict[int, int]) -> Iterator[Block]:
+def in_report(found: Explanation, sweep: Sweep, numbers: dict[int, int]) -> Iterator[Block]:
     """Yield an explanation's blocks in its sweep's report, which lists the findings elsewhere."""
     names = []
     for label, trial in _labelled(found):
-        name = trial.name if label in ("", trial.name) else f"{label} is {trial.name}"
+        meaning = _meaning(label, trial, sweep)
+        name = f"{label} is {meaning}" if meaning else label or sweep.short_name(trial.index)
         names.append(f"{name} (#{numbers[trial.index]})" if trial.index in numbers else name)
     yield from _blocks(found, [Paragraph(f"{'; '.join(names)}.", "quiet")], with_findings=False)
     for label, trial in _labelled(found):
         for trace in trial.traces:
             title = f"Trace of {label}" if label else "Trace"
             yield Paragraph(f"{title}, in the sweep's folder: {trace}", "quiet")
+
+
+def _meaning(label: str, trial: ExplainedTrial, sweep: Sweep) -> str | None:
+    """Return the settings that a label stands for, unless it says them itself."""
+    name = sweep.short_name(trial.index)
+    return None if label in ("", name, "as typed") else name
 
 
 def _labelled(found: Explanation) -> Iterator[tuple[str, ExplainedTrial]]:

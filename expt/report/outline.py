@@ -55,7 +55,9 @@ def build(
         report += ranking.blocks(group, numbers, baselines, result, brief=brief)
     if explanations and not brief:
         report.append(Heading("Where the time goes"))
-        report += [x for found in explanations for x in explanation.in_report(found, numbers)]
+        report += [
+            x for found in explanations for x in explanation.in_report(found, result.sweep, numbers)
+        ]
     shown = [one for group in groups for one in group]
     mattered = effects.find(result)[: _BRIEF_EFFECTS if brief else None]
     findings = [

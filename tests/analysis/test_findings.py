@@ -235,3 +235,15 @@ def test_a_cpu_quota_is_noticed(shell):
         trial = shell.trial(*ONE_CPU, PYTHON, "-c", SPIN, prefix=enter)
     assert "throttled" in codes(trial)
     assert trial["launches"][0]["ranks"][0]["observed"]["quota_cores"] == 0.5
+
+
+def test_a_script_is_not_blamed_for_the_compiling_that_a_key_asked_for():
+    ranks, script = (
+        [rank_of(seen={"xla": True, "framework": "tensorflow"})],
+        ("--", "python", "t.py"),
+    )
+
+    def idle(*keys):
+        return {x.subject for x in diagnose(ranks, "workload=script", *keys, *script)}
+
+    assert "precision.xla=false" in idle() - idle("script.compile=true")

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from expt.execution.rank.script_turns import ScriptTurns
+from expt.execution.rank.script_turns import TURN_SECONDS, ScriptTurns
 from expt.hardware import proc
 from expt.hook._expt_hook import protocol
 from expt.rehearsal.process import Process
@@ -31,3 +31,19 @@ def test_a_step_that_was_frozen_half_way_is_not_part_of_the_job(monkeypatch, hel
     ScriptTurns(SimpleNamespace(leader=leader), SimpleNamespace(held=held), SETTINGS).freeze()
     step(6)
     assert sum(stretch.cost.steps for stretch in leader.timeline.stretches) == steps
+
+
+@pytest.mark.parametrize("step", [0.006, 0.01, 0.017])
+def test_a_lone_ranks_turns_keep_time_though_its_pace_has_changed(monkeypatch, step):
+    def ask_to_hold(_, hold):
+        socket.held = protocol.Held(hold.calls * step, hold.calls)
+
+    socket = SimpleNamespace(ask_to_hold=ask_to_hold, now=lambda: socket.held.start)
+    leader = SimpleNamespace(process=None, source=SimpleNamespace(trains=True))
+    turns = ScriptTurns(SimpleNamespace(leader=leader), socket, SETTINGS)
+    monkeypatch.setattr(turns, "pace", lambda: (0.01, 0))
+    turns.stop_soon(0.0, 0)
+    start = socket.now()
+    for _ in range(50):
+        turns.begin_turn()
+    assert socket.now() - start == pytest.approx(50 * TURN_SECONDS, abs=TURN_SECONDS)

@@ -17,11 +17,12 @@ from expt.rehearsal.process import Candidate
 from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.steps import ScriptStep
 
-TURN_SECONDS = 0.2
+TURN_SECONDS = 0.1
 
 _NOTICE_SECONDS = 0.6
 """How far ahead the first stop is set. The hook reports and listens four times a second."""
 _RECENT_STEPS = 50
+_LONGEST_TURN = 2 * TURN_SECONDS
 _STALLED_SECONDS, _STALLED_TURNS = 120.0, 50
 _NOTABLE_WAIT, _BUSY_WORKER = 0.03, 0.6
 
@@ -36,7 +37,7 @@ class ScriptTurns:
         self._has_peers = settings.has_peers
         self._stop_at, self._call_seconds, self._due = 0, 0.0, math.inf
         self._is_frozen = False
-        self._asked_at = self._cpu_seconds = 0.0
+        self._asked_at = self._cpu_seconds = self._turn_ends_at = 0.0
 
     def pace(self) -> tuple[float, int]:
         """Return the seconds from one counted call to the next, and how many there have been."""
@@ -54,8 +55,13 @@ class ScriptTurns:
         self._run_to(calls + math.ceil(notice / self._call_seconds) + self._has_peers)
 
     def begin_turn(self) -> None:
-        reached = self._socket.held.calls if self._socket.held else self._stop_at
-        self._run_to(reached + math.ceil(TURN_SECONDS / self._call_seconds))
+        """A lone rank makes up for turns that were too long or too short, so that the launches of
+        a round go through each part of the job at the same time. Peers must agree, and cannot."""
+        held, now = self._socket.held, self._socket.now()
+        self._turn_ends_at = (self._turn_ends_at or now) + TURN_SECONDS
+        seconds = TURN_SECONDS if self._has_peers else min(self._turn_ends_at - now, _LONGEST_TURN)
+        calls = max(math.ceil(seconds / self._call_seconds), 1)
+        self._run_to((held.calls if held else self._stop_at) + calls)
 
     def release(self) -> None:
         """Let it run on with no more stops."""

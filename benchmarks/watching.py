@@ -15,7 +15,7 @@ from benchmarks.harness import HERE, Row, expt, timed, with_frameworks
 
 _ROUNDS = int(os.environ.get("ROUNDS", "5"))
 _PROGRAM = (sys.executable, str(HERE / "programs/watched_steps.py"))
-_SLEEPS = ("0.0005", "0.02")
+_SLEEPS = ("0.0015", "0.03")
 """The shortest steps that are counted, and the shortest that are timed."""
 _START_UP_SECONDS = {"torch": 10, "keras": 18, "jax": 7}
 

@@ -17,8 +17,8 @@ from expt.store.runs import Expectation, Start
 
 SWITCH = "EXPT_WATCH"
 """Set to 0, it has `expt exec` leave its job alone."""
-_SHORTEST_TIMED_MS, _SHORTEST_COUNTED_MS = 20.0, 0.5
-"""Timing adds up to 0.19 ms to a step and counting 0.005, which is to be 1% of it at most."""
+_SHORTEST_TIMED_MS, _SHORTEST_COUNTED_MS = 30.0, 1.5
+"""Timing adds up to 0.22 ms to a step and counting 0.011, which is to stay under 1% of it."""
 
 
 def call_to_count(chosen: TrialResult) -> str | None:

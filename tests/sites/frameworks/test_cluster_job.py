@@ -70,8 +70,8 @@ print(len(waits))
 
 def test_a_watched_jax_job_is_never_waited_for(shell):
     job = ("--", PYTHON, shell.write("job.py", QUEUEING))
-    shell.run("workload=script", *BRIEF, *job, "100000", "0.02")
-    assert shell.run("exec", *job, "50", "0.02").stdout == "0\n"
+    shell.run("workload=script", *BRIEF, *job, "100000", "0.03")
+    assert shell.run("exec", *job, "50", "0.03").stdout == "0\n"
     assert until(lambda: json.loads(shell.run("status", "--json").stdout)["runs"][0]["steps"]) > 1
 
 
@@ -107,7 +107,7 @@ def short_job(shell, library, pause, last_line):
 
 @pytest.mark.parametrize("library", SHORT)
 def test_steps_too_short_to_be_timed_are_all_counted(shell, library):
-    job = short_job(shell, library, 0.001, "print(os.environ.get('EXPT_COUNTED'))")
+    job = short_job(shell, library, 0.002, "print(os.environ.get('EXPT_COUNTED'))")
     assert shell.run("exec", *job, 300).stdout.strip() in ("SGD", "step", "fit")
     until(lambda: not shell.processes())
     (run,) = json.loads(shell.run("status", "--json").stdout)["runs"]

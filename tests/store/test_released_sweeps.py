@@ -1,6 +1,6 @@
-"""`format1_*/` hold real sweeps of releases, each with its `report.json` as it read then. Never
-edit them. `format1_extended` is a search that 27c1b14 ran and extended, `format1_3e5c45c` is that
-release's, and the rest are aef6e3b's."""
+"""`format*/` hold real sweeps of releases, each with its `report.json` as it read then. Never edit
+them. `format1_extended` is a search that 27c1b14 ran and extended, `format1_3e5c45c` is that
+release's, `format2` is cc5d2e1's, and the rest are aef6e3b's."""
 
 import json
 import shlex
@@ -16,7 +16,8 @@ from tests.store.test_format import holds, migrated
 TUNED, STOPPED = "format1_tuning/finished", "format1_tuning/stopped"
 UNFINISHED, EXTENDED = "format1_unfinished", "format1_extended"
 GRID, SEARCH = "format1_3e5c45c/grid", "format1_3e5c45c/search"
-LAUNCHES = {TUNED: 14, STOPPED: 2, UNFINISHED: 2, EXTENDED: 15, GRID: 4, SEARCH: 7}
+SECOND = "format2/search"
+LAUNCHES = {TUNED: 14, STOPPED: 2, UNFINISHED: 2, EXTENDED: 15, GRID: 4, SEARCH: 7, SECOND: 7}
 
 
 def copy_of(shell, name):

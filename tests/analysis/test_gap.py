@@ -52,10 +52,11 @@ def compared(result, now, trials):
 
 def test_a_gap_that_only_the_profiler_made_is_in_no_sentence_or_column():
     now = [190], [188]
-    found = compared(sweep_of(*NONE), now, profiles((244, 201), now))
+    found = compared(result := sweep_of(*NONE), now, profiles((244, 201), now))
     assert (found.comparison, found.differences) == ("no_difference", ())
     assert "takes 188 ms where workload.batch=1 takes 190. The launches show no" in found.sentence
-    assert "less a step" not in found.sentence and "'difference'" not in str([*alone(found, ".")])
+    assert "less a step" not in found.sentence
+    assert "'difference'" not in str([*alone(found, result.sweep, ".")])
 
 
 def test_a_gap_that_lies_outside_of_the_steps_is_said_first():

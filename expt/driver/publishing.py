@@ -141,10 +141,12 @@ def _write_winner(store: SweepStore, result: SweepResult, show: Callable[[str], 
         return
     study = store.path / "study/tuned.yaml"
     spec = winner.spec_of(store, result, best)
-    line, script = (winner.shell_line(spec, best.trial, for_file=x) for x in (False, True))
+    script = winner.shell_line(spec, best.trial, for_file=True)
     if winner.hook_note(best.trial.config):  # its variables hold whole statements
         line = f"sh {shlex.quote(shown(store.path / 'tuned.sh'))}"
         line += "\n# It loads expt's hook. `expt exec --patch` prints the edit that needs none."
+    else:
+        line = winner.shell_line(spec, best.trial)
     if best is result.tuning.stock:
         show("\nThe study and the line below hold the default settings.")
     show(f"\nAs a study:   expt {shlex.quote(f'study={shown(study)}')}\nWithout expt: {line}")

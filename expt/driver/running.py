@@ -123,9 +123,11 @@ def busy_trials(store: SweepStore) -> set[int]:
     """Return the trials that a job still has, which are left to it. The caller holds the lock."""
     scheduler = schedulers.find(store.sweep.settings.launcher)
     states = jobs.record_ends(store, scheduler.poll) if scheduler.is_remote else {}
-    live = [job for job in store.jobs() if job.id in states and states[job.id].is_live]
-    known = states or [job.id for job in store.jobs()]
-    store.clear_markers(set(known) - {job.id for job in live})
+    recorded = store.jobs()
+    live = [job for job in recorded if job.id in states and states[job.id].is_live]
+    # A job that was submitted since the scheduler was asked has no state, and has not ended.
+    asked_about = set(states) or {job.id for job in recorded}
+    store.clear_markers(asked_about - {job.id for job in live})
     return {trial for job in live for trial in job.trials}
 
 

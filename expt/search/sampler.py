@@ -215,11 +215,11 @@ class Search:
         Its launches are too noisy for the expected improvement to fall off. The weighing, which
         takes turns, looks for what small gains are left.
         """
+        if not self.is_of_script or self.best is None or self.is_busy:
+            return False
         launches = sorted((x for runs in self.budget.searched.values() for x in runs), key=_start)
         earlier = {x.key.trial for x in launches[: -max(len(self.axes), _LEAST_PATIENCE)]}
         leaders = earlier.intersection(self.eligible)
-        if not (self.is_of_script and self.best is not None and leaders) or self.is_busy:
-            return False
         return any(self.lead(self.best, n) < _PROGRESS for n in leaders)
 
     def picks(self) -> list[int]:

@@ -1,16 +1,14 @@
 """What taking turns buys for a script, and whether it changes a figure or a ratio."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import turns
-from benchmarks.harness import HERE, Row, expt, with_frameworks
+from benchmarks.harness import HERE, Row, with_frameworks
+from benchmarks.turn_bias import sweep_of_cases
 from expt.analysis.inference import rounds
-from expt.analysis.scheduling import schedule
-from expt.store.folder import SweepStore
 
 _ROUNDS = int(os.environ.get("ROUNDS", "50"))
 _CASES = ({"workload.samples_per_step": 100}, {"workload.samples_per_step": 105})
@@ -24,18 +22,9 @@ def run(folder: Path) -> Iterator[Row]:
         for way, repeats in ways.items()
         for case in _CASES
     ]
-    (folder / "cases.yaml").write_text(json.dumps({"cases": cases}))
     command = (sys.executable, str(HERE / "programs/jobs/torch_epochs.py"))
     with with_frameworks():
-        expt(
-            folder,
-            "study=cases.yaml",
-            "workload=script",
-            "--",
-            *command,
-        )
-    history = schedule.by_trial(SweepStore.find(None, folder / "outputs").launches())
-    samples = [rounds.Sample.from_records(history[index]) for index in range(len(cases))]
+        samples = sweep_of_cases(folder, cases, "workload=script", "--", *command)
     ours, theirs = (
         list(zip(samples[n].launches.values(), samples[n + 1].launches.values(), strict=True))
         for n in (0, 2)

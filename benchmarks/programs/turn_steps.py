@@ -1,11 +1,16 @@
 """Targets for `workload=python`, and the first of them as a pyperf benchmark when run."""
 
+import json
 import os
 import time
 from collections.abc import Callable
 from typing import Any
 
-from expt import Step
+from expt import Context, Step
+from expt.workloads.matmul import Matmul
+from expt.workloads.stream import Stream
+
+_LONG_TURN_SECONDS, _STEPS_A_TURN_WITH_PEERS = 0.2, 4
 
 
 def product(gain: float = 1.0) -> Step:
@@ -14,6 +19,23 @@ def product(gain: float = 1.0) -> Step:
 
     left, right = tf.random.uniform((64, 512, 128)), tf.random.uniform((64, 128, 256))
     return Step(lambda: tf.matmul(left, right), items=gain, unit="steps/s")
+
+
+def in_long_turns(context: Context, name: str, **keys: int) -> Step:
+    """Many steps of a built-in workload as one, which makes its turns long. It prints their times."""
+    run = {"matmul": Matmul, "stream": Stream}[name](name, **keys).build(context).run
+    seconds = _LONG_TURN_SECONDS / (_STEPS_A_TURN_WITH_PEERS if context.world_size > 1 else 1)
+    steps: list[tuple[float, float]] = []
+
+    def many() -> Any:
+        first, deadline = len(steps), time.monotonic() + seconds
+        while len(steps) < first + 2 or time.monotonic() < deadline:
+            start, result = time.monotonic(), None
+            result = run()
+            steps.append((start, time.monotonic()))
+        return result
+
+    return Step(many, check=lambda _: print("STEPS", json.dumps(steps)))
 
 
 def fed(prefetch: int) -> Callable[[], Any]:

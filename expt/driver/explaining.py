@@ -25,7 +25,7 @@ from expt.report.console import print_status
 from expt.store import explanations, folder, named_files, profiles
 from expt.store.explanations import ExplainedTrial, Explanation
 from expt.store.folder import SweepStore
-from expt.store.records import Sweep
+from expt.store.records import AS_TYPED, Sweep
 
 _LONGEST_LABEL = 24
 
@@ -237,7 +237,7 @@ def _names(result: SweepResult, one: TrialResult) -> tuple[str, str]:
     """Return what a trial is called above a column, and in a sentence."""
     if tuning := result.tuning:
         if one is tuning.stock:
-            return "as typed", "the job as typed"
+            return AS_TYPED, f"the job {AS_TYPED}"
         if one is tuning.chosen:
             return "tuned", "the tuned job"
         if one is tuning.winner:

@@ -217,7 +217,7 @@ def in_report(found: Explanation, sweep: Sweep, numbers: dict[int, int]) -> Iter
 def _meaning(label: str, trial: ExplainedTrial, sweep: Sweep) -> str | None:
     """Return the settings that a label stands for, unless it says them itself."""
     name = sweep.short_name(trial.index)
-    return None if label in ("", name, "as typed") else name
+    return None if label in ("", name) else name
 
 
 def _labelled(found: Explanation) -> Iterator[tuple[str, ExplainedTrial]]:

@@ -27,6 +27,5 @@ def of_trials(result: SweepResult) -> dict[int, str]:
                 for key, value in trial.varied.items()
                 if stock.get(key) != value
             )
-            is_stock = trial.index == sweep.stock
-            names[trial.index] = "as typed" if is_stock else " ".join(changes) or trial.name
+            names[trial.index] = " ".join(changes) or sweep.short_name(trial.index)
     return {index: f"#{rows[index]} {name}" for index, name in names.items()}

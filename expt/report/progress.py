@@ -63,7 +63,7 @@ class ProgressDisplay:
         """Take note of what the launches under way are doing, and of a gain that is banked."""
         self._sweep, self._looked_at = sweep, time.monotonic()
         doing = (x.partition(" the loop of ")[0].removesuffix(" around") for x in stages.values())
-        who = self._name(*stages) if len(stages) == 1 else f"{len(stages)} launches"
+        who = self._sweep.short_name(*stages) if len(stages) == 1 else f"{len(stages)} launches"
         self._activity = f"{who}: {', '.join(dict.fromkeys(doing))}" if stages else ""
         for _, found, loop in (stage.partition(" the loop of ") for stage in stages.values()):
             self._announce(found and f"Found the loop: {loop}.")
@@ -156,8 +156,5 @@ class ProgressDisplay:
         )
         if record.status == Status.CANCELLED:
             found = record.cause or found
-        name = self._name(record.key.trial)
+        name = self._sweep.short_name(record.key.trial)
         return f"[{position}] {name}: {found}" + (f" ({outlook})" if outlook else "")
-
-    def _name(self, trial: int) -> str:
-        return "as typed" if trial == self._sweep.stock else self._sweep.short_name(trial)

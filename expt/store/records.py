@@ -16,6 +16,8 @@ from expt.workloads.base import Table
 from expt.workloads.programs import Leftovers
 
 FORMAT = 3
+AS_TYPED = "as typed"
+"""What a search's baseline is called."""
 
 Phase = Literal["measure", "search", "weigh", "confirm"]
 """A search's launches look for a leader, weigh each of its changes, and confirm its gain."""
@@ -86,8 +88,10 @@ class Sweep:
 
     def short_name(self, index: int) -> str:
         """Return a trial's name; in a search, only what it changes of the default settings."""
-        trial = self.trials[index]
-        return trial.name if self.stock is None else trial.changes_from(self.trials[self.stock])
+        if self.stock is None:
+            return self.trials[index].name
+        trial, stock = self.trials[index], self.trials[self.stock]
+        return AS_TYPED if index == self.stock else trial.changes_from(stock)
 
     def is_added_trial(self, index: int) -> bool:
         return any(index in extension.anchors for extension in self.extensions)

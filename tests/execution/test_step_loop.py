@@ -7,12 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from expt.analysis import findings
 from expt.config.schema import Measure
 from expt.errors import LaunchError
 from expt.execution.rank import offer, timing
 from expt.execution.rank.step_loop import StepLoop
 from expt.workloads.base import BuiltinStep, Summary
 from expt.workloads.readings import add_up
+from tests.support import config_of, launch_of, rank_of
 
 
 class Work:
@@ -213,3 +215,16 @@ def test_a_rank_objects_to_turns_that_could_bias_it(monkeypatch, change, words):
     spec = SimpleNamespace(plan=SimpleNamespace(memory_nodes=(), machine=0))
     reason = offer.describe(loop, spec, set(), 0).reason_to_exclude
     assert words in reason if words else reason is None
+
+
+def test_the_warm_up_advised_for_steps_that_are_still_settling_outlasts_them():
+    def advice(*overrides):
+        config = config_of("measure.seconds=0.6", "measure.warmup=0.2", *overrides)
+        work = Work(*(n / 1024 for n in range(48, 9, -1)))  # shorter and shorter for 1.1 s
+        reading = timed(warm(work, seconds=config.measure.seconds, warmup=config.measure.warmup))
+        rank = rank_of(step_ms=reading.step_ms, seen={"seconds": reading.seconds})
+        found = findings.diagnose(config, [launch_of(0, 0, reading.throughput, [rank])], {})
+        return [finding.advice for finding in found if finding.code == "unsteady"]
+
+    (longer,) = advice()
+    assert advice(longer) == []

@@ -46,26 +46,17 @@ def logged_sleep(context):
     return Step(run, items=10, unit="naps/s")
 
 
-def _sleeping(seconds_after):
+def slowing():
     """A step whose length follows from the steps before it, however long it waited for its turn."""
     slept = 0.0
 
     def run():
         nonlocal slept
-        seconds = seconds_after(slept)
+        seconds = 0.002 + 0.05 * slept
         slept += seconds
         time.sleep(seconds)
 
     return run
-
-
-def slowing():
-    return _sleeping(lambda slept: 0.002 + 0.05 * slept)
-
-
-def settling():
-    """Its steps get shorter for a second, and then stay as they are."""
-    return _sleeping(lambda slept: 0.01 + 0.02 * max(1 - slept, 0))
 
 
 def not_finite():

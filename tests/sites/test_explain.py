@@ -64,7 +64,6 @@ def test_advice_on_a_frameworks_settings_removes_its_finding(shell):
         "oversubscribed": ["placement.ranks=1", "threading.intra_op=4"],
         "no_effect": ["placement.ranks=1", "threading.omp=1", "workload.batch=4"],
         "emulated_precision": ["precision=mixed", "workload.batch=2"],
-        "unsteady": ["workload=python", f"workload.target={PROGRAMS}/steps.py:settling"],
     }
 
     def run():

@@ -13,6 +13,7 @@ from expt.config.schema import Trial
 from expt.store.records import LaunchKey, LaunchRecord, SearchState, Sweep, Weighing
 
 History = Mapping[int, Sequence[LaunchRecord]]
+Varied = Mapping[str, str]
 
 _FAILURES_BEFORE_GIVING_UP = 2
 _WEIGHT_OF_A_ROUND = 3
@@ -92,19 +93,21 @@ def weighed(sweep: Sweep, history: History, weighing: Weighing) -> dict[str, flo
     two of its trials differ in that change alone.
     """
     searched = {n: throughputs(runs) for n, runs in phase(history, "search").items()}
-    speeds = {_values(sweep, n): geometric_mean(some) for n, some in searched.items() if some}
+    speeds = [(sweep.trials[n].varied, geometric_mean(x)) for n, x in searched.items() if x]
     found = {}
     for key, other in weighing.without.items():
         if ratio := ratio_in(history, [weighing.trial, other], [weighing.round]):
-            own, plain = _values(sweep, weighing.trial), _values(sweep, other)
-            twins = ((x, x - (own - plain) | (plain - own)) for x in speeds if own - plain <= x)
-            apart = [speeds[x] / speeds[twin] for x, twin in twins if twin in speeds]
+            apart = twin_ratios(speeds, sweep.trials[other].varied, sweep.trials[weighing.trial].varied)
             found[key] = geometric_mean([ratio] * _WEIGHT_OF_A_ROUND + apart)
     return found
 
 
-def _values(sweep: Sweep, trial: int) -> frozenset[tuple[str, str]]:
-    return frozenset(sweep.trials[trial].varied.items())
+def twin_ratios(speeds: Iterable[tuple[Varied, float]], before: Varied, after: Varied) -> list[float]:
+    """Return the gain in each pair of trials that differ just as `before` and `after` do."""
+    by_values = {frozenset(varied.items()): speed for varied, speed in speeds}
+    added, removed = after.items() - before.items(), before.items() - after.items()
+    twins = ((values, values - added | removed) for values in by_values if added <= values)
+    return [by_values[x] / by_values[twin] for x, twin in twins if twin in by_values]
 
 
 def unfinished(search: SearchState, history: History) -> list[LaunchKey]:

@@ -25,6 +25,14 @@ _SHORTEST_STEP = 1e-7
 _FEWEST_TRACED_STEPS = 3
 
 
+def lead_in_steps(step_seconds: float) -> int:
+    """Return how many untimed steps begin a turn, as other launches have emptied the caches.
+
+    Beside a long step, filling them is nothing.
+    """
+    return math.ceil(_LEAD_IN_SECONDS / step_seconds) * (step_seconds <= _LONGEST_LEAD_IN_STEP)
+
+
 @dataclass
 class StepLoop(Loop):
     step: BuiltinStep
@@ -83,10 +91,9 @@ class StepLoop(Loop):
         if due_steps > 0 or due_seconds > 0 or (self.has_peers and not self.world):
             for caller in self.timed:
                 caller.result = None  # as in a plain loop, it is freed before the next is made
-            # Other launches have emptied the caches. Beside a long step, filling them is nothing.
             is_turn = (done or share < 1) and not self.step.steps
-            if is_turn and self.step_seconds <= _LONGEST_LEAD_IN_STEP:
-                self._untimed(math.ceil(_LEAD_IN_SECONDS / self.step_seconds))
+            if is_turn and (lead_in := lead_in_steps(self.step_seconds)):
+                self._untimed(lead_in)
             self._time(max(due_steps, 1), due_seconds)
         return True
 

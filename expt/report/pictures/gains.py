@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from expt.analysis.decision import effects
 from expt.analysis.inference.statistics import Interval
+from expt.analysis.scheduling import schedule
 from expt.analysis.summary.results import SweepResult
 from expt.analysis.summary.trial import TrialResult
 from expt.report.blocks import Picture
@@ -60,20 +61,12 @@ def _of_search(result: SweepResult) -> list[_Gain]:
     if not (tuning and tuning.winner and tuning.lead) or tuning.winner is tuning.stock:
         return []
     stock, winner = tuning.stock.trial.varied, tuning.winner.trial.varied
-    measured = {
-        frozenset(one.trial.varied.items()): one.throughput
-        for one in result.trials
-        if one.throughput and one.status != Status.FAILED
-    }
+    ran = (one for one in result.trials if one.status != Status.FAILED)
+    speeds = [(one.trial.varied, one.throughput) for one in ran if one.throughput]
     weighed = {key.removesuffix(".name"): ratio for key, ratio in tuning.contributions.items()}
     changes = []
     for key, value in (item for item in winner.items() if stock.get(item[0]) != item[1]):
-        ratios = [
-            throughput / measured[without]
-            for settings, throughput in measured.items()
-            if (key, value) in settings
-            and (without := settings - {(key, value)} | {(key, stock.get(key, ""))}) in measured
-        ]
+        ratios = schedule.twin_ratios(speeds, {key: stock.get(key, "")}, {key: value})
         apart = geometric_mean(ratios) if ratios else None
         changes.append(_Gain(f"{key}={value}", weighed.get(key, apart)))
     name = changes.pop().name if len(changes) == 1 else "all together"

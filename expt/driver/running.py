@@ -128,7 +128,7 @@ def busy_trials(store: SweepStore) -> set[int]:
     # A job that was submitted since the scheduler was asked has no state, and has not ended.
     asked_about = set(states) or {job.id for job in recorded}
     store.clear_markers(asked_about - {job.id for job in live})
-    return {trial for job in live for trial in job.trials}
+    return {trial for job in live for trial in store.sweep.trials_of_job(job.trials)}
 
 
 def _plan(sweep: Sweep, trials: list[Trial], history: schedule.History) -> SweepPlan:

@@ -52,7 +52,7 @@ def _summary(store: SweepStore) -> SweepResult:
     history = schedule.by_trial(launches)
     by_trial: dict[int, JobState] = {}
     for job in sorted(store.jobs(), key=lambda job: _precedence(states.get(job.id))):
-        for trial in job.trials if job.id in states else ():
+        for trial in store.sweep.trials_of_job(job.trials) if job.id in states else ():
             has_begun = trial in history or (job.id, trial) in under_way
             waits = states[job.id].status == Status.RUNNING and not has_begun
             by_trial[trial] = JobState(Status.PENDING) if waits else states[job.id]

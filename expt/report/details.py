@@ -21,6 +21,8 @@ _LABELS = {
     "read_gb_per_s": "read GB/s",
     "write_gb_per_s": "write GB/s",
     "modelled_gb_per_s": "GB/s, modelled",
+    "warmup_seconds": "warm-up, s",
+    "window_seconds": "window, s",
     "cores_used": "cores used",
     "peak_memory_mb": "peak MB",
     "gpu_utilization": "GPU busy, %",

@@ -93,6 +93,11 @@ class Sweep:
         trial, stock = self.trials[index], self.trials[self.stock]
         return AS_TYPED if index == self.stock else trial.changes_from(stock)
 
+    def trials_of_job(self, assigned: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the trials that a job runs. A search's also has those added since its submission."""
+        has_all = self.is_search and not self.extensions
+        return tuple(range(len(self.trials))) if has_all else assigned
+
     def is_added_trial(self, index: int) -> bool:
         return any(index in extension.anchors for extension in self.extensions)
 

@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from expt.execution.rank import offer
 from expt.execution.rank.script_turns import TURN_SECONDS, ScriptTurns
 from expt.hardware import proc
+from expt.hardware.topology import Gpu
 from expt.hook._expt_hook import protocol
 from expt.rehearsal.process import Process
 from expt.rehearsal.settings import WindowSettings
@@ -47,3 +49,15 @@ def test_a_lone_ranks_turns_keep_time_though_its_pace_has_changed(monkeypatch, s
     for _ in range(50):
         turns.begin_turn()
     assert socket.now() - start == pytest.approx(50 * TURN_SECONDS, abs=TURN_SECONDS)
+
+
+@pytest.mark.parametrize(
+    ("opened", "reason"),
+    [("/dev/null", None), ("/dev/kfd", "its GPU's free memory cannot be read")],
+)
+def test_a_gpu_that_cannot_be_read_bars_only_a_script_that_uses_it(monkeypatch, opened, reason):
+    monkeypatch.setattr(proc, "descendants", lambda pid: [pid])
+    monkeypatch.setattr(offer, "open_files", lambda pid: {opened})
+    plan = SimpleNamespace(memory_nodes=(), machine=0, gpus=(Gpu("0", vendor="amd"),))
+    turns = SimpleNamespace(reason_to_exclude=lambda: None)
+    assert offer.of_script(turns, SimpleNamespace(plan=plan), 2.0)().reason_to_exclude == reason

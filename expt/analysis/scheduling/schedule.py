@@ -97,12 +97,16 @@ def weighed(sweep: Sweep, history: History, weighing: Weighing) -> dict[str, flo
     found = {}
     for key, other in weighing.without.items():
         if ratio := ratio_in(history, [weighing.trial, other], [weighing.round]):
-            apart = twin_ratios(speeds, sweep.trials[other].varied, sweep.trials[weighing.trial].varied)
+            apart = twin_ratios(
+                speeds, sweep.trials[other].varied, sweep.trials[weighing.trial].varied
+            )
             found[key] = geometric_mean([ratio] * _WEIGHT_OF_A_ROUND + apart)
     return found
 
 
-def twin_ratios(speeds: Iterable[tuple[Varied, float]], before: Varied, after: Varied) -> list[float]:
+def twin_ratios(
+    speeds: Iterable[tuple[Varied, float]], before: Varied, after: Varied
+) -> list[float]:
     """Return the gain in each pair of trials that differ just as `before` and `after` do."""
     by_values = {frozenset(varied.items()): speed for varied, speed in speeds}
     added, removed = after.items() - before.items(), before.items() - after.items()

@@ -91,7 +91,8 @@ class _Job:
         self.store, self.sweep = assignment.store, assignment.store.sweep
         self.assignment, self.allocation = assignment, allocation
         self.stop, self.is_abandoned = stop, is_abandoned
-        self.configs = {index: self.sweep.trials[index].config for index in assignment.trials}
+        trials = self.sweep.trials_of_job(assignment.trials)
+        self.configs = {index: self.sweep.trials[index].config for index in trials}
         launcher, self.topology = self.sweep.settings.launcher, allocation.machines[0].topology
         self.free_lanes = lanes.split(list(self.configs.values()), self.topology)
         self.lane_order = {lane: position for position, lane in enumerate(self.free_lanes)}

@@ -6,6 +6,7 @@ import resource
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from expt.execution.messages import Offer, RankSpec
 from expt.execution.rank.idleness import GRACE_MS, Idleness
@@ -14,6 +15,7 @@ from expt.execution.rank.step_loop import StepLoop
 from expt.execution.turns.scheduler import RESTLESS
 from expt.hardware import Unavailable, headroom, nvml, proc
 
+_GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
 _PROBE_SECONDS = 0.02
 _STEPS_A_TURN_WITH_PEERS = 4
 _LONGEST_WINDOW = 30.0
@@ -23,12 +25,12 @@ _SHORTEST_STEP, _LONGEST_STEP = 0.0015, 0.2
 """Steps of 0.3 ms and of 0.5 s were measured to read 10 to 20% low in turns."""
 
 
-def open_files() -> set[str]:
-    """Return the files and sockets that this process has open, other than the kernel's own."""
+def open_files(pid: int | str = "self") -> set[str]:
+    """Return the files and sockets that a process has open, other than the kernel's own."""
     names = set()
-    for descriptor in os.scandir("/proc/self/fd"):
+    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
         with contextlib.suppress(FileNotFoundError):  # another thread may have closed it
-            names.add(os.readlink(descriptor.path))
+            names.add(os.readlink(descriptor))
     return {name for name in names if not name.startswith(("/proc/", "/sys/", "anon_inode:"))}
 
 
@@ -60,7 +62,8 @@ def of_script(turns: ScriptTurns, spec: RankSpec, seconds: float) -> Callable[[]
             x: (max(gpus_before[x] - free, 0), free) for x, free in _free_on_gpus(spec).items()
         }
         reason = turns.reason_to_exclude()
-        if len(on_gpus) < len(spec.plan.gpus):
+        opened = (name for pid in pids for name in open_files(pid))
+        if len(on_gpus) < len(spec.plan.gpus) and any(x.startswith(_GPU_DEVICES) for x in opened):
             reason = "its GPU's free memory cannot be read"
         resources = _resources(spec, held, threads, on_gpus)
         return Offer(_WINDOWS_OF_A_SCRIPT * seconds, TURN_SECONDS, *resources, reason, True)

@@ -182,7 +182,8 @@ def _end(job: str, state: str, log: Path) -> JobState:
     if state in _ENDS:
         return JobState(_ENDS[state].status, f"Slurm job {job} {_ENDS[state].cause}")
     if log.exists():
-        return JobState(Status.FAILED, f"Slurm job {job} ended early: {' / '.join(lines[-2:])}")
+        last = [line for line in lines if line.strip(" ~^")][-2:]  # Python underlines a traceback
+        return JobState(Status.FAILED, f"Slurm job {job} ended early: {' / '.join(last)}")
     return JobState(
         Status.FAILED,
         f"Slurm job {job} ended without writing its log. If it was not cancelled, its node cannot "

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 
 from expt import cpulist
+from expt.search import variants
+from expt.store.records import LaunchKey, SearchState
 from tests.execution import test_turns
 from tests.schedulers.interrupting import check_interrupted_line
 from tests.support import (
@@ -253,6 +255,22 @@ def test_the_rest_of_a_chain_is_cancelled_once_the_work_is_done(shell, cluster):
     until(lambda: not cluster.ask("squeue", "-h"))
     assert {store.end_of(job.id).status for job in store.jobs()} == {"ok"}
     assert shell.trial("status")["status"] == "ok"
+
+
+def test_a_searchs_job_has_the_trials_that_were_added_since_it_was_submitted(shell, cluster):
+    shell.run("tune", *AWAY, "tune.budget=0.001", "+launcher.sbatch.hold=true", "--", "true")
+    store = shell.folder()
+    other = variants.changed(store.sweep, store.sweep.trials[0], {"threading.inter_op": 7})
+    sweep, added = variants.added(store.sweep, other)
+    store.set_sweep(sweep)
+    store.add_launch(launch_of(0, 0, 100.0, phase="search"))
+    store.set_search_state(SearchState(tuple(LaunchKey(n, 0, "search") for n in (0, added))))
+    shell.run("resume")
+    (job,) = store.jobs()
+    cluster.ask("scontrol", "release", job.id)
+    until(lambda: not cluster.ask("squeue", "-h"))
+    assert store.end_of(job.id).status == "ok"
+    assert added not in job.trials and added in {x.key.trial for x in store.launches()}
 
 
 def test_nothing_relies_on_what_srun_prints(shell, cluster):

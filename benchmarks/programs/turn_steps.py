@@ -22,7 +22,7 @@ def product(gain: float = 1.0) -> Step:
 
 
 def in_long_turns(context: Context, name: str, **keys: int) -> Step:
-    """Many steps of a built-in workload as one, which makes its turns long. It prints their times."""
+    """Many steps of a built-in workload as one, which makes turns long. It prints their times."""
     run = {"matmul": Matmul, "stream": Stream}[name](name, **keys).build(context).run
     seconds = _LONG_TURN_SECONDS / (_STEPS_A_TURN_WITH_PEERS if context.world_size > 1 else 1)
     steps: list[tuple[float, float]] = []

@@ -94,7 +94,7 @@ class Sweep:
         return AS_TYPED if index == self.stock else trial.changes_from(stock)
 
     def trials_of_job(self, assigned: tuple[int, ...]) -> tuple[int, ...]:
-        """Return the trials that a job runs. A search's also has those added since its submission."""
+        """Return the trials that a job runs. A search's also has those that it has added."""
         has_all = self.is_search and not self.extensions
         return tuple(range(len(self.trials))) if has_all else assigned
 

@@ -23,7 +23,6 @@ NAMES = (
     "tuning",
     "deciding",
     "growth",
-    "frameworks",
     "scaling",
     "watching",
 )

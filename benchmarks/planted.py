@@ -17,6 +17,7 @@ _SCRIPTS = (
     *("cut_short", "eager", "on_batch", "legacy_keras", "predict_only", "compiled"),
 )
 _JOBS = {"multi_worker": "tf_config", "mpi_allreduce": "mpi"}
+_DELAYED = {"fit_slow_map": (), "late_rank": ("placement.ranks=2", "workload.rendezvous=mpi")}
 _SHORTEST_WAIT_SECONDS = 0.04
 """A longer gap between two steps is another launch's turn."""
 _ONCE = ("--json", "measure.repeats=1", "workload.writable=[.]")
@@ -29,6 +30,7 @@ def run(folder: Path) -> Iterator[Row]:
         yield _script(folder / name, name, "placement.ranks=2", f"workload.rendezvous={rendezvous}")
     yield _keras_bar(folder / "bar")
     yield from _turns(folder)
+    yield from causes(folder)
 
 
 def _script(folder: Path, name: str, *keys: str) -> Row:
@@ -61,6 +63,28 @@ def _turns(folder: Path) -> Iterator[Row]:
             gaps = [later - earlier for earlier, later in itertools.pairwise(ends)]
             own += 1 / fmean(gap for gap in gaps if gap < _SHORTEST_WAIT_SECONDS)
         yield _row(f"2 ms steps in turns, `{trial['name']}`", trial["throughput"], own)
+
+
+def causes(folder: Path) -> Iterator[Row]:
+    """The size that `explain` gives to 20 ms planted in one part of a step."""
+    sweep = ("measure.repeats=1", "measure.seconds=0.6")
+    target, key = f"workload.target={_PROGRAMS}/causes.py:build", "workload.args.cause"
+    expt(
+        folder, "workload=python", target, f"+{key}=none,loader,prefetched,operation,python", *sweep
+    )
+    for well, ill in ("prefetched", "loader"), ("none", "operation"), ("none", "python"):
+        yield _explained(folder, ill, "--trial", f"{key}={well}", "--against", f"{key}={ill}")
+    for name, keys in _DELAYED.items():
+        command = ("--", sys.executable, str(_PROGRAMS / f"scripts/{name}.py"), "${vars.delay}")
+        expt(folder, "workload=script", "+vars.delay=0,0.02", *sweep, *keys, *command)
+        yield _explained(folder, name, "--against", "vars.delay=0.02")
+
+
+def _explained(folder: Path, name: str, *pair: str) -> Row:
+    found = expt(folder, "explain", "--json", *pair).report
+    first, slower = found["differences"][0], found["trials"][1]
+    profiled = f"profiled steps ×{slower['step_ms'] / slower['unprofiled_step_ms']:.2f}"
+    return Row(f"`{name}`, as {first['name']}", f"{first['ms']:.1f} ms", "20 ms", profiled)
 
 
 def _own_pace(log: Path, seconds: float) -> float:

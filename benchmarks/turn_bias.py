@@ -1,8 +1,8 @@
 """Whether taking turns changes a ratio, and why unlike trials scatter more than like ones.
 
-Launches without turns are too noisy to show a bias of 3%. So each launch takes turns that are four
-times as long, and the steps that a usual turn would have timed are set against the turn's second
-half: the same process, a moment later.
+Launches without turns are too noisy to show a bias of 3%. So each launch takes turns that are five
+times as long, and the steps that a usual turn would have timed are set against the rest of that
+turn: the same process, a moment later.
 """
 
 import itertools
@@ -20,16 +20,14 @@ from expt.analysis.scheduling import schedule
 from expt.execution.rank.step_loop import lead_in_steps
 from expt.execution.turns.order import TURN_SECONDS
 from expt.store.folder import SweepStore
-from expt.store.records import LaunchKey, LaunchRecord
+from expt.store.records import LaunchRecord
 
-_ROUNDS = int(os.environ.get("ROUNDS", "10"))
+_ROUNDS = int(os.environ.get("ROUNDS", "15"))
 _STEPS = HERE / "programs/turn_steps.py"
 _TURNS = ("measure.interleave=true", "measure.min_steps=1")
 _SHORTEST_WAIT = 0.05
 
 Case = dict[str, object]
-Turn = list[tuple[float, float]]
-"""The start and end of each of its steps."""
 
 
 def _own(function: str, **arguments: object) -> Case:
@@ -47,11 +45,24 @@ _KINDS: dict[str, Case] = {
     "two ranks against one": _long(ranks=2, threads=1),
     "one thread against two": _long(threads=1),
     "jemalloc against glibc's malloc": _PLAIN | {"runtime.allocator": "jemalloc"},
-    "steps of 2 products against 64": _long(batch=2),
-    "steps of 2,048 products against 64": _long(batch=2048),
-    "arrays in the cache against a product": _long("stream", mib=2),
+    "steps of 8 products against 64": _long(batch=8),
     "arrays in memory against a product": _long("stream"),
 }
+_CAUSES: tuple[dict[str, Case], ...] = (
+    {
+        "steps of 8 products, beside their like": _long(batch=8) | {"+vars.n": 1},
+        "that other launch": _long(batch=8) | {"+vars.n": 2},
+    },
+    {"steps of 8 products, beside one thread": _long(batch=8), "that thread": _long(threads=1)},
+    {
+        "arrays in the cache, two threads": _long("stream", mib=2),
+        "the same with one": _long("stream", threads=1, mib=2),
+    },
+    {
+        "steps of 2,048 products": _long(batch=2048),
+        "the same under jemalloc": _long(batch=2048) | {"runtime.allocator": "jemalloc"},
+    },
+)
 _HAZARDS: dict[str, tuple[Case, Case]] = {
     "a prefetching input against a plain one": (_own("fed", prefetch=8), _own("fed", prefetch=0)),
     "a spinning pool against a sleeping one": (
@@ -62,7 +73,8 @@ _HAZARDS: dict[str, tuple[Case, Case]] = {
 
 
 def run(folder: Path) -> Iterator[Row]:
-    yield from within_turns(folder)
+    yield from pairs(folder)
+    yield from causes(folder)
     yield from scatter_by_core(folder)
     for name, pair in _HAZARDS.items():  # each by itself, as it disturbs all that it sits with
         cases = [case | {"measure.interleave": way} for way in (True, False) for case in pair]
@@ -70,14 +82,19 @@ def run(folder: Path) -> Iterator[Row]:
         yield Row(f"{name}, forced", "", "", _ratio(zip((1, -1, -1, 1), found, strict=True)))
 
 
-def within_turns(folder: Path) -> Iterator[Row]:
-    keys = (*_TURNS, f"measure.repeats={_ROUNDS}", "measure.seconds=4")
-    found = sweep_of_cases(folder, [_PLAIN, *_KINDS.values()], *keys)
-    store = SweepStore.find(None, folder / "outputs")
-    plain, *others = (_early_over_late(store, sample) for sample in found)
-    yield Row("a figure in turns ÷ undisturbed", "", "", _ratio([(1, plain)]))
+def pairs(folder: Path) -> Iterator[Row]:
+    plain, *others = _within_turns(folder, [_PLAIN, *_KINDS.values()], _ROUNDS)
+    yield Row("in turns ÷ undisturbed: 64 products, two threads", _ratio([(1, plain)]), "", "")
     for name, one in zip(_KINDS, others, strict=True):
         yield Row(name, _ratio([(1, one)]), "", _ratio([(1, one), (-1, plain)]))
+
+
+def causes(folder: Path) -> Iterator[Row]:
+    """Each kind of step that reads wrongly in turns, with and without a likely cause."""
+    for cases in _CAUSES:
+        found = _within_turns(folder, cases.values(), max(_ROUNDS // 3, 2))
+        for name, one in zip(cases, found, strict=True):
+            yield Row(name, _ratio([(1, one)]), "", "")
 
 
 def scatter_by_core(folder: Path) -> Iterator[Row]:
@@ -87,7 +104,7 @@ def scatter_by_core(folder: Path) -> Iterator[Row]:
         {"workload": "matmul", "placement": "explicit", "placement.cpus": [str(x)], "+vars.n": n}
         for n, x in enumerate((first, first, second))
     ]
-    one, same, other = sweep_of_cases(folder, cases, *_TURNS, f"measure.repeats={2 * _ROUNDS}")
+    one, same, other = sweep_of_cases(folder, cases, *_TURNS, f"measure.repeats={_ROUNDS}")
     scatters = (
         stdev(math.log(x.values[n] / value) for n, value in one.values.items())
         for x in (same, other)
@@ -102,34 +119,43 @@ def sweep_of_cases(folder: Path, cases: Iterable[Case], *arguments: str) -> list
     return [Sample.from_records(history[index]) for index in sorted(history)]
 
 
-def turns_in(log: Path) -> list[Turn]:
-    """Return a rank's turns, without its warm-up."""
+def _turns_in(log: Path) -> list[list[float]]:
+    """Return the seconds of each step in each of a rank's turns, without its warm-up."""
     (line,) = (x for x in log.read_text().splitlines() if x.startswith("STEPS"))
-    steps, turns = json.loads(line.removeprefix("STEPS")), list[Turn]()
+    steps, turns = json.loads(line.removeprefix("STEPS")), list[list[float]]()
     for (_, before), (start, end) in itertools.pairwise(steps):
         if start - before > _SHORTEST_WAIT:
             turns.append([])
         if turns:
-            turns[-1].append((start, end))
+            turns[-1].append(end - start)
     return turns
 
 
-def _early_over_late(store: SweepStore, sample: Sample) -> Sample:
-    """Return a sample whose figure, in each round, is the early steps' pace over the late ones'."""
-    records = []
-    for number, launch in sample.launches.items():
-        logs = store.logs(launch.id).glob("rank*.log")
-        early, late = zip(*(_paces(turn) for log in logs for turn in turns_in(log)), strict=True)
-        records.append(LaunchRecord(LaunchKey(0, number), "ok", throughput=sum(early) / sum(late)))
-    return Sample.from_records(records)
+def _within_turns(folder: Path, cases: Iterable[Case], repeats: int) -> list[Sample]:
+    """Return for each case, in each round, the pace that a usual turn times over the later pace."""
+    keys = (*_TURNS, f"measure.repeats={repeats}", "measure.seconds=4")
+    found = sweep_of_cases(folder, cases, *keys)
+    store = SweepStore.find(None, folder / "outputs")
+    return [
+        Sample.from_records(
+            LaunchRecord(x.key, "ok", throughput=_early_over_later(store.logs(x.id)))
+            for x in sample.launches.values()
+        )
+        for sample in found
+    ]
 
 
-def _paces(turn: Turn) -> tuple[float, float]:
-    """Return the steps a second that a usual turn would time, and those of the second half."""
-    seconds = [end - start for start, end in turn]
-    timed = turn[lead_in_steps(median(seconds)) :]
-    early = [end - start for start, end in timed if start < timed[0][0] + TURN_SECONDS]
-    return 1 / fmean(early), 1 / fmean(seconds[len(seconds) // 2 :])
+def _early_over_later(logs: Path) -> float:
+    """The steps are chosen by their number, since a choice by the clock would favour short ones."""
+    turns = [turn for log in logs.glob("rank*.log") for turn in _turns_in(log)]
+    step = median(seconds for turn in turns for seconds in turn)
+    first = lead_in_steps(step)
+    last = first + math.ceil(TURN_SECONDS / step)
+    early, later = (
+        [x for turn in turns for x in turn[part]]
+        for part in (slice(first, last), slice(last, None))
+    )
+    return fmean(later) / fmean(early)
 
 
 def _ratio(terms: Iterable[tuple[float, Sample]]) -> str:

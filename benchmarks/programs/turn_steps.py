@@ -10,7 +10,7 @@ from expt import Context, Step
 from expt.workloads.matmul import Matmul
 from expt.workloads.stream import Stream
 
-_LONG_TURN_SECONDS, _STEPS_A_TURN_WITH_PEERS = 0.2, 4
+_LONG_TURN_SECONDS, _STEPS_A_TURN_WITH_PEERS = 0.25, 4
 
 
 def product(gain: float = 1.0) -> Step:

@@ -81,6 +81,7 @@ def no_findings(monkeypatch):
         ((*STOPPING, "measure.stop_on=ratio"), (0.01, 0.05), 400),
     ],
 )
+@pytest.mark.sites
 def test_identical_trials_differ_in_five_percent_of_sweeps_at_most(measure, spreads, runs):
     launch = noisy(random.Random(0), spreads)
     trials = trials_of(*GRID, *measure)

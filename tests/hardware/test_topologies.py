@@ -39,6 +39,7 @@ def hwloc_groups(path, kind):
 
 
 @pytest.mark.parametrize("name", REAL)
+@pytest.mark.sites
 def test_real_machines_agree_with_hwloc(name, tmp_path):
     path = shared(f"topologies/{name}")
     need_programs("hwloc-calc")

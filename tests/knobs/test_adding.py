@@ -26,6 +26,8 @@ KNOB = Level
 """
 SCRIPT = """\
 import sys, keras
+
+pytestmark = pytest.mark.sites
 print("level", keras.level)
 keras.level = min(keras.level, 1)
 for _ in range(int(sys.argv[1])):

@@ -62,6 +62,7 @@ def test_a_knob_that_is_passed_to_the_command_is_searched_whatever_that_loads():
 
 @pytest.mark.parametrize("blind", range(12))
 @pytest.mark.parametrize("usually", [None, ("tensorflow",)])
+@pytest.mark.sites
 def test_one_launch_that_shows_no_framework_does_not_end_the_search_of_its_knobs(usually, blind):
     words = ["placement.cpus_per_rank=2", "runtime.allocator=system", "--", "true"]
     sweep = search_of(composing.search(invocation.read(words).arguments).trials)

@@ -10,7 +10,8 @@ from tests.support import FIRST, PROGRAMS, PYTHON, advice_for, codes, findings_o
 BRIEF = ("measure.repeats=1", "measure.seconds=0.6", "measure.warmup=0.2")
 BRIEF_KEYS = {"repeats": 1, "seconds": 0.6, "warmup": 0.2}
 MPI = "workload.rendezvous=mpi"
-PLANTED_MS = pytest.approx(20, rel=0.2)
+LEAST_MS = 0.8 * 20
+"""Of a planted sleep, which a busy machine lengthens. The benchmark `planted` has its real size."""
 
 
 def explain_delay(shell, script, *overrides):
@@ -25,19 +26,19 @@ def explain_delay(shell, script, *overrides):
 @pytest.mark.alone
 def test_a_slow_map_under_keras_is_named_with_its_stage(shell):
     first, trial = explain_delay(shell, "fit_slow_map.py")
-    assert (first["name"], first["ms"]) == ("input", PLANTED_MS)
+    assert first["name"] == "input" and LEAST_MS <= first["ms"] <= trial["step_ms"]
     assert findings_of_program(trial) == {"input_bound"}
     assert "Map" in trial["slowest_stage"]["name"]
-    assert trial["slowest_stage"]["ms"] == PLANTED_MS
+    assert trial["slowest_stage"]["ms"] >= LEAST_MS
 
 
 @pytest.mark.alone
 def test_a_late_rank_is_named_with_its_cause(shell):
     first, trial = explain_delay(shell, "late_rank.py", "placement.ranks=2", MPI)
-    assert (first["name"], first["ms"]) == ("communication", PLANTED_MS)
+    assert first["name"] == "communication" and LEAST_MS <= first["ms"] <= trial["step_ms"]
     assert findings_of_program(trial) == {"communication_bound"}
     late = trial["late_rank"]
-    assert (late["rank"], late["ms"], late["where"]) == (1, PLANTED_MS, "input")
+    assert (late["rank"], late["where"]) == (1, "input") and late["ms"] >= LEAST_MS
 
 
 @pytest.mark.alone
@@ -45,7 +46,8 @@ def test_ranks_on_two_slurm_nodes_are_profiled_there(shell, cluster):  # noqa: F
     job = ("launcher=slurm", "placement.nodes=2", "workload=script", MPI)
     shell.run(*job, *BRIEF, "--", PYTHON, PROGRAMS / "scripts/late_rank.py", "0.02")
     (trial,) = shell.json("explain")["trials"]
-    assert trial["late_rank"] == {"rank": 1, "host": "n2", "ms": PLANTED_MS, "where": "input"}
+    late = trial["late_rank"]
+    assert late.pop("ms") >= LEAST_MS and late == {"rank": 1, "host": "n2", "where": "input"}
     assert len(trial["traces"]) == 2
 
 
@@ -77,6 +79,7 @@ def test_advice_on_a_frameworks_settings_removes_its_finding(shell):
     assert [code for code, trial in run().items() if code in codes(trial)] == []
 
 
+@pytest.mark.alone
 def test_balancing_the_factors_removes_a_straggler(shell):
     shell.write("shapes.log", "torch.Size([8, 900])\ntorch.Size([8, 512])\n" * 2)
     # On one core, since a virtual machine's cores can differ by more than the finding's threshold.

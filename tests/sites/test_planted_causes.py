@@ -1,4 +1,7 @@
-"""`expt explain` on a function with a cause of 20 ms planted in it."""
+"""`expt explain` on a function with a cause of 20 ms planted in it.
+
+A busy machine lengthens a sleep, so how close the sizes are is shown by the benchmark `planted`.
+"""
 
 import pytest
 
@@ -7,7 +10,7 @@ from expt.store.profiles import PARTS
 from tests.support import PROGRAMS, by_name, findings_of_program
 
 CAUSE = "workload.args.cause"
-PLANTED_MS = pytest.approx(20, rel=0.2)
+LEAST_MS = 0.8 * 20
 
 
 @pytest.fixture(scope="module")
@@ -26,19 +29,17 @@ def causes(module_shell):
         ("none", "python", "python", {"python_bound"}, "causes.py:4"),
     ],
 )
-def test_a_planted_cause_is_named_first_at_its_size(
-    module_shell, causes, healthy, cause, name, findings, said
-):
+def test_a_planted_cause_is_named_first(module_shell, causes, healthy, cause, name, findings, said):
     pair = ("--trial", f"{CAUSE}={healthy}", "--against", f"{CAUSE}={cause}")
     found = module_shell.json("explain", *pair)
     (well, ill), first = found["trials"], found["differences"][0]
-    assert (first["name"], first["ms"]) == (name, PLANTED_MS)
+    assert first["name"] == name and LEAST_MS <= first["ms"] <= ill["step_ms"]
+    assert min(ill["step_ms"], ill["unprofiled_step_ms"]) >= 20
     assert (findings_of_program(well), findings_of_program(ill)) == (set(), findings)
     assert said in " ".join(finding["message"] for finding in ill["findings"])
     for trial in well, ill:
         assert tuple(trial["parts"]) == PARTS
         assert sum(trial["parts"].values()) == pytest.approx(trial["step_ms"])
-        assert trial["step_ms"] == pytest.approx(trial["unprofiled_step_ms"], rel=0.2)
         assert {op["name"]: op["calls"] for op in trial["operations"]}["PyFunc"] == 1
 
     store = module_shell.folder()

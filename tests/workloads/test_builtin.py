@@ -8,6 +8,8 @@ from expt.execution.start.mpi import find_mpiexec
 from expt.workloads.base import DTYPES
 from tests.support import BRIEF, FIRST, PROGRAMS, PYTHON, SECOND, codes
 
+pytestmark = pytest.mark.sites
+
 SHAPES = "torch.Size([64, 32])\n" * 3 + "torch.Size([16, 8])\n"
 SMALL = ("workload.batch=8", "workload.mib=1", "workload.max_dim=64", "workload.size=32")
 

@@ -61,6 +61,7 @@ def test_a_sweep_over_the_scripts_own_batch_size_ranks_in_samples(shell):
     assert not shell.processes()
 
 
+@pytest.mark.sites
 def test_precision_is_observed_and_refused_where_it_does_not_take_effect(shell):
     programs = "+vars.program=eager,mpi_allreduce"
     command = ("--", PYTHON, SCRIPTS / "${vars.program}.py")
@@ -74,6 +75,7 @@ def test_precision_is_observed_and_refused_where_it_does_not_take_effect(shell):
     ("rendezvous", "program", "samples"),
     [("tf_config", "multi_worker.py", 32), ("mpi", "mpi_allreduce.py", 16)],
 )
+@pytest.mark.sites
 def test_the_ranks_of_a_job_are_added_up_and_ended_together(shell, rendezvous, program, samples):
     job = ("placement.ranks=2", f"workload.rendezvous={rendezvous}")
     check_job_of_two(

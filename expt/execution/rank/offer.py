@@ -22,7 +22,8 @@ _LONGEST_WINDOW = 30.0
 _WINDOWS_OF_A_SCRIPT = 5
 _FEWEST_BUSY_CORES = 0.25
 _SHORTEST_STEP, _LONGEST_STEP = 0.0015, 0.2
-"""Steps of 0.3 ms and of 0.5 s were measured to read 10 to 20% low in turns."""
+_SHORTEST_THREADED_STEP, _SEVERAL_CORES = 0.005, 1.25
+"""Steps beyond these lengths read over 3% off in the benchmark `turn_bias`."""
 
 
 def open_files(pid: int | str = "self") -> set[str]:
@@ -88,11 +89,9 @@ def _reason_to_exclude(loop: StepLoop, window: float, files_before: set[str] | N
         return "its callers would have to start afresh in every turn"
     if window > _LONGEST_WINDOW:
         return f"its window is over {_LONGEST_WINDOW:g} s, and a kill would lose a round of them"
-    if not _SHORTEST_STEP <= loop.step_seconds <= _LONGEST_STEP:
-        return (
-            f"steps under {1e3 * _SHORTEST_STEP:g} ms or over {_LONGEST_STEP:g} s "
-            "read too slow in turns"
-        )
+    shortest = _SHORTEST_THREADED_STEP if loop.cores_wanted > _SEVERAL_CORES else _SHORTEST_STEP
+    if not shortest <= loop.step_seconds <= _LONGEST_STEP:
+        return f"steps under {1e3 * shortest:g} ms or over {_LONGEST_STEP:g} s are misread in turns"
     if idleness.children or threading.active_count() > 1:
         return "it has threads or processes of its own, which may work while it waits"
     if files_before is not None and open_files() - files_before:

@@ -23,6 +23,8 @@ from tests.support import (
     until,
 )
 
+pytestmark = pytest.mark.sites
+
 SLURM = "launcher=slurm"
 AWAY = (SLURM, "launcher.wait=false")
 SUM = (r"workload.metric='sum: (\S+)'", "placement.nodes=2", *BRIEF)

@@ -1,6 +1,10 @@
 from pathlib import Path
 
+import pytest
+
 from tests.support import PROGRAMS, PYTHON, WRITES_HERE, check_job_of_two, snapshot
+
+pytestmark = pytest.mark.sites
 
 
 def test_an_unchanged_script_is_timed_across_two_nodes(shell, cluster):

@@ -334,11 +334,12 @@ def _srun(name: str, program: str, wrapper: Sequence[str], words: list[str]) -> 
         keys |= {section + x: options.get(x) for x in names if x in options.all}
     if "gpus-per-task" in options.all:
         keys["placement.gpus_per_rank"] = options.count("gpus-per-task")
-    limit = options.get("time")
-    if inner := read(options.rest):  # one task on each node, which starts that node's ranks
+    limit, inner = options.get("time"), read(options.rest)
+    nodes = inner.nodes if inner and nodes == "1" else nodes
+    keys = _with_gpus_by_node(keys, nodes)
+    if inner:  # one task on each node, which starts that node's ranks
         keys.pop("placement.gpus_per_rank", None)
         dropped = (*options.dropped, *inner.dropped)
-        nodes = inner.nodes if nodes == "1" else nodes
         return replace(
             inner, nodes=nodes, keys=keys | inner.keys, dropped=dropped, time_limit=limit
         )
@@ -355,6 +356,16 @@ def _srun(name: str, program: str, wrapper: Sequence[str], words: list[str]) -> 
         dropped=options.dropped,
         time_limit=limit,
     )
+
+
+def _with_gpus_by_node(keys: dict[str, Any], nodes: str) -> dict[str, Any]:
+    """Turn a job's total of GPUs into each node's, which also holds for other numbers of nodes."""
+    name = "launcher.sbatch.gpus"
+    kind, colon, total = keys.get(name, "").rpartition(":")
+    if not (total.isdecimal() and nodes.isdecimal() and int(nodes)) or int(total) % int(nodes):
+        return keys
+    others = {key: value for key, value in keys.items() if key != name}
+    return others | {f"{name}-per-node": f"{kind}{colon}{int(total) // int(nodes)}"}
 
 
 def _divided(total: str, parts: str) -> str:

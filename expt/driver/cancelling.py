@@ -6,7 +6,7 @@ from pathlib import Path
 from expt import schedulers
 from expt.driver import state
 from expt.schedulers import jobs
-from expt.store import copies
+from expt.store import copies, scaling
 from expt.store.folder import SweepStore
 
 _PATIENCE_SECONDS = 15
@@ -29,4 +29,9 @@ def cancel(store: SweepStore) -> tuple[int, list[Path]]:
         if not any(found.is_live for found in read(store, scheduler.poll).values()):
             break
         time.sleep(0.3)
-    return live, list(dict.fromkeys(originals.values()))
+    return live + cancel_profiles(store), list(dict.fromkeys(originals.values()))
+
+
+def cancel_profiles(store: SweepStore) -> int:
+    """Stop the jobs that profile a sweep's sizes, and return how many were live."""
+    return sum(cancel(inner)[0] for inner in SweepStore.all_in(scaling.folder(store.path)))

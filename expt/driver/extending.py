@@ -12,13 +12,14 @@ from expt.analysis.summary.trial import TrialResult
 from expt.config import overrides
 from expt.config.schema import Trial
 from expt.config.vault import Vault
-from expt.driver import changes, deriving, planning, running, state
+from expt.driver import changes, deriving, planning, running, scaling, state
 from expt.driver.publishing import Output
 from expt.errors import BadInput, BadKey
 from expt.report.console import print_status
 from expt.store import migrations, named_files
 from expt.store.folder import SweepStore
 from expt.store.records import Extension, Status, Sweep
+from expt.store.scaling import is_of_sizes
 
 _REPEATS = "measure.repeats"
 _SWEEP_WIDE = ("launcher", "outputs", "tune", "tracking", "study", "hydra")
@@ -42,7 +43,8 @@ def extend(store: SweepStore, words: Sequence[str], output: Output) -> SweepResu
                 store.set_sweep(extended)
         else:
             print_status("The sweep has all of that already.")
-    return running.resume(store, output)
+    resume = scaling.resume if is_of_sizes(store.sweep) else running.resume
+    return resume(store, output, retry=False)
 
 
 def _extended(

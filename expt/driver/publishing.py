@@ -15,7 +15,7 @@ from expt.errors import BadInput
 from expt.report import document, outline, pictures, terminal, webpage, winner
 from expt.report.blocks import Picture
 from expt.report.console import print_line, print_status
-from expt.store import explanations, summaries
+from expt.store import explanations, scaling, summaries
 from expt.store.files import write_atomically
 from expt.store.folder import SweepStore
 from expt.tracking import address, client, pages, sync
@@ -91,6 +91,9 @@ def present(store: SweepStore, result: SweepResult, output: Output) -> Drawer:
         _write_winner(store, result, print_line if output is Output.TEXT else print_status)
         page = write_page(store, result, draw)
         print_status(f"\nReport: {shown(page)}")
+        if result.scaling and result.scaling.sbatch:
+            write_atomically(script := store.path / scaling.SCRIPT, result.scaling.sbatch.encode())
+            print_status(f"Submit it: sbatch {shlex.quote(shown(script))}")
     except OSError as error:
         print_status(f"warning: the report's files cannot be written: {error.strerror}", "yellow")
     return draw

@@ -1,6 +1,5 @@
 """`expt scale`: a sweep over a job's sizes, then a profile of each, which tells what it loses."""
 
-import contextlib
 import os
 import shlex
 import shutil
@@ -18,7 +17,6 @@ from expt.driver.sizes import SizedArguments
 from expt.errors import BadInput, StoppedEarly
 from expt.report.console import print_status
 from expt.store import collectives, profiles, scaling
-from expt.store.files import write_atomically
 from expt.store.folder import SweepStore, new_id
 from expt.store.records import LaunchRecord, Sweep
 from expt.store.scaling import Steps
@@ -49,26 +47,22 @@ def resume(store: SweepStore, output: Output, *, retry: bool) -> SweepResult:
 def _see_through(store: SweepStore, output: Output, *, retry: bool) -> SweepResult:
     try:
         running.complete(store, retry=retry)
-        _profile(store)
+        with running.locked(store):
+            _profile(store)
     except KeyboardInterrupt:
         path = shlex.quote(publishing.shown(store.path))
         print_status("\nInterrupted. Finished launches are kept, and Slurm's jobs go on.")
         print_status(f"  expt resume {path}\n  expt cancel {path}")
         raise
-    found, script = state.result_of(store).scaling, store.path / scaling.SCRIPT
-    if found and found.sbatch:
-        with contextlib.suppress(OSError):
-            write_atomically(script, found.sbatch.encode())
-    result = publishing.publish(store, output)
-    if script.exists():
-        print_status(f"Submit it: sbatch {shlex.quote(publishing.shown(script))}")
-    return result
+    return publishing.publish(store, output)
 
 
 def _profile(store: SweepStore) -> None:
     """Profile each size once, and store where its steps went. A failure costs only the causes."""
-    sweep, trials = store.sweep, state.result_of(store).trials
-    subjects = [x for x in trials if x.is_usable and x.trial.config.workload.TIMES_STEPS]
+    sweep, result = store.sweep, state.result_of(store)
+    if not result.is_complete:  # as after `expt cancel`
+        return
+    subjects = [x for x in result.trials if x.is_usable and x.trial.config.workload.TIMES_STEPS]
     profiled_before = scaling.read_steps(store.path)
     if len(subjects) < 2 or all(one.trial.index in profiled_before for one in subjects):
         return
@@ -80,6 +74,7 @@ def _profile(store: SweepStore) -> None:
         profiled.append(experiments.as_trial(position, experiment, one.trial, config))
     inner = Sweep(new_id(), time.time(), ("profile", sweep.id), sweep.directory, tuple(profiled))
     try:
+        cancelling.cancel_profiles(store)  # those of a command that was killed
         launches = SweepStore.create(scaling.folder(store.path), inner)
         profiles.request(launches, [trial.index for trial in profiled])
         _run(launches)

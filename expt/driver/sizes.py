@@ -48,7 +48,10 @@ class _Node:
         topology = confine(planning.target_of(config).topologies[0], config.placement)
         cpus = len(topology.cpus if config.placement.smt else topology.cores)
         self.cores = cores.within_quota(cpus, config.placement)
-        self.gpus = len(topology.gpus) if gpus.are_used(config, topology) else 0
+        there = len(topology.gpus) if gpus.are_used(config, topology) else 0
+        self.gpus = min(
+            there, schedulers.find(config.launcher).gpus_asked(config.launcher) or there
+        )
 
 
 def _doubled(config: Config, node: _Node, given: set[str]) -> list[Point]:

@@ -100,6 +100,10 @@ class Scheduler(Protocol):
         """Return how many machines a job could have."""
         return 1
 
+    def gpus_asked(self, launcher: Launcher) -> int | None:
+        """Return the GPUs of each node that the launcher's own options ask for, if they do."""
+        return None
+
     def batch_script(self, launcher: Launcher, needs: Needs, command: Sequence[str]) -> str | None:
         """Return a script that asks for what a real job needs, and runs its command."""
         return None

@@ -186,7 +186,10 @@ class _Course:
         if not (idle or more):
             return leader
         sweep, lean = self._without(leader, idle, more)
-        self.budget = replace(self.budget, sweep=sweep)
+        wider, race = replace(self.budget, sweep=sweep), Race(lean)
+        if not (self.history.get(lean) or racing.next_round(wider, race, self._sides(race))):
+            return leader  # there is no time left to run it at all
+        self.budget = wider
         return lean
 
     def _without(

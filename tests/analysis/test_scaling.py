@@ -157,6 +157,14 @@ def test_the_script_asks_for_the_recommended_gpus_and_not_the_typed_ones(typed, 
     assert [line for line in script.splitlines() if "gpu" in line] == [f"#SBATCH --{asked}"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "each"), [("gres=gpu:a100:4", 4), ("gpus-per-node=a100:2", 2), ("gres=fast:3", None)]
+)
+def test_sizes_go_up_to_the_gpus_that_were_asked_of_a_node(typed, each):
+    launcher = config_of(*JOB, f"+launcher.sbatch.{typed}", "--", "true").launcher
+    assert find(launcher).gpus_asked(launcher) == each
+
+
 def sizes_of(folder, line):
     node = f"placement.topology={write_sysfs(folder, machine_of(cores=6))}"
     typed = invocation.read(["workload=script", node, *line.split()]).arguments

@@ -104,6 +104,18 @@ def test_torchruns_defaults_hold_unless_the_user_sets_their_own(monkeypatch):
     assert variables(two) == {}
 
 
+@pytest.mark.parametrize(
+    ("line", "asked"),
+    [
+        ("srun -N2 -n16 --gpus=16 ./t", {"gpus-per-node": "8"}),
+        (f"srun --gpus=a100:4 {RUN} --nnodes 2 t.py", {"gpus-per-node": "a100:2"}),
+        ("srun -N2 --gpus=3 ./t", {"gpus": "3"}),
+    ],
+)
+def test_a_jobs_total_of_gpus_holds_at_other_sizes(line, asked):
+    assert typed(line).launcher.sbatch == asked
+
+
 def test_options_become_keys_and_the_users_keys_win():
     line = "srun -p work --gres=gpu:2 -c 4 --ntasks-per-node 2 --mpi pmix ./t"
     config = typed(line, "launcher.partition=long")

@@ -8,6 +8,7 @@ import pytest
 from expt.errors import FailureKind
 from expt.hook._expt_hook.protocol import Sketch, Training, Update
 from expt.report import document
+from expt.search import course, weighing
 from expt.store.records import Failure, Status
 from tests.search.simulation import run_search, search_of
 from tests.search.test_slow_launches import space
@@ -16,7 +17,9 @@ from tests.support import config_of, launch_of, rank_of
 TRAITS = ("model", "loader", "indexed_loader", "convolutions", "unfused", "bfloat16", "compiled")
 
 
-def tuned(*overrides, traits=TRAITS, repeats_samples=False, crashes=lambda _: False, luck=None):
+def tuned(
+    *overrides, traits=TRAITS, repeats_samples=False, crashes=lambda _: False, luck=None, slow=None
+):
     """Workers double its speed, a fused optimizer and bfloat16 add half, and nothing else helps."""
     chance, done = random.Random(0), []
 
@@ -36,7 +39,7 @@ def tuned(*overrides, traits=TRAITS, repeats_samples=False, crashes=lambda _: Fa
         record = launch_of(
             *(key.trial, key.repeat, rate * chance.lognormvariate(0, 0.003)),
             *([rank_of(seen=seen)], key.phase),
-            seconds=2.0,
+            seconds=1e4 if key.phase == slow else 2.0,
             started=len(done),
             training=Training(updates, batches, True, workers=script.workers or 0),
         )
@@ -75,6 +78,13 @@ def test_one_unlucky_round_does_not_drop_a_change_that_the_search_saw_gain():
 
 def test_a_likely_change_that_the_search_missed_is_found_in_turns():
     assert "script.fused_optimizer=true" in changes_of(tuned(luck={"search": 1.7}))
+
+
+def test_a_combination_that_there_is_no_time_to_run_does_not_replace_the_leader(monkeypatch):
+    monkeypatch.setattr(course._Course, "_is_worth_banking", lambda *_: False)
+    monkeypatch.setattr(weighing, "useful_additions", lambda *_: {"script.prefetch": 7})
+    tuning = tuned(slow="weigh").tuning
+    assert tuning.winner.every_launch and tuning.is_undecided
 
 
 def test_a_lower_precision_wins_if_it_is_allowed():

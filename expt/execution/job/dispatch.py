@@ -36,6 +36,7 @@ from expt.store.records import JobState, LaunchKey, LaunchRecord, Status
 OUT_OF_TIME = JobState(Status.FAILED, "its job reached the time limit")
 
 _RESERVE_BYTES = 1 << 20
+_HANDOVER_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
@@ -125,6 +126,7 @@ class _Job:
         self.running: dict[Future[LaunchRecord | None], list[Lane]] = {}
         self.longest = 0.0
         """The longest launch of this job so far, in seconds."""
+        self.is_out_of_time = False
 
     def run(self) -> JobState | None:
         with contextlib.ExitStack() as stack:
@@ -140,7 +142,7 @@ class _Job:
             os.fsync(self.reserve.fileno())
             for machine in self.allocation.machines:
                 self.store.add_machine(self.assignment.job, machine)
-            threading.Thread(target=self._stop_if_abandoned, daemon=True).start()
+            threading.Thread(target=self._stop_when_due, daemon=True).start()
             self._start_fork_servers()
             hold = self.assignment.hold
             while hold and hold.exists() and not self.stop.wait(0.02):
@@ -150,7 +152,7 @@ class _Job:
                     return JobState(Status.OK)
                 if not self._dispatch(deque(keys), pool):
                     return OUT_OF_TIME
-            return None
+            return OUT_OF_TIME if self.is_out_of_time else None
 
     def _next_launches(self) -> list[LaunchKey]:
         """Return the launches to run next. A search's choice is stored before it is acted on."""
@@ -176,9 +178,12 @@ class _Job:
         self.screenings = {key: Screening.plan(search_budget, key.trial) for key in searching}
         return keys
 
-    def _stop_if_abandoned(self) -> None:
+    def _stop_when_due(self) -> None:
+        """A launch that overruns is left to the next job, which must be submitted in time."""
         while not self.stop.wait(0.2):
-            if self.is_abandoned():
+            if self.longest and self.allocation.seconds_left() < _HANDOVER_SECONDS:
+                self.is_out_of_time = True
+            if self.is_out_of_time or self.is_abandoned():
                 self.stop.set()
 
     def _start_fork_servers(self) -> None:
@@ -245,7 +250,10 @@ class _Job:
         """
         expected = self.longest_by_trial.get(key.trial, max(self.longest, guess))
         is_first = not (self.longest or others)
-        return is_first or 1.2 * (others + expected) + 5 < self.allocation.seconds_left()
+        return (
+            is_first
+            or 1.2 * (others + expected) + _HANDOVER_SECONDS < self.allocation.seconds_left()
+        )
 
     def _launch(
         self, key: LaunchKey, held: list[Lane], participant: Participant | None = None

@@ -17,7 +17,7 @@ from expt.placement.spec import LaunchSpec
 from expt.schedulers import shell
 from expt.schedulers.base import Callbacks, JobScript, Needs, Scheduler, refuse_keys
 from expt.schedulers.slurm import cluster, earlier, limits, line, options, queue, requests
-from expt.schedulers.slurm.commands import SlurmError
+from expt.schedulers.slurm.commands import SlurmError, gpus_in
 from expt.schedulers.slurm.watching import SlurmWatcher, pause
 from expt.store.folder import SweepStore
 from expt.store.records import JobRecord, JobState, Status
@@ -102,6 +102,11 @@ class SlurmScheduler(Scheduler):
 
     def most_nodes(self, launcher: Launcher) -> int:
         return len({node.name for node in cluster.candidates(launcher)})
+
+    def gpus_asked(self, launcher: Launcher) -> int | None:
+        given = options.given(launcher)
+        each = given.get("gpus-per-node")
+        return gpus_in(f"gpu:{each}" if each else given.get("gres", "")) or None
 
     def batch_script(self, launcher: Launcher, needs: Needs, command: Sequence[str]) -> str:
         return line.batch_script(launcher, needs, command)

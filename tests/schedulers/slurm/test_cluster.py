@@ -243,6 +243,13 @@ def test_a_job_that_runs_short_of_time_hands_on_to_the_next(shell, cluster):
     assert len({launch["job"] for launch in trial["launches"]}) == 2
 
 
+def test_a_launch_that_overruns_its_job_is_left_to_the_next(shell, cluster):
+    command = ("--", "sh", "-c", "if ! mkdir first && mkdir second; then sleep 500; fi")
+    trial = shell.trial(SLURM, "launcher.timeout_min=1", "measure.repeats=2", *command)
+    assert [(x["status"], x["seconds"] < 40) for x in trial["launches"]] == [("ok", True)] * 2
+    assert len({launch["job"] for launch in trial["launches"]}) == 2
+
+
 def test_the_rest_of_a_chain_is_cancelled_once_the_work_is_done(shell, cluster):
     """The plan allows for 30 launches, and the tolerance is met after a few."""
     sweep = ("launcher.timeout_min=1", "measure.tolerance=1", "measure.repeats=3")

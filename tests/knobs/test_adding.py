@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import BRIEF, PROGRAMS, PYTHON, ROOT, architecture_examples, by_name
 
+pytestmark = pytest.mark.sites
+
 ARENAS = architecture_examples()["expt/knobs/malloc_arenas.py"]
 IN_SCRIPT = """\
 from expt.keys import key
@@ -26,8 +28,6 @@ KNOB = Level
 """
 SCRIPT = """\
 import sys, keras
-
-pytestmark = pytest.mark.sites
 print("level", keras.level)
 keras.level = min(keras.level, 1)
 for _ in range(int(sys.argv[1])):

@@ -9,11 +9,11 @@ from expt.placement import environment, real_job
 from expt.report import winner
 from tests.support import BRIEF, PYTHON, machine_of, trials_of
 
+pytestmark = pytest.mark.sites
+
 STAND_IN = "import types; mixed_precision = types.SimpleNamespace(set_global_policy=print)"
 TRAINS = """\
 import os, sys, keras, numpy
-
-pytestmark = pytest.mark.sites
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)])
 print(model.layers[0].compute_dtype, os.environ.get("TF_XLA_FLAGS"), "EXPT_HOOK" in os.environ)
 model.compile("sgd", "mse")

@@ -48,7 +48,8 @@ def _share_of_step(microseconds: list[float]) -> str:
 def _supervisor_microseconds(folder: Path) -> float:
     """Its CPU time for each step, in a window of the default length."""
     program = (sys.executable, str(HERE / "programs/slow_steps.py"))
-    report = expt(folder, *_STEPS_ALONE, "--json", "--", *program).report
+    keys = (*_STEPS_ALONE, "workload.writable=[.]", "--json")
+    report = expt(folder, *keys, "--", *program).report
     steps = report["trials"][0]["launches"][0]["ranks"][0]["steps"]
     lines = (folder / "parent.log").read_text().splitlines()
     after = int(_PARKING_SECONDS / 0.01)

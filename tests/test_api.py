@@ -45,6 +45,7 @@ def test_importing_loads_nothing_heavy():
     assert not loaded & {"hydra", "msgspec", "numpy", "rich", "expt.api"}
 
 
+@pytest.mark.sites
 def test_sweeps_run_from_threads_and_leave_the_callers_process_alone(shell):
     process = start(
         shell,
@@ -84,6 +85,7 @@ def test_an_interrupt_stops_the_launches_and_is_raised(shell):
     assert expt.load(outputs=shell.path / "outputs").status == "cancelled"
 
 
+@pytest.mark.sites
 def test_a_search_is_read_from_its_decisions_and_reading_writes_nothing(shell, monkeypatch):
     code = "expt.tune([RATE, 'runtime.allocator=system', 'measure.repeats=2', '--',"
     shell.wait(start(shell, code + "'sh', '-c', 'echo rate: 1$TF_ENABLE_ONEDNN_OPTS.00'])"))

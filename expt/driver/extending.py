@@ -44,7 +44,7 @@ def extend(store: SweepStore, words: Sequence[str], output: Output) -> SweepResu
         else:
             print_status("The sweep has all of that already.")
     resume = scaling.resume if is_of_sizes(store.sweep) else running.resume
-    return resume(store, output, retry=False)
+    return resume(store, output)
 
 
 def _extended(

@@ -36,7 +36,7 @@ def scale(asked: Arguments) -> SweepResult:
     return _see_through(store, output, retry=False)
 
 
-def resume(store: SweepStore, output: Output, *, retry: bool) -> SweepResult:
+def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepResult:
     """Run what a sweep of sizes lacks, its profiles included."""
     if not store.sweep.settings.launcher.wait:
         return running.resume(store, output, retry=retry)

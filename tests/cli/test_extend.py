@@ -74,6 +74,7 @@ def test_values_of_two_keys_fill_the_grid_and_a_second_time_add_nothing(shell, s
     assert len(ran(shell)) == 5
 
 
+@pytest.mark.sites
 def test_repeats_are_the_number_in_the_end_and_mlflow_keeps_its_runs(shell, sweep):
     from mlflow import MlflowClient
 
@@ -110,6 +111,7 @@ def test_new_trials_come_from_the_frozen_configs_and_not_from_edited_files(shell
     assert found == {(3, 20), (3, 100), (1, 20), (1, 100)}
 
 
+@pytest.mark.sites
 def test_extend_and_resume_warn_of_a_changed_script_but_not_of_its_own_log(shell, sweep):
     shell.write("ran", "")
     sweep("+vars.batch=1", "measure.repeats=2", arguments=("${vars.batch}", "1", "--log=ran"))

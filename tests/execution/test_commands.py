@@ -187,6 +187,7 @@ def test_a_keras_script_is_read_and_its_pools_are_seen_from_outside(shell):
     assert (seen["intra_op"], seen["inter_op"], seen["onednn"]) == (3, 4, True)
 
 
+@pytest.mark.sites
 def test_the_example_script_of_the_precision_study_trains_under_xla(shell):
     trial = shell.trial(
         "study=precision_matrix",
@@ -201,6 +202,7 @@ def test_the_example_script_of_the_precision_study_trains_under_xla(shell):
     )
 
 
+@pytest.mark.sites
 def test_keras_gives_its_training_speed_and_loader_threads_are_not_its_pool(shell):
     metric = ("workload.metric=keras", "workload.skip=1", "workload.items_per_step=32")
     clock = r"+workload.extra_metrics.clock='clock: (\S+)'"

@@ -7,6 +7,8 @@ import pytest
 from expt.workloads.model import Model
 from tests.support import BRIEF, PROGRAMS, PYTHON
 
+pytestmark = pytest.mark.sites
+
 CASES = {
     "plain": {"workload.path": "plain.keras", "workload.concurrency": 3, "measure.min_steps": 50},
     "bfloat16": {"workload.path": "plain.keras", "precision": "bfloat16", "precision.xla": True},

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from expt.cli import run
 from expt.cli.arguments import Parser
-from expt.driver import running, scaling
+from expt.driver import scaling
 from expt.driver.publishing import Output
 from expt.store.folder import SweepStore
-from expt.store.scaling import is_of_sizes
 
 
 def main(argv: Sequence[str]) -> int:
@@ -19,5 +18,4 @@ def main(argv: Sequence[str]) -> int:
     options = parser.read(argv)
     store = SweepStore.find(options.sweep, options.outputs)
     output = Output.JSON if options.json else Output.TEXT
-    resume = scaling.resume if is_of_sizes(store.sweep) else running.resume
-    return run.exit_status(resume(store, output, retry=options.retry))
+    return run.exit_status(scaling.resume(store, output, retry=options.retry))

@@ -19,7 +19,6 @@ from expt.report.console import print_status
 from expt.store import migrations, named_files
 from expt.store.folder import SweepStore
 from expt.store.records import Extension, Status, Sweep
-from expt.store.scaling import is_of_sizes
 
 _REPEATS = "measure.repeats"
 _SWEEP_WIDE = ("launcher", "outputs", "tune", "tracking", "study", "hydra")
@@ -43,8 +42,7 @@ def extend(store: SweepStore, words: Sequence[str], output: Output) -> SweepResu
                 store.set_sweep(extended)
         else:
             print_status("The sweep has all of that already.")
-    resume = scaling.resume if is_of_sizes(store.sweep) else running.resume
-    return resume(store, output)
+    return scaling.resume(store, output)
 
 
 def _extended(

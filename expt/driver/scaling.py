@@ -37,8 +37,8 @@ def scale(asked: Arguments) -> SweepResult:
 
 
 def resume(store: SweepStore, output: Output, *, retry: bool = False) -> SweepResult:
-    """Run what a sweep of sizes lacks, its profiles included."""
-    if not store.sweep.settings.launcher.wait:
+    """Run what any sweep lacks. For one of sizes, that includes its profiles."""
+    if not (scaling.is_of_sizes(store.sweep) and store.sweep.settings.launcher.wait):
         return running.resume(store, output, retry=retry)
     running.require_runnable(store.sweep)
     return _see_through(store, output, retry=retry)

@@ -23,7 +23,7 @@ from tests.tracking.sweeps import store_made_up
 @pytest.fixture(autouse=True)
 def nothing_is_launched(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(running, "resume", lambda store, _: state.result_of(store))
+    monkeypatch.setattr(running, "resume", lambda store, _, retry: state.result_of(store))
 
 
 def finished(values="1,10", *arguments, repeats=3):

@@ -19,6 +19,27 @@ def catch(numbers: Iterable[int], handler: Callable[..., Any] | signal.Handlers)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
 
 
+@contextlib.contextmanager
+def interrupting() -> Iterator[None]:
+    """An ending signal raises KeyboardInterrupt, and that is what leaves the block.
+
+    A library that is interrupted may fail while it cleans up, and raise that error instead.
+    """
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    catch(ENDING, interrupt)
+    try:
+        yield
+    except Exception as error:
+        if received:
+            raise KeyboardInterrupt from error
+        raise
+
+
 def wakeup_pipe() -> int:
     """Return a descriptor that yields a byte, the signal's number, for each caught signal."""
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -4,7 +4,6 @@ import gc
 import importlib
 import logging
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -53,8 +52,6 @@ def main(argv: Sequence[str]) -> int:
     except UnicodeEncodeError:
         print("error: an argument or a path is not UTF-8 text. Rename it.", file=sys.stderr)
         return BAD_INPUT
-    except KeyboardInterrupt:
-        return INTERRUPTED
     return status
 
 
@@ -80,12 +77,14 @@ def script() -> NoReturn:
         sys.exit(BAD_INPUT)
     from expt import signals  # it names signals that Windows lacks
 
-    signals.catch(signals.ENDING, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        status = main(sys.argv[1:])
-        sys.stdout.flush()
+        with signals.interrupting():
+            status = main(sys.argv[1:])
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = INTERRUPTED
     except BrokenPipeError:  # `expt report | head`
         os._exit(OK)
     gc.freeze()  # or Python spends a second collecting MLflow's objects on its way out

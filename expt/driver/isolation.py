@@ -5,7 +5,6 @@ notebook or a program with other threads cannot give up.
 """
 
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -52,9 +51,9 @@ def run(store: SweepStore, secrets: Mapping[str, str], *, progress: bool) -> Non
 
 if __name__ == "__main__":
     syscalls.die_with_parent()
-    signals.catch(signals.ENDING, signal.default_int_handler)
     try:
-        running.resume(SweepStore(Path(sys.argv[1])), Output.NONE)
+        with signals.interrupting():
+            running.resume(SweepStore(Path(sys.argv[1])), Output.NONE)
     except (BadInput, StoppedEarly) as error:
         print(error, end="")
         sys.exit(_BAD_INPUT if isinstance(error, BadInput) else 1)

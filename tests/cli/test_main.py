@@ -143,3 +143,20 @@ def test_help_loads_nothing_that_plans_or_runs_a_sweep(shell):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "expt.config.groups" in imported and "expt exec" in done.stdout
     assert not imported & {"expt.api", "expt.driver", "expt.schedulers", "rich"}
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_an_interrupt_that_a_library_turns_into_another_error_is_still_an_interrupt(name):
+    program = f"""
+import signal
+from expt.cli import main, topology
+def clean_up_badly(_):
+    try:
+        signal.raise_signal(signal.{name})
+    finally:
+        raise AttributeError from None
+topology.main = clean_up_badly
+main.script()
+"""
+    done = subprocess.run([PYTHON, "-c", program, "topology"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")

@@ -1,9 +1,17 @@
 """expt without its last two steps, pictures and MLflow, which take six seconds a sweep."""
 
 from expt.cli import main
-from expt.driver import publishing
 
-publishing.track = lambda *_: True
-publishing.preload = lambda: None
-publishing.drawer = lambda result: list
+
+def quickly(argv, whole=main.main):
+    """Import only here, where expt has begun to handle signals."""
+    from expt.driver import publishing
+
+    publishing.track = lambda *_: True
+    publishing.preload = lambda: None
+    publishing.drawer = lambda result: list
+    return whole(argv)
+
+
+main.main = quickly
 main.script()

@@ -78,6 +78,11 @@ def until(condition, seconds=90):
     return found
 
 
+def in_shared_memory(name):
+    """The folders under /dev/shm that hold this file. Those of other tests come and go."""
+    return [folder for folder, _, files in os.walk("/dev/shm") if name in files]
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

@@ -1,5 +1,6 @@
 """What a collector is: something that observes a tree of processes during a window."""
 
+import os
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -31,12 +32,24 @@ class Subject:
     """Threads that existed before the framework started its own."""
     inherited_pages: Counter[int] = field(default_factory=Counter)
     """By NUMA node, the bytes that a forked rank shares with the fork server."""
+    is_warm_script: bool = False
+    """Whether the program runs in a fork of its supervisor, and so keeps its command line."""
     gpus: tuple[Gpu, ...] = ()
     """The rank's own GPUs."""
 
     def pids(self) -> list[int]:
         below = proc.descendants(self.pid)
         return [self.pid, *below] if self.includes_pid else below
+
+    @property
+    def is_seen_by_supervisor(self) -> bool:
+        return self.pid == os.getpid() and not self.includes_pid
+
+    def started_pids(self) -> list[int]:
+        """Those of `pids` that are not a copy of the supervisor on its way to being the program."""
+        starts_program = self.is_seen_by_supervisor and not self.is_warm_script
+        not_started = ("", proc.command_line(self.pid) if starts_program else "")
+        return [pid for pid in self.pids() if proc.command_line(pid) not in not_started]
 
 
 class Collector:

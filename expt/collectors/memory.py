@@ -41,7 +41,8 @@ class MemoryCollector(Collector):
         return own_pages | self._at_peak | self._by_process.get(busiest, {})
 
     def _read(self) -> None:
-        living = {pid: maps for pid in self._subject.pids() if (maps := proc.libraries(pid))}
+        started = self._subject.started_pids()
+        living = {pid: maps for pid in started if (maps := proc.libraries(pid))}
         for pid, maps in living.items():
             self._by_process[pid] = {"allocator": allocators.named_in(maps)} | _started_with(pid)
         found = [proc.anonymous_pages(pid) for pid in living]

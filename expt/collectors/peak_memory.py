@@ -20,16 +20,12 @@ class PeakMemory(Collector):
 
     def __init__(self, subject: Subject) -> None:
         self._subject, self._bytes, self._looks = subject, 0, Counter[int]()
-        self._is_supervisor = subject.pid == os.getpid() and not subject.includes_pid
-        starts_program = self._is_supervisor and not subject.inherited_pages
-        self._not_started = ("", _command_line(subject.pid) if starts_program else "")
 
     def start(self) -> None:
         self.sample()
 
     def sample(self) -> None:
-        started = (x for x in self._subject.pids() if _command_line(x) not in self._not_started)
-        sizes = {pid: found for pid in started if (found := _sizes(pid))}
+        sizes = {pid: found for pid in self._subject.started_pids() if (found := _sizes(pid))}
         self._looks.update(sizes.keys())
         together = sum(one["RSS"] for one in sizes.values())
         self._bytes = max(self._bytes, together, *(one["HWM"] for one in sizes.values()))
@@ -43,14 +39,10 @@ class PeakMemory(Collector):
 
     def _largest_ended(self) -> int:
         """The kernel's figure is exact, unless it is only that of the fork before the program."""
-        if not self._is_supervisor:
+        if not self._subject.is_seen_by_supervisor:
             return 0
         ended = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << 10
         return ended if ended > _FORK_GROWTH * _sizes(os.getpid())["HWM"] else 0
-
-
-def _command_line(pid: int) -> str:
-    return text_of(Path(f"/proc/{pid}/cmdline"))
 
 
 def _sizes(pid: int) -> dict[str, int]:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_IWUSR
 from typing import NamedTuple
 
 from expt.hardware.load import TICK
@@ -116,6 +117,21 @@ def _stat(pid: int) -> list[str]:
 def name_of(pid: int) -> str:
     """The first 15 characters of a process's name, or nothing if it is not there."""
     return text_of(Path(f"/proc/{pid}/comm"))
+
+
+def command_line(pid: int) -> str:
+    """Return its words with a NUL after each. It is empty during an `exec`, and at the end."""
+    return text_of(Path(f"/proc/{pid}/cmdline"))
+
+
+def open_files(pid: int) -> list[tuple[str, bool]]:
+    """Return the name of each file or socket that it has open, and whether it may write to it."""
+    found = []
+    with contextlib.suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):  # another thread may have closed it
+                found.append((os.readlink(link), bool(link.lstat().st_mode & S_IWUSR)))
+    return found
 
 
 def parent_of(pid: int) -> int | None:

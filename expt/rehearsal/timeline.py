@@ -115,10 +115,13 @@ class Timeline:
         plain = [x for x in self._steps if not (x.opens_epoch or x.traced)]
         if not (plain and 0 < same < len(position.places)):
             return 0.0
-        usual = statistics.median(self._ordinary)
         longest = max(plain, key=lambda step: step.seconds / step.count)
-        is_clear = longest.seconds > _CLEARLY_LONGER * usual * longest.count
-        return longest.seconds - usual * longest.count if is_clear else 0.0
+        excess = self._excess(longest)
+        return excess if longest.seconds > _CLEARLY_LONGER * (longest.seconds - excess) else 0.0
+
+    def _excess(self, step: ScriptStep) -> float:
+        """Return the seconds by which a step is longer than an ordinary one."""
+        return max(step.seconds - step.count * statistics.median(self._ordinary), 0.0)
 
     def _split(self, step: ScriptStep, parts: dict[str, float], once: dict[str, float]) -> None:
         """Add to the parts whatever makes a step longer than an ordinary one."""
@@ -131,9 +134,7 @@ class Timeline:
             once["warm-up"] += compiling
         if not (step.opens_epoch or step.traced):
             self._ordinary.append(step.seconds / step.count)
+        elif self._ordinary and step.opens_epoch:
+            parts["epoch change"] += self._excess(step)
         elif self._ordinary:
-            excess = max(step.seconds - step.count * statistics.median(self._ordinary), 0.0)
-            if step.opens_epoch:
-                parts["epoch change"] += excess
-            else:
-                once["compiling"] += excess
+            once["compiling"] += self._excess(step)

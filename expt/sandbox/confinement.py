@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import socket
-import stat
 import threading
 import time
 from collections.abc import Iterable, Mapping
@@ -121,10 +120,9 @@ class Confinement:
         """Note what the supervisor's descendants are writing, as that is incomplete."""
         upper = str(self._scratch.files)
         for pid in proc.descendants(os.getpid()):
-            with contextlib.suppress(OSError):
-                for link in Path(f"/proc/{pid}/fd").iterdir():
-                    path = os.readlink(link)
-                    if path.startswith(upper) and link.lstat().st_mode & stat.S_IWUSR:
+            for path, is_written in proc.open_files(pid):
+                if is_written and path.startswith(upper):
+                    with contextlib.suppress(OSError):
                         journal.append(self._journal, Kind.STILL_OPEN, path.removeprefix(upper))
 
 

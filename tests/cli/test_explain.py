@@ -32,8 +32,8 @@ def test_advice_is_tried_beside_its_trial_and_withdrawn_if_it_does_harm(shell, s
 
 
 def test_a_command_is_explained_from_outside_and_says_so(shell):
-    shell.run("+vars.nap=0.1,0.4", "measure.repeats=1", "--", "sleep", "${vars.nap}")
-    out = shell.run("explain", "--against", "vars.nap=0.4").stdout
+    shell.run("+vars.nap=0.1,1.2", "measure.repeats=1", "--", "sleep", "${vars.nap}")
+    out = shell.run("explain", "--against", "vars.nap=1.2").stdout
     assert "are in waits with no thread running" in out.splitlines()[0]
     assert "Only what can be seen from outside" in out and "workload=script" in out
     (stored,) = explanations.load(shell.folder())

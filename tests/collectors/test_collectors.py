@@ -63,3 +63,21 @@ def test_a_timed_window_walks_no_page_tables_and_falls_back_on_its_warm_up(monke
             worker.kill()
     seen = window.observation()
     assert (seen.allocator, {thread.pid for thread in seen.threads}) == ("system", {worker.pid})
+
+
+def test_a_fork_that_has_not_become_the_program_lends_it_no_variables():
+    program = """
+import os, signal, types
+from expt.collectors.base import Subject
+from expt.collectors.memory import MemoryCollector
+if not (child := os.fork()):
+    signal.pause()
+thread = types.SimpleNamespace(pid=child, cpu_seconds=0)
+for is_warm in False, True:
+    memory = MemoryCollector(Subject(os.getpid(), includes_pid=False, is_warm_script=is_warm))
+    memory.start()
+    print("variables" in memory.facts({"threads": [thread]}))
+os.kill(child, signal.SIGKILL)
+"""
+    said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert said.stdout.split() == ["False", "True"], said.stderr

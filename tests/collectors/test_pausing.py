@@ -110,6 +110,7 @@ def test_a_stopped_perf_counter_counts_nothing(monkeypatch):
         pytest.skip(str(reason))
     counter.set_counting(False)
     work(0.2)
+    resumed = time.monotonic()
     counter.set_counting(True)
     work(0.02)
-    assert 0.015 < counter.finish() < 0.15
+    assert 0.015 < counter.finish() < time.monotonic() - resumed + 0.1

@@ -40,7 +40,7 @@ def test_arguments_reach_the_command_whole_and_no_shell_reads_them(shell):
 def test_each_rank_is_bound_and_knows_its_place(shell):
     show = "echo $EXPT_RANK $EXPT_LOCAL_RANK $EXPT_WORLD_SIZE; "
     show += "grep Cpus_allowed_list /proc/self/status"
-    trial = shell.trial("placement.ranks=2", *BRIEF, "--", "sh", "-c", f"{show}; sleep 0.3")
+    trial = shell.trial("placement.ranks=2", *BRIEF, "--", "sh", "-c", f"{show}; sleep 1")
     (launch,) = trial["launches"]
     for number, (rank, cpu) in enumerate(zip(launch["ranks"], (FIRST, SECOND), strict=True)):
         assert shell.log(launch, number).split() == [str(number)] * 2 + [
@@ -51,7 +51,7 @@ def test_each_rank_is_bound_and_knows_its_place(shell):
         assert (rank["cpus"], rank["observed_cpus"], rank["verdict"]) == (cpu, cpu, "match")
     assert trial["unit"] == "runs/s"
     assert trial["throughput"] == pytest.approx(2 / trial["metrics"]["wall_seconds"])
-    assert trial["metrics"]["wall_seconds"] >= 0.3
+    assert trial["metrics"]["wall_seconds"] >= 1
     need_numactl()
     for rank in launch["ranks"]:
         assert rank["observed"]["memory_policy"].startswith("prefer")

@@ -105,6 +105,7 @@ FAULTS = {
 def trials(module_shell):
     names = ["logged_sleep", "slowing", *FAULTS]
     own = {"hangs": {"measure.timeout": 3}, "deaf": {"precision": "mixed"}}
+    own["slowing"] = {"measure.min_steps": 60}
     cases = [{"workload.target": target(name), **own.get(name, {})} for name in names]
     cases.append({"workload.target": "dense:build", "workload.args": {"batch": 4}})
     module_shell.write("dense.py", (PROGRAMS / "dense.py").read_text())

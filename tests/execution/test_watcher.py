@@ -1,6 +1,7 @@
 """A real job's watcher records it, and can do it no harm."""
 
 import os
+import select
 import signal
 import subprocess
 from dataclasses import replace
@@ -71,7 +72,8 @@ def test_a_lone_rank_leaves_its_steps_and_its_own_status(shell, end, status):
 def test_the_job_outlives_a_watcher_that_is_killed_or_hangs(shell, number, steps):
     job, folder = start(shell)
     (pid,) = shell.processes().keys() - {job.pid}
-    os.kill(pid, number)
-    until(lambda: number == signal.SIGSTOP or pid not in shell.processes())
+    with open(os.pidfd_open(pid), "rb") as end:  # readable only once its sockets are closed
+        os.kill(pid, number)
+        assert number == signal.SIGSTOP or select.select([end], [], [], 90)[0]
     assert job.communicate(f"{steps}\npass\n", timeout=120)[0] == "finished True\n"
     assert (job.returncode, runs.read(folder).exit_status) == (0, 0)

@@ -35,7 +35,7 @@ for _ in range(int(sys.argv[1])):
 """
 # It reports a rate that is highest with four arenas, and lasts long enough to be looked at.
 RATE = ("workload.metric='rate (\\d+)'", "measure.repeats=1")
-PRINTS_RATE = ("sh", "-c", 'sleep 0.3; echo "rate 1$MALLOC_ARENA_MAX"')
+PRINTS_RATE = ("sh", "-c", 'sleep 0.7; echo "rate 1$MALLOC_ARENA_MAX"')
 
 
 @pytest.fixture

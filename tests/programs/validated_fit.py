@@ -1,4 +1,4 @@
-"""Training steps of 50 ms, beside validation and a checkpoint that take as long as an epoch."""
+"""Training steps of 150 ms, beside validation and a checkpoint that take 1.2 s an epoch."""
 
 import sys
 import threading
@@ -34,5 +34,5 @@ class Clock(keras.callbacks.Callback):
 model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 saving = keras.callbacks.ModelCheckpoint(f"{sys.argv[1]}/model.keras", verbose=1)
-model.fit(batches(0.05), validation_data=batches(0.05), epochs=2, callbacks=[Clock(), saving])
+model.fit(batches(0.15), validation_data=batches(0.05), epochs=2, callbacks=[Clock(), saving])
 model.evaluate(batches(0))

@@ -74,6 +74,7 @@ def test_a_generator_in_a_child_process_behind_a_shell_script(tmp_path):
     assert rank.pid != rank.process.pid
 
 
+@pytest.mark.alone
 def test_a_full_prefetch_buffer_is_drained_first(tmp_path):
     rank, result = run(tmp_path, "fit_prefetch.py", 16, 0.055)
     assert rank.steps_before(result.window.start) >= 36

@@ -1,12 +1,12 @@
 """Sweeps over a job that would change its folder in every launch."""
 
+import contextlib
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
-from tests.support import BRIEF, PROGRAMS, PYTHON, snapshot, until
+from tests.support import BRIEF, PROGRAMS, PYTHON, in_shared_memory, snapshot, until
 
 JOB = ("--", PYTHON, PROGRAMS / "sandbox/job.py")
 METRIC = r"workload.metric='rate: (\S+)'"
@@ -29,7 +29,8 @@ def logs(shell, trial):
 
 def test_every_launch_starts_alike_and_data_is_prepared_once_for_each_command(user):
     styles = ("+vars.style=a,b", "-m", "measure.repeats=2")
-    report = user.json(*SLICE, *styles, *JOB, "${vars.style}", "${launch.dir}")
+    sliced = (*SLICE, "workload.skip=1")  # so the job has saved before its window opens
+    report = user.json(*sliced, *styles, *JOB, "${vars.style}", "${launch.dir}")
     for trial in report["trials"]:
         assert all("from step 0 with ['best']" in log for log in logs(user, trial))
         assert ["preparing" in log for log in logs(user, trial)] == [True, False]
@@ -67,16 +68,17 @@ def test_nothing_is_left_after_a_kill(user, victim):
     process = user.start(
         METRIC, "workload.stop_after=2", "measure.repeats=1", "--", "sh", "-c", line
     )
-    until(lambda: list(Path("/dev/shm").glob(f"expt-*/files/dev/shm/{user.mark}")))
+    until(lambda: in_shared_memory(user.mark))
     if victim == "all":
         user.kill_all_of_expt()
     for pid, command in user.processes().items():
         if victim in command:
-            os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
     process.communicate()
     if victim == "all":
         user.run("resume")
-    assert not list(Path("/dev/shm").glob(f"**/{user.mark}"))
+    assert not in_shared_memory(user.mark)
 
 
 def test_a_command_that_runs_to_its_end_and_one_that_may_write_everywhere_really_write(shell):

@@ -3,11 +3,10 @@
 import os
 import subprocess
 import uuid
-from pathlib import Path
 
 import pytest
 
-from tests.support import PROGRAMS, PYTHON, need_programs
+from tests.support import PROGRAMS, PYTHON, in_shared_memory, need_programs
 
 OPERATIONS = (PYTHON, PROGRAMS / "sandbox/file_operations.py")
 CHANGES = "echo new > model; rm runs/last; mv runs old; mkdir runs; cat model old/*; ls runs"
@@ -132,7 +131,7 @@ print(listener.accept().recv(), block.buf[0], flush=True)
 os._exit(0)
 """)
     assert done.output == "sent 7\n"
-    assert not list(Path("/dev/shm").glob(f"**/{name}"))
+    assert not in_shared_memory(name)
     assert not (project.path.parent / "socket").is_socket()
 
 

@@ -44,7 +44,8 @@ def test_a_rank_that_fails_stops_the_others_and_gives_its_status(shell, paste, r
 
 
 def test_the_peers_of_a_rank_that_fails_have_time_to_save(shell, paste):
-    saving = """sh -c 'trap "sleep 0.3; touch saved; exit" TERM; touch started; sleep 500'"""
+    waiting = 'sh -c "touch started; exec sleep 500"'
+    saving = f"""sh -c 'trap "sleep 0.3; touch saved; exit" TERM; {waiting}'"""
     shell.env["EXPT_GRACE_SECONDS"] = "500"
     assert paste(together([saving, FAILING])).endswith("status 3\n")
     assert (shell.path / "saved").exists()

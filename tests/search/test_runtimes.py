@@ -81,7 +81,7 @@ def test_one_launch_that_shows_no_framework_does_not_end_the_search_of_its_knobs
 
 def test_a_real_command_is_seen_to_load_blas_and_gets_omp_num_threads(shell):
     code = (
-        "import numpy, os, time; time.sleep(0.3);"
+        "import numpy, os, time; time.sleep(1);"
         "print('rate', 9000 if os.environ.get('OMP_NUM_THREADS') == '1' else 1000)"
     )
     keys = (*FIXED, "measure.repeats=2", r"workload.metric=rate (\d+)")

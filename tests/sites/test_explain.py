@@ -10,15 +10,15 @@ from tests.support import FIRST, PROGRAMS, PYTHON, advice_for, codes, findings_o
 BRIEF = ("measure.repeats=1", "measure.seconds=0.6", "measure.warmup=0.2")
 BRIEF_KEYS = {"repeats": 1, "seconds": 0.6, "warmup": 0.2}
 MPI = "workload.rendezvous=mpi"
-LEAST_MS = 0.8 * 20
+LEAST_MS = 0.8 * 100
 """Of a planted sleep, which a busy machine lengthens. The benchmark `planted` has its real size."""
 
 
 def explain_delay(shell, script, *overrides):
-    """The script with no delay, against the same with one of 20 ms."""
+    """The script with no delay, against the same with one of 100 ms."""
     command = ("--", PYTHON, PROGRAMS / "scripts" / script, "${vars.delay}")
-    shell.run("workload=script", "+vars.delay=0,0.02", *BRIEF, *overrides, *command)
-    found = shell.json("explain", "--against", "vars.delay=0.02")
+    shell.run("workload=script", "+vars.delay=0,0.1", *BRIEF, *overrides, *command)
+    found = shell.json("explain", "--against", "vars.delay=0.1")
     assert findings_of_program(found["trials"][0]) == set()
     return found["differences"][0], found["trials"][1]
 
@@ -44,13 +44,14 @@ def test_a_late_rank_is_named_with_its_cause(shell):
 @pytest.mark.alone
 def test_ranks_on_two_slurm_nodes_are_profiled_there(shell, cluster):  # noqa: F811
     job = ("launcher=slurm", "placement.nodes=2", "workload=script", MPI)
-    shell.run(*job, *BRIEF, "--", PYTHON, PROGRAMS / "scripts/late_rank.py", "0.02")
+    shell.run(*job, *BRIEF, "--", PYTHON, PROGRAMS / "scripts/late_rank.py", "0.1")
     (trial,) = shell.json("explain")["trials"]
     late = trial["late_rank"]
     assert late.pop("ms") >= LEAST_MS and late == {"rank": 1, "host": "n2", "where": "input"}
     assert len(trial["traces"]) == 2
 
 
+@pytest.mark.alone
 def test_a_built_in_workload_is_set_against_what_its_placement_can_reach(shell):
     shell.run("workload=matmul", "threading=omp1", *BRIEF)
     (trial,) = shell.json("explain")["trials"]

@@ -16,7 +16,7 @@ LEAST_MS = 0.8 * 20
 @pytest.fixture(scope="module")
 def causes(module_shell):
     step = ("workload=python", f"workload.target={PROGRAMS}/causes.py:build")
-    brief = ("measure.repeats=1", "measure.seconds=0.3", "measure.warmup=0.1")
+    brief = ("measure.repeats=1", "measure.seconds=1", "measure.warmup=0.1")
     return module_shell.json(*step, f"+{CAUSE}=none,loader,prefetched,operation,python", *brief)
 
 

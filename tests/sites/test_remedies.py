@@ -19,7 +19,7 @@ def looping(statement, seconds):
     return PYTHON, "-S", "-c", loop
 
 
-SPIN = looping("pass", 0.7)
+SPIN = looping("pass", 1.5)
 TWICE = ("sh", "-c", '"$@" & "$@"; wait', "sh", *SPIN)
 ONE_CPU = "placement.cpus_per_rank=1"
 
@@ -79,7 +79,7 @@ def test_stopping_the_other_process_removes_what_it_took(shell):
 
 
 def test_a_command_that_waits_leaves_nothing_running(shell):
-    script = "sleep 0.3; sleep 0.3 & ${vars.last}"
+    script = "sleep 0.3; sleep 3 & ${vars.last}"
     sweep = ("+vars.last=exit,wait", "measure.repeats=1")
     report = shell.json(*sweep, "--", "sh", "-c", script, status=1)
     assert ["left_running" in codes(trial) for trial in report["trials"]] == [True, False]

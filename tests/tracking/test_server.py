@@ -28,6 +28,7 @@ def test_a_server_that_is_down_or_dies_midway_is_filled_in_later_and_gets_no_sec
     assert f"127.0.0.1:{server.port} (from tracking.uri) was not updated" in down.stderr
 
     server.start()
+    shell.env["MLFLOW_HTTP_REQUEST_TIMEOUT"] = "120"  # a new server's first answers are slow
     process = shell.start("sync", "--uri", uri, whole=True)
     until(lambda: list(shell.path.glob("mlartifacts/*/*/artifacts/config.yaml")))
     server.kill()

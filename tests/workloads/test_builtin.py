@@ -126,7 +126,9 @@ def test_a_faster_worker_takes_more_tasks(shell):
     """Two workers share a core with the master, and the third has one to itself."""
     cpus = f"placement.cpus=[{FIRST},{FIRST},{FIRST},{SECOND}]"
     keys = ("workload.size=256", "workload.tasks=60")
-    trial = shell.trial("workload=matpow", "placement=explicit", cpus, *keys, *BRIEF)
+    trial = shell.trial(
+        "workload=matpow", "placement=explicit", cpus, *keys, *BRIEF, "measure.seconds=2"
+    )
     slow, other, fast = (row["tasks"] for row in trial["tables"]["workers"])
     assert (slow + other + fast) % 60 == 0
     assert fast > max(slow, other)

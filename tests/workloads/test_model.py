@@ -10,7 +10,7 @@ from tests.support import BRIEF, PROGRAMS, PYTHON
 pytestmark = pytest.mark.sites
 
 CASES = {
-    "plain": {"workload.path": "plain.keras", "workload.concurrency": 3, "measure.min_steps": 50},
+    "plain": {"workload.path": "plain.keras", "workload.concurrency": 3, "measure.min_steps": 2000},
     "bfloat16": {"workload.path": "plain.keras", "precision": "bfloat16", "precision.xla": True},
     "trusted": {"workload.path": "code.keras", "workload.trust": True},
     "shapes": {"workload.path": "text.keras", "workload.shapes": {"tokens": [12]}},

@@ -6,7 +6,6 @@ import resource
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from expt.execution.messages import Offer, RankSpec
 from expt.execution.rank.idleness import GRACE_MS, Idleness
@@ -26,12 +25,9 @@ _SHORTEST_THREADED_STEP, _SEVERAL_CORES = 0.005, 1.25
 """Steps beyond these lengths read over 3% off in the benchmark `turn_bias`."""
 
 
-def open_files(pid: int | str = "self") -> set[str]:
+def open_files(pid: int | None = None) -> set[str]:
     """Return the files and sockets that a process has open, other than the kernel's own."""
-    names = set()
-    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
-        with contextlib.suppress(FileNotFoundError):  # another thread may have closed it
-            names.add(os.readlink(descriptor))
+    names = (name for name, _ in proc.open_files(pid or os.getpid()))
     return {name for name in names if not name.startswith(("/proc/", "/sys/", "anon_inode:"))}
 
 

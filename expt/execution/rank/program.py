@@ -51,6 +51,7 @@ def subject_of(spec: RankSpec, config: Config) -> Subject:
         has_node_to_itself=spec.has_node_to_itself,
         spare_cpus=spec.spare_cpus,
         inherited_pages=server.pages,
+        is_warm_script=server.import_seconds > 0,
     )
 
 

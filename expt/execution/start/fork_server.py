@@ -19,7 +19,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from expt import collectors, cpulist, frameworks, importing
+from expt import collectors, cpulist, frameworks, importing, workloads
 from expt.execution.messages import Endpoint
 from expt.execution.rank import binding, measured, program, supervisor
 from expt.execution.start import warm_script
@@ -93,6 +93,8 @@ def main() -> None:
     with importing.uncollected():  # a collection in each fork would also copy all of these pages
         collectors.load()  # a supervisor loads these on demand, so each fork would do so again
         frameworks.every()
+        for name in ("command", "script"):
+            workloads.find(name)
         warm_rank = _warm_up(sys.argv[1], LEAN in sys.argv) if sys.argv[1:] else None
     run_rank = functools.partial(measured.run, warm=warm_rank)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps the supervisors

@@ -62,7 +62,6 @@ def test_trials_share_one_exclusive_allocation_and_start_warm(shell, cluster):
     assert "OverSubscribe=NO" in cluster.ask("scontrol", "show", "job", job)
 
 
-@pytest.mark.sites
 def test_launches_across_two_nodes_take_turns_through_one_port(shell, cluster):
     sweep = ("placement.nodes=2", "placement.ranks=1", "+vars.i=1,2", "measure.interleave=true")
     sweep += ("placement.gpus_per_rank=0",)
@@ -99,7 +98,6 @@ def test_inherit_records_what_srun_gave_and_gpus_are_those_granted(shell, cluste
     ]
 
 
-@pytest.mark.sites
 def test_built_in_workloads_span_two_nodes(shell, cluster):
     small = (
         "workload.batch=8",
@@ -216,10 +214,7 @@ def test_ctrl_c_leaves_the_job_running_and_a_requeued_job_goes_on(shell, cluster
     ("fault", "status", "said"),
     [
         ("scancel {job}", "cancelled", "was cancelled"),
-        pytest.param(
-            *("scontrol update job={job} timelimit=0:01", "failed", "time limit"),
-            marks=pytest.mark.sites,
-        ),
+        ("scontrol update job={job} timelimit=0:01", "failed", "time limit"),
         ("scontrol update node=n1 state=down reason=test", "failed", "lost a node"),
     ],
 )
@@ -235,7 +230,6 @@ def test_a_job_that_slurm_ends_keeps_its_launches_and_gives_the_cause(
     assert said in trial["error"]
 
 
-@pytest.mark.sites
 def test_a_job_that_runs_short_of_time_hands_on_to_the_next(shell, cluster):
     """The first launch takes so much of the minute that a second would not fit."""
     command = ("--", "sh", "-c", "if mkdir first; then sleep 26; fi")

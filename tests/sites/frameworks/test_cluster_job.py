@@ -101,7 +101,9 @@ model.fit(np.ones((240, 4)), np.ones(240), 8, steps // 30, 0, [wait])""",
 def short_job(shell, library, pause, last_line):
     start = f"import os, sys, time\nsteps, pause = int(sys.argv[1]), {pause}"
     job = ("--", PYTHON, shell.write("job.py", f"{start}\n{SHORT[library]}\n{last_line}"))
-    shell.run("workload=script", "workload.whole_job=false", *BRIEF, *job, 10**9)
+    shell.run(
+        "workload=script", "workload.whole_job=false", *BRIEF, "measure.seconds=1.5", *job, 10**9
+    )
     return job
 
 

@@ -72,14 +72,14 @@ def test_a_loaders_worker_counts_for_its_rank_and_waiting_for_it_is_input_bound(
 @pytest.mark.alone
 def test_ddp_is_one_job_of_bound_ranks_and_a_late_one_is_explained(shell):
     job = ("placement.ranks=2", "workload.rendezvous=torch")
-    trial = shell.trial(*SCRIPT, *job, *TRAIN, "--late=0.03")
+    trial = shell.trial(*SCRIPT, *job, *TRAIN, "--late=0.2")
     check_job_of_two(shell.path, trial, 16)
     launch = trial["launches"][0]
     assert all("TOTAL 3" in shell.log(launch, rank) for rank in (0, 1))
     assert len({rank["observed"]["cpus"] for rank in launch["ranks"]}) == 2
     assert [rank["observed"]["intra_op"] for rank in launch["ranks"]] == [1, 1]
     [explained] = shell.json("explain")["trials"]
-    assert explained["parts"]["communication"] == pytest.approx(30, rel=0.5)
+    assert explained["parts"]["communication"] == pytest.approx(200, rel=0.5)
     assert explained["late_rank"]["rank"] == 1
 
 

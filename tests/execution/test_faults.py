@@ -190,3 +190,17 @@ from expt.execution.rank.supervisor import fork_until_joined as fork
 gone = Endpoint("expt-no-such-socket", None, "")
 print(fork(gone, 0, None, lambda: os.kill(os.getpid(), 9)), fork(gone, 0, None, lambda: None))"""
     assert subprocess.check_output([PYTHON, "-c", code], text=True) == "False True\n"
+
+
+def test_a_job_whose_submitter_is_killed_before_it_has_its_work_is_not_left_waiting(shell):
+    program = """
+import os, runpy, sys
+from submitit.core.utils import JobPaths
+JobPaths.move_temporary_file = lambda *_: os.kill(os.getpid(), 9)
+sys.argv = sys.argv[3:]
+runpy.run_path(sys.argv[0])
+"""
+    process = shell.start(*BRIEF, "--", "true", prefix=(PYTHON, "-c", program))
+    assert process.wait(90) == -signal.SIGKILL
+    until(lambda: not shell.processes(), seconds=30)
+    assert shell.trial("resume")["status"] == "ok"

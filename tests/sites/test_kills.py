@@ -42,7 +42,7 @@ class FaultInjector:
             while not self.has_ended(process, self.chance.uniform(0, longest_pause)):
                 if self.kills.total() < most or until_it_ends:
                     self.send_signal()
-            until(lambda: not self.shell.processes())
+            until(lambda: not self.shell.processes(), seconds=10)
             errors = process.communicate()[1].partition("its last lines")[0]
             # Python itself prints one for a SIGINT that comes before expt's first line.
             assert "Traceback" not in errors or "KeyboardInterrupt" in errors, errors

@@ -3,11 +3,15 @@
 import contextlib
 import logging
 import os
+import shlex
 import shutil
 import signal
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from expt import signals
 from expt.execution.job import rehearsals
@@ -21,6 +25,11 @@ from expt.store.records import JobRecord, JobState, Status
 INTERRUPTED = JobState(Status.CANCELLED, "interrupted")
 
 _A_YEAR_IN_MINUTES = 365 * 24 * 60
+_GATE = 'while [ -e "$1" ]; do kill -0 "$2" || exit; sleep 0.02; done; shift 2; exec "$@"'
+"""Holds a job back while it is submitted, and ends it if its submitter is killed meanwhile.
+
+submitit writes a job's work only once it has started the job, which would wait a minute for it.
+"""
 _log = logging.getLogger(__name__)
 
 
@@ -53,6 +62,18 @@ def _run_job(
         store.set_end(job, end)
 
 
+def _submit(jobs: Path, *arguments: object) -> Any:
+    import submitit
+
+    with tempfile.NamedTemporaryFile(dir=jobs) as submitting:
+        gate = ["/bin/sh", "-c", _GATE, "sh", submitting.name, str(os.getpid())]
+        executor = submitit.LocalExecutor(jobs, python=shlex.join([*gate, sys.executable]))
+        executor.update_parameters(timeout_min=_A_YEAR_IN_MINUTES, stderr_to_stdout=True)
+        # submitit's controller inherits the mask, and so prints no traceback on Ctrl-C.
+        with submitting_from(jobs), signals.deferred([signal.SIGINT]):
+            return executor.submit(_run_job, *arguments)
+
+
 class LocalJob:
     """The submitter's handle on a local job.
 
@@ -70,20 +91,14 @@ class LocalJob:
 
         `meanwhile` is called while the job starts up, and returns before the first launch.
         """
-        import submitit
-
         syscalls.adopt_orphans()
         jobs, bystanders = self._store.path / "jobs", proc.children(os.getpid())
-        executor = submitit.LocalExecutor(jobs)
-        executor.update_parameters(timeout_min=_A_YEAR_IN_MINUTES, stderr_to_stdout=True)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         arguments = self._store.path, self._id, cpus, os.getpid(), visible
         hold = self._store.hold_request(self._id)
         try:
             hold.touch()
-            # submitit's controller inherits the mask, and so prints no traceback on Ctrl-C.
-            with submitting_from(jobs), signals.deferred([signal.SIGINT]):
-                self._job = executor.submit(_run_job, *arguments)
+            self._job = _submit(jobs, *arguments)
             _log.debug("job %s started; its log is %s", self._id, self._job.paths.stdout)
             meanwhile()
             hold.unlink()

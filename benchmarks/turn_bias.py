@@ -9,14 +9,16 @@ import itertools
 import json
 import math
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import fmean, median, stdev
 
-from benchmarks.harness import HERE, Row, expt
+from benchmarks.harness import HERE, Row, expt, with_frameworks
 from expt.analysis.inference import rounds
 from expt.analysis.inference.rounds import Sample
 from expt.analysis.scheduling import schedule
+from expt.execution.rank import script_turns
 from expt.execution.rank.step_loop import lead_in_steps
 from expt.execution.turns.order import TURN_SECONDS
 from expt.store.folder import SweepStore
@@ -48,6 +50,25 @@ _KINDS: dict[str, Case] = {
     "steps of 8 products against 64": _long(batch=8),
     "arrays in memory against a product": _long("stream"),
 }
+
+
+def _script(workers: int = 0, batch: int = 64, batches: int = 32) -> Case:
+    program = (sys.executable, HERE / "programs/turn_script.py", workers, batch, batches)
+    return {
+        "workload": "script",
+        "workload.argv": [*map(str, program)],
+        "workload.whole_job": False,
+        "workload.max_warmup": 2,
+    }
+
+
+_SCRIPT_KINDS: dict[str, Case] = {
+    "a loader's worker against none": _script(workers=1),
+    "one thread against two": _script() | {"threading.intra_op": 1},
+    "tcmalloc against glibc's malloc": _script() | {"runtime.allocator": "tcmalloc"},
+    "two ranks against one": _script() | {"placement.ranks": 2, "workload.rendezvous": "torch"},
+    "batches of 8 against 64": _script(batch=8, batches=160),
+}
 _CAUSES: tuple[dict[str, Case], ...] = (
     {
         "steps of 8 products, beside their like": _long(batch=8) | {"+vars.n": 1},
@@ -74,6 +95,7 @@ _HAZARDS: dict[str, tuple[Case, Case]] = {
 
 def run(folder: Path) -> Iterator[Row]:
     yield from pairs(folder)
+    yield from script_pairs(folder)
     yield from causes(folder)
     yield from scatter_by_core(folder)
     for name, pair in _HAZARDS.items():  # each by itself, as it disturbs all that it sits with
@@ -83,9 +105,18 @@ def run(folder: Path) -> Iterator[Row]:
 
 
 def pairs(folder: Path) -> Iterator[Row]:
-    plain, *others = _within_turns(folder, [_PLAIN, *_KINDS.values()], _ROUNDS)
-    yield Row("in turns ÷ undisturbed: 64 products, two threads", _ratio([(1, plain)]), "", "")
-    for name, one in zip(_KINDS, others, strict=True):
+    yield from _against(folder, "64 products, two threads", _PLAIN, _KINDS)
+
+
+def script_pairs(folder: Path) -> Iterator[Row]:
+    with with_frameworks():
+        yield from _against(folder, "a PyTorch script", _script(), _SCRIPT_KINDS)
+
+
+def _against(folder: Path, title: str, first: Case, kinds: dict[str, Case]) -> Iterator[Row]:
+    plain, *others = _within_turns(folder, [first, *kinds.values()], _ROUNDS)
+    yield Row(f"in turns ÷ undisturbed: {title}", _ratio([(1, plain)]), "", "")
+    for name, one in zip(kinds, others, strict=True):
         yield Row(name, _ratio([(1, one)]), "", _ratio([(1, one), (-1, plain)]))
 
 
@@ -121,8 +152,9 @@ def sweep_of_cases(folder: Path, cases: Iterable[Case], *arguments: str) -> list
 
 def _turns_in(log: Path) -> list[list[float]]:
     """Return the seconds of each step in each of a rank's turns, without its warm-up."""
-    (line,) = (x for x in log.read_text().splitlines() if x.startswith("STEPS"))
-    steps, turns = json.loads(line.removeprefix("STEPS")), list[list[float]]()
+    lines = (x for x in log.read_text().splitlines() if x.startswith("STEPS"))
+    steps = [step for line in lines for step in json.loads(line.removeprefix("STEPS"))]
+    turns = list[list[float]]()
     for (_, before), (start, end) in itertools.pairwise(steps):
         if start - before > _SHORTEST_WAIT:
             turns.append([])
@@ -138,19 +170,20 @@ def _within_turns(folder: Path, cases: Iterable[Case], repeats: int) -> list[Sam
     store = SweepStore.find(None, folder / "outputs")
     return [
         Sample.from_records(
-            LaunchRecord(x.key, "ok", throughput=_early_over_later(store.logs(x.id)))
+            LaunchRecord(x.key, "ok", throughput=_early_over_later(store, x))
             for x in sample.launches.values()
         )
         for sample in found
     ]
 
 
-def _early_over_later(logs: Path) -> float:
+def _early_over_later(store: SweepStore, launch: LaunchRecord) -> float:
     """The steps are chosen by their number, since a choice by the clock would favour short ones."""
-    turns = [turn for log in logs.glob("rank*.log") for turn in _turns_in(log)]
+    turns = [turn for log in store.logs(launch.id).glob("rank*.log") for turn in _turns_in(log)]
     step = median(seconds for turn in turns for seconds in turn)
-    first = lead_in_steps(step)
-    last = first + math.ceil(TURN_SECONDS / step)
+    is_script = store.sweep.trials[launch.key.trial].config.workload.program()
+    first = 0 if is_script else lead_in_steps(step)
+    last = first + math.ceil((script_turns.TURN_SECONDS if is_script else TURN_SECONDS) / step)
     early, later = (
         [x for turn in turns for x in turn[part]]
         for part in (slice(first, last), slice(last, None))

@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from expt import signals
 from expt.execution.job import rehearsals
@@ -22,14 +22,13 @@ from expt.schedulers.submission import submitting_from
 from expt.store.folder import SweepStore
 from expt.store.records import JobRecord, JobState, Status
 
+if TYPE_CHECKING:
+    import submitit
+
 INTERRUPTED = JobState(Status.CANCELLED, "interrupted")
 
 _A_YEAR_IN_MINUTES = 365 * 24 * 60
-_GATE = 'while [ -e "$1" ]; do kill -0 "$2" || exit; sleep 0.02; done; shift 2; exec "$@"'
-"""Holds a job back while it is submitted, and ends it if its submitter is killed meanwhile.
-
-submitit writes a job's work only once it has started the job, which would wait a minute for it.
-"""
+_GATE = Path(__file__).with_name("gate.py")
 _log = logging.getLogger(__name__)
 
 
@@ -62,12 +61,12 @@ def _run_job(
         store.set_end(job, end)
 
 
-def _submit(jobs: Path, *arguments: object) -> Any:
+def _submit(jobs: Path, *arguments: Any) -> "submitit.Job[None]":
     import submitit
 
     with tempfile.NamedTemporaryFile(dir=jobs) as submitting:
-        gate = ["/bin/sh", "-c", _GATE, "sh", submitting.name, str(os.getpid())]
-        executor = submitit.LocalExecutor(jobs, python=shlex.join([*gate, sys.executable]))
+        gate = [sys.executable, "-IS", str(_GATE), submitting.name, str(os.getpid())]
+        executor = submitit.LocalExecutor(jobs, python=shlex.join(gate))
         executor.update_parameters(timeout_min=_A_YEAR_IN_MINUTES, stderr_to_stdout=True)
         # submitit's controller inherits the mask, and so prints no traceback on Ctrl-C.
         with submitting_from(jobs), signals.deferred([signal.SIGINT]):

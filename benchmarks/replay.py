@@ -81,19 +81,27 @@ class Resampled:
 def tune(
     trials: tuple[Trial, ...], settings: Sequence[Setting], launch: Launch, allowed: int, seed: int
 ) -> int:
-    """Return the real search's winner, if its budget ends after `allowed` launches."""
+    """Return the real search's winner, if its budget ends after `allowed` launches.
+
+    Those of a race that banks an early lead count too.
+    """
     stock = trials[0].config
     stock = replace(stock, measure=replace(stock.measure, seed=seed))
     sweep = _search_of(trials, stock)
     history, state = schedule.by_trial(()), SearchState()
-    for count in range(allowed):
-        state = course.advance(sweep, history, state).state
-        if state.winner is not None:
-            return state.winner
-        (key,) = schedule.unfinished(state, history)
-        screening = Screening.plan(Budget(sweep, history, 1), key.trial)
-        record = _record(key, settings[key.trial], *launch(key.trial), started=count)
-        history[key.trial].append(screening.conclude(record))
+    while True:
+        following = course.advance(sweep, history, state).state
+        if following.winner is not None:
+            return following.winner
+        if len(following.launches) > allowed:
+            break
+        state = following
+        for key in schedule.unfinished(state, history):
+            started = sum(map(len, history.values()))
+            record = _record(key, settings[key.trial], *launch(key.trial), started=started)
+            if key.phase == "search":
+                record = Screening.plan(Budget(sweep, history, 1), key.trial).conclude(record)
+            history[key.trial].append(record)
     spent = _search_of(trials, replace(stock, tune=replace(stock.tune, budget=1e-9)))
     return course.advance(spent, history, state).state.winner
 

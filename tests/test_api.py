@@ -123,6 +123,7 @@ def test_a_plan_is_what_the_command_line_prints(shell):
     )
 
 
+@pytest.mark.sites
 def test_another_package_adds_a_workload_whose_sweeps_open_without_it(shell):
     shell.write("site/naps.py", NAP)
     shell.write("site/naps-1.dist-info/METADATA", "Name: naps\nVersion: 1\n")

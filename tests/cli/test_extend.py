@@ -126,6 +126,7 @@ def test_extend_and_resume_warn_of_a_changed_script_but_not_of_its_own_log(shell
     assert "job.sh has changed" in shell.run("resume").stderr
 
 
+@pytest.mark.sites
 def test_an_interrupted_extension_resumes(shell, sweep):
     sweep("+vars.batch=1", "measure.repeats=2")
     shell.write("job.sh", f"{JOB}; [ ! -e hold ] || sleep 100")
@@ -140,6 +141,7 @@ def test_an_interrupted_extension_resumes(shell, sweep):
     assert [len(trial["launches"]) for trial in shell.json("resume")["trials"]] == [4, 2]
 
 
+@pytest.mark.sites
 def test_a_value_added_to_a_search_is_tried_on_its_winner_and_can_win(shell, sweep):
     sweep("+vars.batch=1,2", "measure.repeats=3", "threading=omp1", WRITES_HERE, verb=["tune"])
     report = shell.json("extend", "vars.batch=6")
@@ -160,6 +162,7 @@ def test_a_sweep_of_an_earlier_release_can_be_extended(shell, name):
     assert sum(len(trial["launches"]) for trial in report["trials"]) > LAUNCHES[name] + 6
 
 
+@pytest.mark.sites
 def test_what_cannot_be_added_is_refused_and_changes_nothing(shell, sweep):
     sweep("+vars.batch=1", "measure.repeats=2")
     manifest = shell.folder().path / "sweep.json"

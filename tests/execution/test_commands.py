@@ -148,6 +148,7 @@ def test_mpi_makes_the_ranks_one_job_and_one_crash_ends_it(shell):
     assert not shell.processes()
 
 
+@pytest.mark.sites
 def test_tf_config_makes_the_ranks_one_job(shell):
     options = ("workload.rendezvous=tf_config", "workload.reduce=slowest")
     assert (

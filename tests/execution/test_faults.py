@@ -89,6 +89,7 @@ def test_a_ranks_children_die_when_all_of_expt_is_killed_at_once(shell, verb, re
     shell.wait(process, status=-9)
 
 
+@pytest.mark.sites
 def test_a_killed_warm_parent_is_replaced(shell):
     target = f"workload.target={PROGRAMS / 'steps.py'}:slowing"
     process = shell.start(

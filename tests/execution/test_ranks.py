@@ -19,6 +19,7 @@ def seen_by(shell, launch):
     return json.loads(line.removeprefix("SEEN"))
 
 
+@pytest.mark.sites
 def test_a_warm_rank_has_its_own_trials_settings_and_nothing_of_the_last(shell):
     cases = [
         {
@@ -72,6 +73,7 @@ def build():
 """
 
 
+@pytest.mark.sites
 def test_a_trial_runs_on_the_keras_backend_that_it_asks_for_or_says_why_not(shell):
     shell.write("own.py", SAYS_ITS_BACKEND)
     own = {"workload": "python", "workload.target": "own.py:build"}

@@ -84,6 +84,7 @@ def test_a_prefetching_input_is_left_out_and_is_a_warning_if_forced(shell):
     assert any("worked while waiting" in text for text in report["conclusion"]["warnings"])
 
 
+@pytest.mark.sites
 def test_a_crash_in_a_turn_costs_only_that_launch_and_lack_of_memory_none(shell):
     sweep = ("+workload.args.kind=plain,crashes,runs_out,other", "placement.ranks=2", FORCED)
     trials = by_name(shell.json(*LOGGED, *SHORT, *sweep, status=1))

@@ -97,6 +97,7 @@ def test_the_manual_gives_each_frameworks_versions():
         assert not instrumentor.runs_loops or f"| {instrumentor.title} | {known(name)} |" in page
 
 
+@pytest.mark.sites
 def test_an_instrumentor_is_one_new_file(shell):
     copy = shell.path / "copy"
     shutil.copytree(ROOT / "expt", copy / "expt")

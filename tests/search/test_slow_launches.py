@@ -71,6 +71,7 @@ def configs(result, records, phase="search"):
 
 
 @pytest.mark.slow
+@pytest.mark.sites
 def test_the_default_budget_finds_and_confirms_the_allocators_gain():
     runs = [tuned(seed) for seed in range(60)]
     tunings = [result.tuning for result, _ in runs]

@@ -1,5 +1,7 @@
 """The measured program's own MLflow runs, in the same store and experiment as expt's."""
 
+import pytest
+
 from expt.tracking import sync
 from tests.support import PYTHON
 
@@ -10,6 +12,7 @@ mlflow.log_metric("loss", 0.5)
 """
 
 
+@pytest.mark.sites
 def test_they_are_tagged_and_stay_apart_from_ours(shell):
     from mlflow import MlflowClient
 

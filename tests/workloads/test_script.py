@@ -121,6 +121,7 @@ def test_a_rank_that_fails_does_not_wait_out_the_others_window(shell):
     assert not shell.processes()
 
 
+@pytest.mark.sites
 def test_the_programs_own_versions_are_recorded_and_compared(shell):
     stand_in(shell, "train()")
     before = shell.folder().path

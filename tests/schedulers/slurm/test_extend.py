@@ -1,7 +1,10 @@
+import pytest
+
 from tests.cli.test_extend import JOB, RATE, ran, ratios
 from tests.support import by_name
 
 
+@pytest.mark.sites
 def test_only_the_new_value_and_the_best_old_one_are_submitted(shell, cluster):
     shell.write("job.sh", JOB)
     shell.write("speed", "10")

@@ -44,7 +44,8 @@ def test_a_late_rank_is_named_with_its_cause(shell):
 @pytest.mark.alone
 def test_ranks_on_two_slurm_nodes_are_profiled_there(shell, cluster):  # noqa: F811
     job = ("launcher=slurm", "placement.nodes=2", "workload=script", MPI)
-    shell.run(*job, *BRIEF, "--", PYTHON, PROGRAMS / "scripts/late_rank.py", "0.1")
+    rehearsed = shell.trial(*job, *BRIEF, "--", PYTHON, PROGRAMS / "scripts/late_rank.py", "0.1")
+    assert "unreached_part" not in rehearsed["note_codes"]  # no rank stopped short of the others
     (trial,) = shell.json("explain")["trials"]
     late = trial["late_rank"]
     assert late.pop("ms") >= LEAST_MS and late == {"rank": 1, "host": "n2", "where": "input"}

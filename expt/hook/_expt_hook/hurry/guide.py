@@ -37,6 +37,8 @@ class Guide:
         """Due after each call. `reading` is the pass that the call took a batch from."""
         plan, phase = self.plan, self._phase
         anchor = phase.source if phase else plan.source if plan else None
+        if phase and phase.is_on_last_step and source.number == anchor:
+            self._end()
         is_stop = source.number == anchor and self._is_at_stop(source)
         if plan and source.number != anchor:
             self._shorten(plan, source, now, reading)

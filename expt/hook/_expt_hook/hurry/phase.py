@@ -38,6 +38,8 @@ class Phase:
         self._has_ended_a_pass = False
         self.take_down_fence: Callable[[], None] | None = None
         """Set once this phase is over, and the program is on its way to a later one."""
+        self.is_on_last_step = False
+        """Whether the job has no more to show, and ends after one more step."""
         for part in nest.unreachable:
             send(protocol.Unreached(part, is_certain=True))
 
@@ -136,4 +138,10 @@ class Phase:
             return
         if self._later:
             self._send(protocol.Unreached("a later phase", is_certain=True))
-        self._end()
+        has_peers = self._plan.first_call > 0
+        if not (has_peers and nest.levels) or nest.levels[-1].current.left == 0:
+            self._end()
+        # MPI may deliver what this rank last sent only during its next call, and until then the
+        # other ranks cannot get as far.
+        self._send(protocol.Hurried(is_complete=True))
+        self.is_on_last_step = True

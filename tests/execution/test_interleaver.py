@@ -15,6 +15,7 @@ from expt.placement import spec as specs
 from expt.store.records import Failure, LaunchKey, Sweep
 from tests.support import config_of, launch_of, machine_of, trials_of
 
+TWO_NODES = ("launcher=slurm", "placement.nodes=2")
 MACHINE = machine_of(sockets=2, cores=64, gpu_nodes=(0, 1))
 
 
@@ -117,6 +118,10 @@ def test_a_forced_launch_that_works_while_it_waits_is_marked():
         (["measure.interleave=true"], None, 2, "side by side"),
         (["tune.max_latency_ms=5"], None, 1, "p99"),
         ([], 4.0, 1, "quota"),
+        (
+            ["workload=script", "workload.argv=[sh]", "workload.rendezvous=mpi", *TWO_NODES],
+            *(None, 1, "MPI"),
+        ),
     ],
 )
 def test_keys_that_rule_turns_out(overrides, quota, width, words):

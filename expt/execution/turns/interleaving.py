@@ -44,6 +44,8 @@ def reason_to_exclude(config: Config, topology: Topology, width: int) -> str | N
         return "the first launch on a GPU takes nearly all of its memory"
     if config.measure.interleave is True:
         return None
+    if config.workload.program() and config.workload.needs_mpi(2) and config.placement.nodes > 1:
+        return "between nodes, MPI may hold back a stopped rank's last message"
     if topology.cpu_quota:
         return "one launch would use up another's CPU quota"
     if config.tune.max_latency_ms:

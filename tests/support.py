@@ -23,7 +23,7 @@ from expt.analysis.inference import rounds
 from expt.analysis.summary import results
 from expt.cli import invocation
 from expt.driver import composing
-from expt.hardware import machine
+from expt.hardware import load, machine
 from expt.hardware.topology import Core, Gpu, NumaNode, Topology, ordered
 from expt.store.folder import SweepStore
 from expt.store.records import (
@@ -62,6 +62,18 @@ def need_numactl():
     need_programs("numactl")
     if subprocess.run(["numactl", "--localalloc", "true"], capture_output=True).returncode:
         pytest.skip("needs the right to set a memory policy")
+
+
+def need_idle_cores():
+    """For a test that a core is found idle, which beside a busy process it rightly is not."""
+
+    def are_idle():
+        before = load.cpu_times()
+        time.sleep(0.3)
+        after = load.cpu_times()
+        return sum(after[cpu].busy - before[cpu].busy for cpu in _TWO) < 0.1
+
+    need(any(are_idle() for _ in range(10)), "two idle cores")
 
 
 def shared(name):

@@ -16,6 +16,7 @@ from tests.support import (
     config_of,
     launch_of,
     machine_of,
+    need_idle_cores,
     rank_of,
     trials_of,
 )
@@ -203,12 +204,14 @@ ONE_CPU = ("placement.cpus_per_rank=1", *BRIEF, "--")
 
 @pytest.mark.alone
 def test_three_busy_processes_on_one_of_two_cores_starve(shell):
+    need_idle_cores()
     trial = shell.trial(*ONE_CPU, "sh", "-c", '"$@" & "$@" & "$@"; wait', "sh", PYTHON, "-c", SPIN)
     assert {"starved", "oversubscribed"} <= codes(trial)
 
 
 @pytest.mark.alone
 def test_one_busy_process_on_two_cores_leaves_one_idle(shell):
+    need_idle_cores()
     assert "idle_cores" in codes(shell.trial(*BRIEF, "--", PYTHON, "-c", SPIN))
 
 

@@ -6,7 +6,8 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NoReturn
 
 from expt import commandline, redaction, verbose
@@ -34,12 +35,13 @@ VERBS = {
 _TAKE_OVERRIDES = ("run", "plan", "tune", "scale")
 
 
-def main(argv: Sequence[str]) -> int:
+def main(
+    argv: Sequence[str], within: Callable[[], AbstractContextManager[None]] = nullcontext
+) -> int:
+    """`within` sees the verb's errors before they are reported."""
     try:
-        verb, rest = _verb(_without_verbose(argv))
-        if verb in _TAKE_OVERRIDES and rest in (["--help"], ["-h"]):
-            verb = "usage"  # it needs none of the code that plans a sweep
-        status: int = importlib.import_module(f"expt.cli.{verb}").main(rest)
+        with within():
+            return run_verb(argv)
     except (BadInput, StoppedEarly) as error:
         from expt.report.words import printable
 
@@ -52,6 +54,13 @@ def main(argv: Sequence[str]) -> int:
     except UnicodeEncodeError:
         print("error: an argument or a path is not UTF-8 text. Rename it.", file=sys.stderr)
         return BAD_INPUT
+
+
+def run_verb(argv: Sequence[str]) -> int:
+    verb, rest = _verb(_without_verbose(argv))
+    if verb in _TAKE_OVERRIDES and rest in (["--help"], ["-h"]):
+        verb = "usage"  # it needs none of the code that plans a sweep
+    status: int = importlib.import_module(f"expt.cli.{verb}").main(rest)
     return status
 
 
@@ -80,9 +89,8 @@ def script() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        with signals.interrupting():
-            status = main(sys.argv[1:])
-            sys.stdout.flush()
+        status = main(sys.argv[1:], signals.interrupting)
+        sys.stdout.flush()
     except KeyboardInterrupt:
         status = INTERRUPTED
     except BrokenPipeError:  # `expt report | head`

@@ -145,8 +145,9 @@ def test_help_loads_nothing_that_plans_or_runs_a_sweep(shell):
     assert not imported & {"expt.api", "expt.driver", "expt.schedulers", "rich"}
 
 
+@pytest.mark.parametrize("error", ["AttributeError", "main.BadInput('no such key')"])
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
-def test_an_interrupt_that_a_library_turns_into_another_error_is_still_an_interrupt(name):
+def test_an_interrupt_that_a_library_turns_into_another_error_is_still_an_interrupt(name, error):
     program = f"""
 import signal
 from expt.cli import main, topology
@@ -154,7 +155,7 @@ def clean_up_badly(_):
     try:
         signal.raise_signal(signal.{name})
     finally:
-        raise AttributeError from None
+        raise {error} from None
 topology.main = clean_up_badly
 main.script()
 """

@@ -104,13 +104,15 @@ def test_a_stopped_perf_counter_counts_nothing(monkeypatch):
 
     monkeypatch.setattr(syscalls, "call", for_this_thread)
     task_clock = counters.Event(kind=1, configs=(1, 0, 0), cpus=(0,), bytes_each=1e-9)
+    opened = time.monotonic()
     try:
         counter = counters.Counter([task_clock], None, 1)
     except counters.Unavailable as reason:
         pytest.skip(str(reason))
     counter.set_counting(False)
+    stopped = time.monotonic()
     work(0.2)
-    resumed = time.monotonic()
+    pause = time.monotonic() - stopped
     counter.set_counting(True)
     work(0.02)
-    assert 0.015 < counter.finish() < time.monotonic() - resumed + 0.1
+    assert 0.015 < counter.finish() < 1.001 * (time.monotonic() - opened - pause)

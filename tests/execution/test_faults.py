@@ -202,6 +202,7 @@ sys.argv = sys.argv[3:]
 runpy.run_path(sys.argv[0])
 """
     process = shell.start(*BRIEF, "--", "true", prefix=(PYTHON, "-c", program))
-    assert process.wait(90) == -signal.SIGKILL
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # it stays a zombie
     until(lambda: not shell.processes(), seconds=30)
+    assert process.wait() == -signal.SIGKILL
     assert shell.trial("resume")["status"] == "ok"

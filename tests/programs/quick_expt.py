@@ -3,7 +3,7 @@
 from expt.cli import main
 
 
-def quickly(argv, whole=main.main):
+def quickly(argv, whole=main.run_verb):
     """Import only here, where expt has begun to handle signals."""
     from expt.driver import publishing
 
@@ -13,5 +13,5 @@ def quickly(argv, whole=main.main):
     return whole(argv)
 
 
-main.main = quickly
+main.run_verb = quickly
 main.script()

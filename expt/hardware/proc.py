@@ -80,6 +80,12 @@ def threads(pid: int) -> list[Thread]:
     return list(filter(None, (_thread(pid, tid) for tid in thread_ids(pid))))
 
 
+def queued_seconds(tid: int) -> float:
+    """Return how long a thread has waited for a CPU, or 0 if the kernel does not say."""
+    nanoseconds = text_of(Path(f"/proc/{tid}/task/{tid}/schedstat")).split()
+    return int(nanoseconds[1]) / 1e9 if nanoseconds else 0.0
+
+
 def _thread(pid: int, tid: int) -> Thread | None:
     folder = Path(f"/proc/{pid}/task/{tid}")
     name, _, rest = text_of(folder / "stat").partition("(")[2].rpartition(")")

@@ -10,6 +10,7 @@ _RUN_WINDOWS, _PASS_WINDOWS, _ENOUGH_WINDOWS = 0.3, 2.0, 4.0
 _FEWEST_CALLS, _MOST_STOPS = 2, 5
 _NOTICE_SECONDS = 1.0
 """How far ahead ranks agree to begin. The hook reports and listens four times a second."""
+_NOTABLE_SHARE = 0.05
 _LONGEST_SECONDS, _LONGEST_CALLS = 45.0, 20
 
 
@@ -34,8 +35,17 @@ def has_enough(leader: Candidate, window: float, elapsed: float) -> bool:
     timeline = leader.timeline
     if timeline.is_complete or leader.process.has_ended:
         return True
-    if timeline.has_each_part:
+    if timeline.has_each_part and not _rests_on_first_change(leader):
         return elapsed > _ENOUGH_WINDOWS * window
     return elapsed > _LONGEST_SECONDS + _PASS_WINDOWS * window + _LONGEST_CALLS * call_seconds(
         leader
     )
+
+
+def _rests_on_first_change(leader: Candidate) -> bool:
+    """Return whether only one change of epoch was seen, and a costly one. It may never be again."""
+    if len(changes := leader.timeline.epoch_changes) != 1:
+        return False
+    parts, steps = changes[0].cost.parts, changes[0].position.places[-1].left or 0
+    seconds = parts.get("epoch change", 0.0) + parts.get("between epochs", 0.0)
+    return seconds > _NOTABLE_SHARE * steps * call_seconds(leader)

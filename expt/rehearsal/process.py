@@ -103,7 +103,9 @@ class Process:
             return
         if (timeline := candidate.timeline).is_closed:
             return
-        if isinstance(event, protocol.NextPhase) and source.number != candidate.cutter.anchor:
+        if isinstance(event, protocol.Overhead):
+            timeline.add(event)
+        elif isinstance(event, protocol.NextPhase) and source.number != candidate.cutter.anchor:
             latest = self._latest_calls[source.number]
             candidate.cutter = StepCutter(latest, self.sources, self._pipelines)
         elif source.number != candidate.cutter.anchor:

@@ -53,8 +53,11 @@ class Timeline:
         self._end = start
         self._steps: list[ScriptStep] = []
         self._shortened: list[protocol.Shortened] = []
-        self._not_the_jobs = 0.0
-        """The seconds since the last position that hurrying has added."""
+        self._overheads: list[protocol.Overhead] = []
+        self._triggered = 0.0
+        """The seconds since the last position of work that was made to come early."""
+        self.epoch_changes: list[Stretch] = []
+        """The stretches of the latest outermost loop in which an inner one began again."""
         self._ordinary: deque[float] = deque(maxlen=_RECENT_STEPS)
 
     def add_step(self, step: ScriptStep) -> None:
@@ -66,7 +69,7 @@ class Timeline:
         for step in self._steps:
             self._split(step, parts, once)
         parts["between epochs"] = self._between_epochs(position)
-        seconds = position.end - self._end - self._not_the_jobs
+        seconds = position.end - self._end - self._triggered
         parts["steps"] = max(seconds - sum(parts.values()) - sum(once.values()), 0.0)
         parts["validation"] += sum(x.seconds for x in self._shortened)
         steps = self._steps
@@ -76,10 +79,16 @@ class Timeline:
             sum(step.fetched or 0 for step in steps),
             sum(step.given or 0 for step in steps),
             sum(step.tokens for step in steps),
-        )
+        ).less(sum(x.seconds for x in self._overheads))
         compilations = sum(step.traced for step in steps)
-        self.stretches.append(Stretch(position, cost, once, compilations, is_warm, self.is_hurried))
-        self._end, self._steps, self._shortened, self._not_the_jobs = position.end, [], [], 0.0
+        stretch = Stretch(position, cost, once, compilations, is_warm, self.is_hurried)
+        if not (same := self._same_passes(position)):
+            self.epoch_changes = []
+        elif same < len(position.places):
+            self.epoch_changes.append(stretch)
+        self.stretches.append(stretch)
+        self._end, self._steps, self._shortened = position.end, [], []
+        self._overheads, self._triggered = [], 0.0
 
     def add(self, event: protocol.Message) -> None:
         match event:
@@ -90,7 +99,7 @@ class Timeline:
                 self.is_altered = True
                 self._shortened.append(event)
             case protocol.Overhead():
-                self._not_the_jobs += event.seconds
+                self._overheads.append(event)
             case protocol.Unreached():
                 self.unreached[event.part] = event.is_certain
             case protocol.Hurried():
@@ -99,21 +108,25 @@ class Timeline:
     def add_periodic(self, event: protocol.Periodic, kind: str | None) -> None:
         """`kind` is that of the aside which it held, if it held one."""
         self.is_altered = True
-        self._not_the_jobs += event.end - event.start
+        self._triggered += event.end - event.start
         inside = [x for x in self._shortened if x.at >= event.start]
         self._shortened = [x for x in self._shortened if x not in inside]
-        seconds = event.end - event.start + sum(x.seconds for x in inside)
+        ours = sum(x.seconds for x in self._overheads if x.at > event.start)
+        self._overheads = [x for x in self._overheads if x.at <= event.start]
+        seconds = max(event.end - event.start - ours, 0.0) + sum(x.seconds for x in inside)
         places = self.stretches[-1].position.places if self.stretches else []
         if places:
             site = places[min(event.depth, len(places) - 1)].site
             self.recurring.append(Recurring(site, event.period, Cost({kind or _PERIODIC: seconds})))
 
+    def _same_passes(self, position: protocol.Position) -> int:
+        before = self.stretches[-1].position.places if self.stretches else []
+        return protocol.count_same_passes(before, position.places)
+
     def _between_epochs(self, position: protocol.Position) -> float:
         """Return the extra time of an inner loop's first step, where no loader marks an epoch."""
-        before = self.stretches[-1].position.places if self.stretches else []
-        same = protocol.count_same_passes(before, position.places)
         plain = [x for x in self._steps if not (x.opens_epoch or x.traced)]
-        if not (plain and 0 < same < len(position.places)):
+        if not (plain and 0 < self._same_passes(position) < len(position.places)):
             return 0.0
         longest = max(plain, key=lambda step: step.seconds / step.count)
         excess = self._excess(longest)

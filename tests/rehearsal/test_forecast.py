@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from expt.analysis.summary import forecasts
+from expt.execution.rank.preemption import Preemption
+from expt.hardware import proc
 from expt.rehearsal.forecast import Forecast
 from tests.rehearsal.virtual import rehearse, unobserved
 
@@ -196,6 +199,42 @@ def test_a_later_phase_is_reached_and_nothing_after_it():
     assert not hasattr(rehearse(script)[1], "is_done")
 
 
+def test_a_costly_first_change_of_epoch_does_not_stand_for_the_others():
+    def script(job):
+        for epoch in range(50):
+            for _ in job.loader(400, restart=6 if epoch == 1 else 0.2):
+                job.update(0.02)
+            for _ in job.loader(100):
+                job.validate(0.02)
+
+    check(script)
+
+
+def test_an_import_early_in_a_validation_does_not_count_for_its_skipped_batches():
+    def script(job):
+        lazy_import = [0.4]
+        for _ in range(3):
+            for _ in job.loader(1000):
+                job.update(0.02)
+            for at, _ in enumerate(job.loader(5000)):
+                job.wait(lazy_import.pop() if lazy_import and at == 2 else 0)
+                job.validate(0.004)
+
+    check(script)
+
+
+def test_the_hooks_own_time_is_not_the_jobs():
+    def script(job):
+        job.hook_seconds = 0.0005
+        for _ in range(50):
+            for _ in job.loader(2000):
+                job.update(0.005)
+            for _ in job.loader(200):
+                job.validate(0.005)
+
+    check(script)
+
+
 def test_a_phase_that_is_switched_off_is_not_looked_for():
     def script(job, fine_tunes=False):
         job.wait(1)
@@ -316,3 +355,17 @@ def test_work_between_epochs_that_no_loader_marks_is_not_called_steps():
     parts = check(script).parts
     assert parts["steps"] == approx(1000, rel=0.01)
     assert parts["between epochs"] == approx(200, rel=0.03)
+
+
+def test_a_script_loses_to_its_supervisor_no_more_than_either_has_spent(monkeypatch):
+    preemption = Preemption()
+
+    def lost(thread, queued, used):
+        monkeypatch.setattr(proc, "queued_seconds", lambda _: queued)
+        monkeypatch.setattr(time, "thread_time", lambda: used)
+        return preemption.take_seconds(thread)
+
+    assert lost(1, 10, 20) == 0
+    assert lost(1, 10, 23) == 0  # on a core of its own
+    assert lost(1, 19, 25) == 2  # on a busy machine
+    assert lost(2, 50, 30) == 0  # another loop

@@ -6,6 +6,7 @@ from dataclasses import replace
 from unittest import mock
 
 from expt.execution.rank.script_loop import ScriptLoop
+from expt.hardware import proc
 from expt.hook._expt_hook import protocol
 from expt.hook._expt_hook.core.link import Link
 from expt.hook._expt_hook.core.recorder import Recorder
@@ -23,6 +24,8 @@ class Job:
 
     def __init__(self):
         self.now, self.samples, self.recorder = 0.0, 0, None
+        self.hook_seconds = self.in_hook = 0.0
+        """What the hook takes in each call, and what it has taken."""
 
     def wait(self, seconds):
         self.now += seconds
@@ -44,7 +47,12 @@ class Job:
         self.now += seconds
         if call:
             call.traced = traced
+            recorder.guarded(self._watch)()
             recorder.end(call)
+
+    def _watch(self):
+        self.now += self.hook_seconds
+        self.in_hook += self.hook_seconds
 
 
 class _Loader:
@@ -78,7 +86,10 @@ def unobserved(script):
 def rehearse(script, **length):
     """Returns the reading, and the job as far as it ran."""
     job = Job()
-    with mock.patch.object(time, "monotonic", lambda: job.now):
+    with (
+        mock.patch.multiple(time, monotonic=lambda: job.now, thread_time=lambda: job.in_hook),
+        mock.patch.object(proc, "queued_seconds", lambda _: 0.0),
+    ):
         loop = ScriptLoop(replace(SETTINGS, seconds=2, job=JobSettings(**length)), ".")
         hook = protocol.Settings(*_address(loop))
         link = Link(hook.socket, hook.token)

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 
 from expt.errors import LaunchError
 from expt.execution.rank.hook_socket import HookSocket
+from expt.execution.rank.preemption import Preemption
 from expt.execution.rank.script_turns import ScriptTurns
-from expt.hook._expt_hook.protocol import Source
+from expt.hook._expt_hook.protocol import Overhead, Source
 from expt.notes import Note
 from expt.rehearsal import choice, hurrying, tracing
 from expt.rehearsal.measurement import Measurement
@@ -30,7 +31,7 @@ class ScriptLoop(ProgramLoop):
         self.socket = HookSocket(self.measurement)
         self._paused_at: float | None = None
         self._hurried_at: float | None = None
-        self._is_tracing = False
+        self._is_tracing, self._preemption = False, Preemption()
         self.turns = ScriptTurns(self.measurement, self.socket, settings)
         self.can_be_hurried = settings.job is not None
 
@@ -44,6 +45,9 @@ class ScriptLoop(ProgramLoop):
     def update(self) -> None:
         self.socket.read()
         self.measurement.advance(self.socket.now())
+        if leader := self.measurement.leader:
+            lost = self._preemption.take_seconds(leader.source.thread)
+            leader.timeline.add(Overhead(leader.number, self.socket.now(), lost))
 
     def first_step_at(self) -> float | None:
         leader = self.measurement.leader

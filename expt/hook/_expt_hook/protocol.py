@@ -249,9 +249,10 @@ class Periodic(NamedTuple):
 
 
 class Overhead(NamedTuple):
-    """Time that went on hurrying, since the latest position."""
+    """Time that went on watching or hurrying, since the latest position."""
 
     source: int
+    at: float
     seconds: float
 
 

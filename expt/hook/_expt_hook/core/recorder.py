@@ -20,6 +20,7 @@ from .counts import UncountedCalls
 from .devices import Device, Devices
 from .fetches import Fetches, Relay
 from .link import Link
+from .overhead import LEAST_REPORTED_SECONDS, Overhead
 from .probe import Probe
 from .sources import Call, Source
 
@@ -65,7 +66,8 @@ class Recorder:
         """How often an optimizer has been applied or traced, on any thread."""
         self.calls = self._training_calls = 0
         self.relay = Relay()
-        self.guide, self.probe = Guide(link), Probe(link)
+        self.overhead = Overhead(link)
+        self.guide, self.probe = Guide(link, self.overhead), Probe(link)
         self._has_sent_files = self._has_failed = False
         self._uncounted = UncountedCalls()
         link.before_flush = self.guarded(self.count_fetches)
@@ -85,15 +87,20 @@ class Recorder:
             self.link.flush()
 
     def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Wraps code of ours, so that its errors go to the supervisor and not to the program."""
+        """Wraps code of ours, so that its errors go to the supervisor and not to the program, and
+        its time is not taken for the job's."""
+        overhead = self.overhead
 
         def run(*args: Any) -> Any:
+            start = time.thread_time()
             try:
                 return function(*args)
             except Exception as error:
                 where = getattr(function, "__qualname__", "")
                 self.fail(f"expt's hook failed in {where}: {type(error).__name__}: {error}")
                 return None
+            finally:
+                overhead.seconds += time.thread_time() - start
 
         return run
 
@@ -183,6 +190,8 @@ class Recorder:
             self._add_uncounted(source, message)
         else:
             self.link.add(message)
+        if self.overhead.seconds > LEAST_REPORTED_SECONDS:
+            self.overhead.report(source)
         if self.guide.plan or (may_end_step and now >= source.next_look):
             self.guide.follow(source, now, fetches.reading)
         self.link.at_boundary(now)

@@ -48,7 +48,7 @@ def install() -> None:
             counting.install(link, name)
         return
     recorder = _Recorder(link, settings)
-    recorder.guide, recorder.devices.may_wait = _Guide(link), False
+    recorder.guide, recorder.devices.may_wait = _Guide(link, recorder.overhead), False
     os.register_at_fork(after_in_child=recorder.forget_parent)
     atexit.register(link.finish)
     atexit.register(recorder.report_rest)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from .. import protocol
 from ..core.link import Link
+from ..core.overhead import Overhead
 from ..core.sources import Source
 from .nest import Nest, NestReader
 from .passes import InputPass
@@ -19,16 +20,17 @@ _CLOSE_LOOK_SECONDS, _LAST_STEPS = 0.004, 4
 
 
 class Guide:
-    def __init__(self, link: Link) -> None:
-        self._link, self.nests = link, NestReader()
+    def __init__(self, link: Link, overhead: Overhead) -> None:
+        self._link, self._overhead, self.nests = link, overhead, NestReader()
         self.plan: protocol.Hurry | None = None
         self._phase: Phase | None = None
         self._sites: dict[int, int] = {}
         """By source: the outermost loop that it was last called in."""
         self._next_stop = 0
         self._fence: Callable[[], None] | None = None
-        self._side_pass: tuple[InputPass, float] | None = None
-        """A pass that nothing trains on, such as validation's, and when its first batch ended."""
+        self._side_pass: tuple[InputPass, int, float] | None = None
+        """A pass that nothing trains on, such as validation's, with its first batches and when they
+        ended. They pay for imports and compiling, so only later ones stand for the rest."""
 
     def start(self, plan: protocol.Hurry) -> None:
         self.plan = plan
@@ -57,8 +59,8 @@ class Guide:
             self._link.add(protocol.NextPhase(source.number))
         self._link.add(protocol.Position(source.number, now, places, nest.limits))
         if plan and (is_stop or is_new_phase):
-            self._stop(plan, source, nest, is_new_phase)
-            self._link.add(protocol.Overhead(source.number, time.monotonic() - now))
+            with self._overhead.hurrying(source.number):
+                self._stop(plan, source, nest, is_new_phase)
             self._link.flush()
 
     def _is_at_stop(self, source: Source) -> bool:
@@ -92,19 +94,19 @@ class Guide:
         self, plan: protocol.Hurry, source: Source, now: float, reading: InputPass | None
     ) -> None:
         """Skips the middle of a long validation, and reports the time that it would have taken."""
-        phase = self._phase
+        phase, enough = self._phase, plan.run * plan.stops
         if source.trains or source.is_part_of_step or not phase:
             self._side_pass = None
-        elif reading and reading.taken <= 2:
-            self._side_pass = reading, now
+        elif reading and reading.taken <= 2 + enough // 4:
+            self._side_pass = reading, reading.taken, now
         elif self._side_pass and self._side_pass[0] is reading and reading:
-            enough = plan.run * plan.stops
+            _, first, start = self._side_pass
             if reading.taken > enough + 2 and (reading.left or 0) > enough:
-                each = (now - self._side_pass[1]) / (reading.taken - 2)
+                each = (now - start) / (reading.taken - first)
                 self._side_pass = None
 
                 def report(count: int) -> None:
                     self._link.add(protocol.Shortened(phase.source, time.monotonic(), count * each))
 
-                reading.skip((reading.left or 0) - 1, report)
-                self._link.add(protocol.Overhead(phase.source, time.monotonic() - now))
+                with self._overhead.hurrying(phase.source):
+                    reading.skip((reading.left or 0) - 1, report)

@@ -135,15 +135,16 @@ class _Fetches:
     def watch_closing(self, iterator_class: Any) -> None:
         """Closing an iterator can wait seconds for the thread that autotunes it."""
         recorder = self._recorder
+        note_closed = recorder.guarded(recorder.note_closed)
 
         def close(iterator: Any) -> None:
             pipeline = vars(iterator).get(_PIPELINE)
             if pipeline and recorder.was_reading(pipeline.number):
                 start = time.monotonic()
                 vars(iterator).pop("_iterator_resource", None)  # or it would close after this
-                recorder.note_closed(pipeline.number, start)
+                note_closed(pipeline.number, start)
 
-        iterator_class.__del__ = recorder.guarded(close)
+        iterator_class.__del__ = close
 
     def watch_distribution(self, dataset_class: Any) -> None:
         original = dataset_class.__iter__

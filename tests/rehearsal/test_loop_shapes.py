@@ -1,5 +1,7 @@
 """The ways in which scripts end their loops and do things now and then. The clock is injected."""
 
+import runpy
+
 import pytest
 from pytest import approx
 
@@ -200,3 +202,30 @@ def test_a_branch_of_one_rank_alone_does_not_move_the_step_at_which_all_take_ano
         return updates
 
     assert evaluated_after(0) == evaluated_after(1) != []
+
+
+@pytest.mark.parametrize(
+    ("name", "test", "use", "is_named"),
+    [
+        ("report", "trainer.iter_num % 500 == 0", "trainer.add(report)", True),
+        ("on_epoch_end", "epoch % 5 == 4", "", True),
+        ("training_step", "batch_idx % self.every == 0", "", True),
+        ("training_step", "batch_idx % 5 == 0", "", False),
+        ("collate", "len(rows) % multiple", "Loader(collate)", False),
+        ("unused", "step % 500 == 0", "", False),
+    ],
+)
+def test_rare_work_in_a_callback_widens_the_interval(tmp_path, name, test, use, is_named):
+    (tmp_path / "job.py").write_text(f"""\
+def {name}(*_):
+    if {test}:
+        evaluate()
+def script(job):
+    for _ in range(50_000):
+        job.update(0.01)
+if __name__ == "__main__":
+    {use or "pass"}
+""")
+    reading, _ = rehearse(runpy.run_path(tmp_path / "job.py")["script"])
+    assert any("job.py:3" in note.text for note in reading.notes) == is_named
+    assert (reading.forecast.interval[1] > 1.5 * reading.forecast.seconds) == is_named

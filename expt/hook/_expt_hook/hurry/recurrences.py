@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from .. import protocol
-from . import frequency
+from . import callbacks, frequency
 from .loops import Branch
 from .nest import Nest
 from .periodic import Branches
@@ -58,13 +58,16 @@ class Recurrences:
                 del self._armed[at]
                 for frame, _, branch in (x for x in nest.branches if x[1] == at):
                     if self._branches.disarm(branch):
-                        self._note_untried(frame, branch)
+                        self._note_untried(_name(frame, branch))
         for at in sorted(filter(is_near, self._depths)):
             self._depths.remove(at)
             self._armed[at] = 0
             self._arm(nest, at)
 
     def _survey(self, nest: Nest, depth: int, advance: int) -> None:
+        for file in dict.fromkeys(frame.f_code.co_filename for frame, _ in nest.callers):
+            for line in callbacks.periodic_lines(file):
+                self._note_untried(f"{os.path.basename(file)}:{line}")
         for frame, at, branch in nest.branches:
             name = _name(frame, branch)
             before, now = self._first_values.get(name, {}), frequency.counter_values(branch, frame)
@@ -76,7 +79,7 @@ class Recurrences:
                 continue
             body = "".join(map(ast.unparse, branch.body))
             if not found or (found.hits == 1 and _CHANGES_THE_STEPS.search(body)):
-                self._note_untried(frame, branch)
+                self._note_untried(name)
                 continue
             period, is_of_steps = found.iterations / found.hits, at == len(nest.levels) - 1
             if not is_of_steps or period * self._plan.call_seconds >= _SHORTEST_PERIOD_SECONDS:
@@ -89,8 +92,8 @@ class Recurrences:
             if at == depth and (period := self._periods.pop(_name(frame, branch), None)):
                 self._branches.arm(frame, branch, functools.partial(self._report, depth, period))
 
-    def _note_untried(self, frame: FrameType, branch: Branch) -> None:
-        self._send(protocol.Unreached(f"the work at {_name(frame, branch)}", is_certain=False))
+    def _note_untried(self, name: str) -> None:
+        self._send(protocol.Unreached(f"the work at {name}", is_certain=False))
 
     def _report(self, depth: int, period: float, start: float, end: float) -> None:
         self._send(protocol.Periodic(self._source, depth, period, start, end))

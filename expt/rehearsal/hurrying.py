@@ -46,6 +46,7 @@ def _rests_on_first_change(leader: Candidate) -> bool:
     """Return whether only one change of epoch was seen, and a costly one. It may never be again."""
     if len(changes := leader.timeline.epoch_changes) != 1:
         return False
-    parts, steps = changes[0].cost.parts, changes[0].position.places[-1].left or 0
+    parts = changes[0].cost.parts
+    steps = changes[0].position.places[-1].left or leader.process.calls[leader.number]
     seconds = parts.get("epoch change", 0.0) + parts.get("between epochs", 0.0)
     return seconds > _NOTABLE_SHARE * steps * call_seconds(leader)

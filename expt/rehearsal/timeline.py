@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from expt.hook._expt_hook import protocol
 from expt.rehearsal.cost import Cost
 from expt.rehearsal.steps import TRIGGERED, ScriptStep
+from expt.rehearsal.warmup import waiting_seconds
 
 _RECENT_STEPS, _CLEARLY_LONGER = 20, 3
 _PERIODIC = "periodic"
@@ -54,6 +55,7 @@ class Timeline:
         self._steps: list[ScriptStep] = []
         self._shortened: list[protocol.Shortened] = []
         self._overheads: list[protocol.Overhead] = []
+        self._is_prefetched = False
         self._triggered = 0.0
         """The seconds since the last position of work that was made to come early."""
         self.epoch_changes: list[Stretch] = []
@@ -63,6 +65,8 @@ class Timeline:
     def add_step(self, step: ScriptStep) -> None:
         self._steps.append(step)
         self.has_changed_epoch |= step.opens_epoch
+        if step.new_input:
+            self._is_prefetched = step.new_input.prefetched > 0
 
     def add_position(self, position: protocol.Position, is_warm: bool) -> None:
         parts, once = defaultdict[str, float](float), defaultdict[str, float](float)
@@ -72,14 +76,14 @@ class Timeline:
         seconds = position.end - self._end - self._triggered
         parts["steps"] = max(seconds - sum(parts.values()) - sum(once.values()), 0.0)
         parts["validation"] += sum(x.seconds for x in self._shortened)
-        steps = self._steps
+        steps, overhead = self._steps, self._take_overhead(position.end)
         cost = Cost(
             parts,
             sum(step.count for step in steps),
             sum(step.fetched or 0 for step in steps),
             sum(step.given or 0 for step in steps),
             sum(step.tokens for step in steps),
-        ).less(sum(x.seconds for x in self._overheads))
+        ).less(0.0 if once else overhead)
         compilations = sum(step.traced for step in steps)
         stretch = Stretch(position, cost, once, compilations, is_warm, self.is_hurried)
         if not (same := self._same_passes(position)):
@@ -87,8 +91,7 @@ class Timeline:
         elif same < len(position.places):
             self.epoch_changes.append(stretch)
         self.stretches.append(stretch)
-        self._end, self._steps, self._shortened = position.end, [], []
-        self._overheads, self._triggered = [], 0.0
+        self._end, self._steps, self._shortened, self._triggered = position.end, [], [], 0.0
 
     def add(self, event: protocol.Message) -> None:
         match event:
@@ -111,13 +114,19 @@ class Timeline:
         self._triggered += event.end - event.start
         inside = [x for x in self._shortened if x.at >= event.start]
         self._shortened = [x for x in self._shortened if x not in inside]
-        ours = sum(x.seconds for x in self._overheads if x.at > event.start)
-        self._overheads = [x for x in self._overheads if x.at <= event.start]
+        ours = sum(x.seconds for x in self._overheads if event.start < x.at <= event.end)
+        self._overheads = [x for x in self._overheads if not event.start < x.at <= event.end]
         seconds = max(event.end - event.start - ours, 0.0) + sum(x.seconds for x in inside)
         places = self.stretches[-1].position.places if self.stretches else []
         if places:
             site = places[min(event.depth, len(places) - 1)].site
             self.recurring.append(Recurring(site, event.period, Cost({kind or _PERIODIC: seconds})))
+
+    def _take_overhead(self, end: float) -> float:
+        """Return what expt has added to a stretch. Work that only shortens a wait adds nothing."""
+        seconds = sum(x.seconds for x in self._overheads if x.at <= end)
+        self._overheads = [x for x in self._overheads if x.at > end]
+        return max(seconds - self._is_prefetched * waiting_seconds(self._steps), 0.0)
 
     def _same_passes(self, position: protocol.Position) -> int:
         before = self.stretches[-1].position.places if self.stretches else []

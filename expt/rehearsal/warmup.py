@@ -41,10 +41,13 @@ def _step_times(steps: Sequence[ScriptStep]) -> list[float]:
     return [step.seconds / step.count for step in ordinary]
 
 
+def waiting_seconds(steps: Sequence[ScriptStep]) -> float:
+    """The time that went on input, beyond what a fetch from a full buffer takes."""
+    return sum(max(step.waited - _FETCH_SECONDS, 0.0) for step in steps)
+
+
 def _waiting_share(steps: Sequence[ScriptStep]) -> float:
-    """The share of the time that went on input, beyond what a fetch from a full buffer takes."""
-    waits = sum(max(step.waited - _FETCH_SECONDS, 0.0) for step in steps)
-    return waits / (sum(step.seconds for step in steps) or 1.0)
+    return waiting_seconds(steps) / (sum(step.seconds for step in steps) or 1.0)
 
 
 class _FirstPass:

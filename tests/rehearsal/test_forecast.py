@@ -13,7 +13,10 @@ from pytest import approx
 from expt.analysis.summary import forecasts
 from expt.execution.rank.preemption import Preemption
 from expt.hardware import proc
+from expt.hook._expt_hook import protocol
 from expt.rehearsal.forecast import Forecast
+from expt.rehearsal.steps import ScriptStep
+from expt.rehearsal.timeline import Timeline
 from tests.rehearsal.virtual import rehearse, unobserved
 
 
@@ -229,7 +232,7 @@ def test_the_hooks_own_time_is_not_the_jobs():
         for _ in range(50):
             for _ in job.loader(2000):
                 job.update(0.005)
-            for _ in job.loader(200):
+            for _ in job.loader(3000):
                 job.validate(0.005)
 
     check(script)
@@ -369,3 +372,13 @@ def test_a_script_loses_to_its_supervisor_no_more_than_either_has_spent(monkeypa
     assert lost(1, 10, 23) == 0  # on a core of its own
     assert lost(1, 19, 25) == 2  # on a busy machine
     assert lost(2, 50, 30) == 0  # another loop
+
+
+@pytest.mark.parametrize(("prefetched", "seconds"), [(0, 0.008), (4, 0.01)])
+def test_the_hooks_time_is_the_jobs_while_that_waits_for_workers(prefetched, seconds):
+    timeline, stages = Timeline(0.0), protocol.Stages(prefetched=prefetched)
+    timeline.add_step(ScriptStep(0.01, 0.01, waited=0.005, new_input=stages))
+    timeline.add(protocol.Overhead(0, 0.01, 0.002))
+    timeline.add(protocol.Overhead(0, 0.2, 0.003))
+    timeline.add_position(protocol.Position(0, 0.01, [], []), is_warm=True)
+    assert timeline.stretches[0].cost.seconds == approx(seconds)

@@ -211,7 +211,8 @@ def test_a_branch_of_one_rank_alone_does_not_move_the_step_at_which_all_take_ano
         ("on_epoch_end", "epoch % 5 == 4", "", True),
         ("training_step", "batch_idx % self.every == 0", "", True),
         ("training_step", "batch_idx % 5 == 0", "", False),
-        ("collate", "len(rows) % multiple", "Loader(collate)", False),
+        ("collate", "len(batch) % multiple", "Loader(collate)", False),
+        ("main", "exists('epoch%d.pt' % n)", "run(main)", False),
         ("unused", "step % 500 == 0", "", False),
     ],
 )

@@ -21,7 +21,7 @@ def is_alive(pid: str) -> bool:
 if __name__ == "__main__":
     submitting, submitter, *arguments = sys.argv[1:]
     while os.path.exists(submitting):
-        if not is_alive(submitter):
+        if not is_alive(submitter) and os.path.exists(submitting):
             sys.exit("The process that submitted this job has ended.")
         time.sleep(0.02)
     os.execv(sys.executable, [sys.executable, *arguments])

@@ -15,16 +15,17 @@ LEAST_REPORTED_SECONDS = 0.001
 
 
 class Overhead(threading.local):
-    seconds = 0.0
-    """Of this thread's CPU time, since the last report."""
+    seconds = reported = 0.0
+    """Of this thread's CPU time: since the last report, and in all reports."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    def report(self, source: Source) -> None:
+    def report(self, source: Source, now: float) -> None:
         """A device that runs behind Python works on meanwhile, and so loses nothing."""
         if not source.device.is_asynchronous():
-            self._link.add(protocol.Overhead(source.number, time.monotonic(), self.seconds))
+            self._link.add(protocol.Overhead(source.number, now, self.seconds))
+            self.reported += self.seconds
         self.seconds = 0.0
 
     @contextlib.contextmanager

@@ -191,7 +191,7 @@ class Recorder:
         else:
             self.link.add(message)
         if self.overhead.seconds > LEAST_REPORTED_SECONDS:
-            self.overhead.report(source)
+            self.overhead.report(source, now)
         if self.guide.plan or (may_end_step and now >= source.next_look):
             self.guide.follow(source, now, fetches.reading)
         self.link.at_boundary(now)

@@ -95,6 +95,7 @@ class Guide:
     ) -> None:
         """Skips the middle of a long validation, and reports the time that it would have taken."""
         phase, enough = self._phase, plan.run * plan.stops
+        now -= self._overhead.reported
         if source.trains or source.is_part_of_step or not phase:
             self._side_pass = None
         elif reading and reading.taken <= 2 + enough // 4:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from .. import protocol
+from ..core import user_code
 from . import callbacks, frequency
 from .loops import Branch
 from .nest import Nest
@@ -65,8 +66,9 @@ class Recurrences:
             self._arm(nest, at)
 
     def _survey(self, nest: Nest, depth: int, advance: int) -> None:
-        for file in dict.fromkeys(frame.f_code.co_filename for frame, _ in nest.callers):
-            for line in callbacks.periodic_lines(file):
+        callers = [frame.f_code.co_filename for frame, _ in nest.callers]
+        for file in dict.fromkeys([*callers, *user_code.own_files()]):
+            for line in callbacks.periodic_lines(file, file in callers):
                 self._note_untried(f"{os.path.basename(file)}:{line}")
         for frame, at, branch in nest.branches:
             name = _name(frame, branch)

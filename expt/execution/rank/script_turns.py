@@ -17,7 +17,8 @@ from expt.rehearsal.process import Candidate
 from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.steps import ScriptStep
 
-TURN_SECONDS = 0.1
+TURN_SECONDS = 0.25
+"""A turn's first steps lose up to 6 ms to cold caches, which must stay under 3% of it."""
 
 _NOTICE_SECONDS = 0.6
 """How far ahead the first stop is set. The hook reports and listens four times a second."""

@@ -22,6 +22,7 @@ NAMES = (
     "searching",
     "tuning",
     "deciding",
+    "gains",
     "growth",
     "scaling",
     "watching",

@@ -1,10 +1,7 @@
-"""How soon `tune` confirms a gain in a script, idle and beside busy processes, and what the real
-job then gains by its own clock."""
+"""How soon `tune` confirms a gain in a script, idle and beside busy processes."""
 
 import contextlib
-import math
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -12,15 +9,11 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.forecasts import JOBS
-from benchmarks.harness import HERE, Row, expt, with_frameworks
-from expt.hardware import proc
+from benchmarks.harness import HERE, Row, expt
 from expt.store.folder import SweepStore
 
 _SEARCHES = int(os.environ.get("ROUNDS", "10"))
-_KERAS = f"{HERE / 'programs/keras_mlp.py'}"
-_LEFT_OUT = ("keras_fit.py head", "tensorflow_loop.py", "torch_sorted.py", "torch_ppo.py")
-_JOBS = {name: job for name, job in JOBS.items() if job not in _LEFT_OUT}
+_KERAS = [str(HERE / "programs/keras_mlp.py")]
 
 
 def run(folder: Path) -> Iterator[Row]:
@@ -33,10 +26,6 @@ def run(folder: Path) -> Iterator[Row]:
                 _KERAS,
                 is_impatient=True,
             )
-    with with_frameworks():
-        for name, job in _JOBS.items():
-            yield search(folder / job, name, str(HERE / "programs/jobs" / job))
-            yield real_gain(folder / job, name, str(HERE / "programs/jobs" / job))
 
 
 @contextlib.contextmanager
@@ -50,13 +39,15 @@ def busy_processes(count: int) -> Iterator[None]:
             process.wait()
 
 
-def search(folder: Path, name: str, program: str, *, is_impatient: bool = False) -> Row:
+def search(
+    folder: Path, name: str, program: Sequence[str], *keys: str, is_impatient: bool = False
+) -> Row:
     """A gain counts as confirmed once `tune` prints that. An impatient user then presses Ctrl-C."""
     folder.mkdir(exist_ok=True)
-    argv = [sys.executable, "-m", "expt", "tune", "workload=script", "--json", "--", sys.executable]
+    argv = [sys.executable, "-m", "expt", "tune", "workload=script", *keys, "--json", "--"]
     start, confirmed = time.monotonic(), []
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*argv, *shlex.split(program)], cwd=folder, **pipes) as tuning:
+    with subprocess.Popen([*argv, sys.executable, *program], cwd=folder, **pipes) as tuning:
         lines = (line for line in tuning.stderr if line.startswith("Confirmed so far"))
         for _ in lines:
             confirmed.append(time.monotonic() - start)
@@ -71,44 +62,3 @@ def search(folder: Path, name: str, program: str, *, is_impatient: bool = False)
     return Row(
         f"`tune`: {name}", f"`{chosen}`", gain, f"{first}over at {time.monotonic() - start:.0f} s"
     )
-
-
-def real_gain(folder: Path, name: str, program: str) -> Row:
-    """The whole job as typed, under `exec`, and under PyTorch's own launcher for CPUs."""
-    words = shlex.split(program)
-    commands = [
-        (sys.executable, *words),
-        (sys.executable, "-m", "expt", "exec", "--", sys.executable, *words),
-        (sys.executable, "-m", "torch.backends.xeon.run_cpu", *words),
-    ]
-    plain, tuned, xeon = _seconds_in_turns(folder, commands)
-    others = f"{plain:.0f} s as typed, {xeon:.0f} s under `run_cpu`"
-    return Row(f"`exec`: {name}", f"{tuned:.0f} s", others, f"×{plain / tuned:.2f}")
-
-
-def _seconds_in_turns(folder: Path, commands: Sequence[Sequence[str]]) -> list[float]:
-    """Run jobs to their ends in turns of a second, so that all meet the machine's drift."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    jobs: dict[int, subprocess.Popen[bytes]] = {}
-    seconds, running = [0.0] * len(commands), list(range(len(commands)))
-    while running:
-        for n in list(running):
-            start = time.monotonic()
-            if n not in jobs:
-                jobs[n] = subprocess.Popen(commands[n], cwd=folder, **quiet)
-            _signal_tree(jobs[n].pid, signal.SIGCONT)
-            try:
-                status = jobs[n].wait(1)
-                running.remove(n)
-                seconds[n] += math.nan if status else 0
-            except subprocess.TimeoutExpired:
-                _signal_tree(jobs[n].pid, signal.SIGSTOP)
-            seconds[n] += time.monotonic() - start
-    return seconds
-
-
-def _signal_tree(root: int, number: int) -> None:
-    """`run_cpu` starts its job in a session of its own."""
-    for pid in (root, *proc.descendants(root)):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, number)

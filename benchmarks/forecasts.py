@@ -1,11 +1,11 @@
 """Whether a rehearsal's forecast is the time that the whole job takes when nothing observes it.
 
 The machine's speed drifts by more than the error in question. So the real job is stopped now and
-then for one launch on the same core, and its time is the sum of the spells in which it ran. Another
-job has the other core.
+then for one launch on the same cores, and its time is the sum of the spells in which it ran.
 """
 
 import contextlib
+import itertools
 import os
 import queue
 import re
@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from benchmarks.harness import HERE, Row, timed, with_frameworks
 
@@ -36,42 +37,56 @@ JOBS = {
     "reinforcement learning": "torch_ppo.py",
 }
 _CHOSEN = {name: job for name, job in JOBS.items() if re.search(os.environ.get("JOBS", ""), job)}
-_LONG_JOB = "torch_epochs.py 200"
+_ON_TF_DATA = ("keras_fit.py", "tensorflow_loop.py")
+"""These get both cores. On one, tf.data idles for seconds after some epochs and not after others,
+so that two real runs differ too. The other jobs run two at a time, on a core each."""
+_LONG_JOB = "torch_epochs.py 100"
+_CORES = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))[:2]]
 _LAUNCHES = int(os.environ.get("ROUNDS", "5"))
 
 
 def run(folder: Path) -> Iterator[Row]:
-    cores: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for core in sorted(os.sched_getaffinity(0))[:2]:
-        cores.put(core)
-
-    def forecast_and_truth(job: str) -> tuple[float, float]:
-        core = cores.get()
-        try:
-            return _in_turns(folder / job, core, job)
-        finally:
-            cores.put(core)
-
     errors = []
-    with with_frameworks(), ThreadPoolExecutor(cores.qsize()) as threads:
-        measured = threads.map(forecast_and_truth, _CHOSEN.values())
-        for name, (forecast, truth) in zip(_CHOSEN, measured, strict=True):
+    with with_frameworks(), mock.patch.dict(os.environ, LENGTH="2"):
+        for name, (forecast, truth) in zip(_CHOSEN, _measured(folder), strict=True):
             errors.append(abs(forecast / truth - 1))
             yield Row(name, f"{forecast:.0f} s", f"{truth:.0f} s", f"{forecast / truth - 1:+.1%}")
         summary = f"median {statistics.median(errors):.1%}, largest {max(errors):.1%}"
         yield Row("the forecasts' error", "", "", summary)
-        trial = _rehearse(folder, cores.get(), _LONG_JOB)
+        trial = _rehearse(folder, _CORES[0], _LONG_JOB)
     beyond = trial["launches"][0]["seconds"] - trial["job"]["parts"]["start-up"]
     hours = trial["job"]["seconds"] / 3600
     yield Row(f"rehearsing a job of {hours:.1f} h", f"{beyond:.0f} s", "", "beyond its start-up")
 
 
-def _in_turns(folder: Path, core: int, job: str) -> tuple[float, float]:
+def _measured(folder: Path) -> Iterator[tuple[float, float]]:
+    free: queue.SimpleQueue[str] = queue.SimpleQueue()
+    for core in _CORES:
+        free.put(core)
+
+    def on_one_core(job: str) -> tuple[float, float]:
+        core = free.get()
+        try:
+            return _in_turns(folder / job, core, job)
+        finally:
+            free.put(core)
+
+    for uses_tf_data, jobs in itertools.groupby(
+        _CHOSEN.values(), lambda x: x.startswith(_ON_TF_DATA)
+    ):
+        if uses_tf_data:
+            yield from (_in_turns(folder / job, ",".join(_CORES), job) for job in jobs)
+        else:
+            with ThreadPoolExecutor(len(_CORES)) as threads:
+                yield from threads.map(on_one_core, jobs)
+
+
+def _in_turns(folder: Path, cores: str, job: str) -> tuple[float, float]:
     """Return the mean of the launches' forecasts, and the real job's seconds."""
     (folder / "real").mkdir(parents=True)
-    forecasts, spent = [_rehearse(folder, core, job)["job"]["seconds"]], 0.0
+    forecasts, spent = [_rehearse(folder, cores, job)["job"]["seconds"]], 0.0
     quiet = subprocess.DEVNULL
-    argv = [*_on(core), *_command(job)]
+    argv = [*_on(cores), *_command(job)]
     with subprocess.Popen(
         argv, cwd=folder / "real", stdout=quiet, stderr=quiet, start_new_session=True
     ) as real:
@@ -86,7 +101,7 @@ def _in_turns(folder: Path, core: int, job: str) -> tuple[float, float]:
                 if real.returncode is None:
                     os.killpg(real.pid, signal.SIGSTOP)
                 if not is_last:
-                    forecasts.append(_rehearse(folder, core, job)["job"]["seconds"])
+                    forecasts.append(_rehearse(folder, cores, job)["job"]["seconds"])
         finally:
             real.kill()
     if real.returncode:
@@ -94,14 +109,14 @@ def _in_turns(folder: Path, core: int, job: str) -> tuple[float, float]:
     return statistics.fmean(forecasts), spent
 
 
-def _rehearse(folder: Path, core: int, job: str) -> Any:
+def _rehearse(folder: Path, cores: str, job: str) -> Any:
     sweep = (sys.executable, "-m", "expt", "workload=script", "measure.repeats=1")
-    [trial] = timed(folder, *_on(core), *sweep, "--json", "--", *_command(job)).report["trials"]
+    [trial] = timed(folder, *_on(cores), *sweep, "--json", "--", *_command(job)).report["trials"]
     return trial
 
 
-def _on(core: int) -> tuple[str, ...]:
-    return "taskset", "-c", str(core)
+def _on(cores: str) -> tuple[str, ...]:
+    return "taskset", "-c", cores
 
 
 def _command(job: str) -> list[str]:

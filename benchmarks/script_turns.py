@@ -7,8 +7,9 @@ from pathlib import Path
 
 from benchmarks import turns
 from benchmarks.harness import HERE, Row, with_frameworks
-from benchmarks.turn_bias import sweep_of_cases
+from benchmarks.turn_bias import Case, sweep_of_cases
 from expt.analysis.inference import rounds
+from expt.analysis.inference.rounds import Sample
 
 _ROUNDS = int(os.environ.get("ROUNDS", "50"))
 _CASES = ({"workload.samples_per_step": 100}, {"workload.samples_per_step": 105})
@@ -16,19 +17,12 @@ _CASES = ({"workload.samples_per_step": 100}, {"workload.samples_per_step": 105}
 
 
 def run(folder: Path) -> Iterator[Row]:
-    ways = {"auto": _ROUNDS, False: _ROUNDS * 2 // 5}
-    cases = [
-        case | {"measure.interleave": way, "measure.repeats": repeats}
-        for way, repeats in ways.items()
-        for case in _CASES
-    ]
-    command = (sys.executable, str(HERE / "programs/jobs/torch_epochs.py"))
-    with with_frameworks():
-        samples = sweep_of_cases(folder, cases, "workload=script", "--", *command)
-    ours, theirs = (
-        list(zip(samples[n].launches.values(), samples[n + 1].launches.values(), strict=True))
-        for n in (0, 2)
+    ways = (
+        {"measure.repeats": _ROUNDS},
+        {"measure.repeats": _ROUNDS * 2 // 5, "measure.interleave": False},
     )
+    samples = _sweep(folder, [case | way for way in ways for case in _CASES])
+    ours, theirs = _pairs(*samples[:2]), _pairs(*samples[2:])
     times = [turns.time_to_tolerance(*turns.scatter_and_cost(pairs)) for pairs in (ours, theirs)]
     less = f"{times[1][0] / times[0][0]:.1f} × less"
     yield Row("time to a script's ratio within ±3%", times[0][1], times[1][1], less)
@@ -37,3 +31,20 @@ def run(folder: Path) -> Iterator[Row]:
     terms = list(zip((0.5, 0.5, -0.5, -0.5), samples, strict=True))
     ratio, (low, high) = rounds.contrast(terms).ratio()
     yield Row("a figure in turns ÷ without", "", "", f"{ratio:.3f} ({low:.3f}–{high:.3f})")
+    steady = {"measure.repeats": _ROUNDS * 2 // 3, "runtime.allocator": "tcmalloc"}
+    pairs = _pairs(*_sweep(folder, [case | steady for case in _CASES]))
+    _, time = turns.time_to_tolerance(*turns.scatter_and_cost(pairs))
+    found, false = (turns.verdicts(pairs, gain) for gain in (1.05, 1.0))
+    yield Row(
+        "in turns, both under tcmalloc", time, "", f"5% found in {found}, a false gap in {false}"
+    )
+
+
+def _sweep(folder: Path, cases: list[Case]) -> list[Sample]:
+    command = (sys.executable, str(HERE / "programs/jobs/torch_epochs.py"))
+    with with_frameworks():
+        return sweep_of_cases(folder, cases, "workload=script", "--", *command)
+
+
+def _pairs(plain: Sample, planted: Sample) -> list[turns.Pair]:
+    return list(zip(plain.launches.values(), planted.launches.values(), strict=True))

@@ -1,8 +1,8 @@
 """Whether taking turns changes a ratio, and why unlike trials scatter more than like ones.
 
-Launches without turns are too noisy to show a bias of 3%. So each launch takes turns that are five
-times as long, and the steps that a usual turn would have timed are set against the rest of that
-turn: the same process, a moment later.
+Launches without turns are too noisy to show a bias of 3%. So each launch takes much longer turns,
+and the steps that a usual turn would have timed are set against the rest of that turn: the same
+process, a moment later.
 """
 
 import itertools
@@ -52,7 +52,7 @@ _KINDS: dict[str, Case] = {
 }
 
 
-def _script(workers: int = 0, batch: int = 64, batches: int = 32) -> Case:
+def _script(workers: int = 0, batch: int = 64, batches: int = 128) -> Case:
     program = (sys.executable, HERE / "programs/turn_script.py", workers, batch, batches)
     return {
         "workload": "script",
@@ -67,7 +67,7 @@ _SCRIPT_KINDS: dict[str, Case] = {
     "one thread against two": _script() | {"threading.intra_op": 1},
     "tcmalloc against glibc's malloc": _script() | {"runtime.allocator": "tcmalloc"},
     "two ranks against one": _script() | {"placement.ranks": 2, "workload.rendezvous": "torch"},
-    "batches of 8 against 64": _script(batch=8, batches=160),
+    "batches of 8 against 64": _script(batch=8, batches=512),
 }
 _CAUSES: tuple[dict[str, Case], ...] = (
     {

@@ -4,6 +4,7 @@ import sys
 
 import keras
 import numpy as np
+from length import TIMES
 
 images = np.random.default_rng(0).random((24_000, 32, 32, 3), "float32")
 labels = np.arange(len(images)) % 10
@@ -15,8 +16,9 @@ has_two_phases = len(sys.argv) > 1
 if has_two_phases:
     base.trainable = False
     model.compile("adam", "sparse_categorical_crossentropy")
-    model.fit(images, labels, epochs=12, **options)
+    model.fit(images, labels, epochs=12 * TIMES, **options)
     base.trainable = True
 model.compile("adam", "sparse_categorical_crossentropy")
 saver = keras.callbacks.ModelCheckpoint("last.keras")
-model.fit(images, labels, epochs=11 if has_two_phases else 21, callbacks=[saver], **options)
+epochs = (11 if has_two_phases else 21) * TIMES
+model.fit(images, labels, epochs=epochs, callbacks=[saver], **options)

@@ -2,6 +2,7 @@
 
 import keras
 import tensorflow as tf
+from length import TIMES
 
 dense = keras.layers.Dense
 model = keras.Sequential([keras.Input((256,)), dense(512, "relu"), dense(512, "relu"), dense(256)])
@@ -21,7 +22,7 @@ def update(rows):
     optimizer.apply(tape.gradient(value, model.trainable_weights), model.trainable_weights)
 
 
-for _ in range(10):
+for _ in range(10 * TIMES):
     for rows in data:
         update(rows)
     print(sum(float(loss(rows)) for rows in data))

@@ -4,6 +4,7 @@ import sys
 
 import torch
 from images import Images, classifier
+from length import TIMES
 from torch.utils.data import DataLoader
 
 scale = int(sys.argv[1]) if sys.argv[1:] else 1
@@ -11,7 +12,7 @@ training = DataLoader(Images(32_000 * scale), 64, shuffle=True, num_workers=1)
 validation = DataLoader(Images(16_000 * scale), 64)
 model = classifier()
 optimizer = torch.optim.AdamW(model.parameters())
-for _ in range(14):
+for _ in range(14 * TIMES):
     model.train()
     for images, labels in training:
         optimizer.zero_grad()

@@ -2,6 +2,7 @@
 
 import torch
 from images import Images, classifier
+from length import TIMES
 from torch import nn
 
 critic = classifier()
@@ -10,7 +11,7 @@ generator = nn.Sequential(
 )
 for_critic, for_generator = (torch.optim.RMSprop(x.parameters(), 1e-5) for x in (critic, generator))
 loader = torch.utils.data.DataLoader(Images(12_800), 64)
-for epoch in range(20):
+for epoch in range(20 * TIMES):
     for number, (real, _) in enumerate(loader):
         for_critic.zero_grad()
         fake = generator(torch.randn(len(real), 64))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from length import TIMES
 from torch import nn
 
 policy = nn.Sequential(
@@ -9,7 +10,7 @@ policy = nn.Sequential(
 )
 optimizer = torch.optim.Adam(policy.parameters(), 3e-4)
 particles = np.random.default_rng(0).random((8, 64, 32), "float32")
-for _ in range(140):
+for _ in range(140 * TIMES):
     seen = []
     for _ in range(256):
         state = torch.from_numpy(particles.mean(1))

@@ -1,12 +1,13 @@
 """A transformer that trains until a count of steps, and is evaluated every 400."""
 
 import torch
+from length import TIMES
 from torch import nn
 
 layer = nn.TransformerEncoderLayer(64, 4, 256, dropout=0.0, batch_first=True)
 model = nn.Sequential(nn.Embedding(100, 64), nn.TransformerEncoder(layer, 2), nn.Linear(64, 100))
 optimizer = torch.optim.AdamW(model.parameters())
-last_step, step = 2800, 0
+last_step, step = 2800 * TIMES, 0
 
 
 def loss():

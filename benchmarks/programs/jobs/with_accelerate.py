@@ -3,6 +3,7 @@
 import torch
 from accelerate import Accelerator
 from images import Images, classifier
+from length import TIMES
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
@@ -14,7 +15,7 @@ model, optimizer, training, validation = accelerator.prepare(
     DataLoader(Images(48_000), 32, shuffle=True),
     DataLoader(Images(16_000), 64),
 )
-updates, most_updates = 0, 2500
+updates, most_updates = 0, 2500 * TIMES
 for _ in range(100):
     for images, labels in tqdm(training):
         with accelerator.accumulate(model):

@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
+from length import TIMES
 
 model = nn.Sequential([nn.Dense(512), nn.relu, nn.Dense(512), nn.relu, nn.Dense(10)])
 rows = np.random.default_rng(0).random((64_000, 256), "float32")
@@ -23,7 +24,7 @@ def update(params, state, x, y):
     return optax.apply_updates(params, changes), state
 
 
-for _ in range(36):
+for _ in range(36 * TIMES):
     for at in range(0, len(rows), 128):
         params, state = update(params, state, rows[at : at + 128], labels[at : at + 128])
     starts = range(0, len(rows), 1000)

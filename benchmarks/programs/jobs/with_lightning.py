@@ -3,6 +3,7 @@
 import pytorch_lightning as lightning
 import torch
 from images import Images, classifier
+from length import TIMES
 from torch.utils.data import DataLoader
 
 
@@ -21,5 +22,5 @@ class Model(lightning.LightningModule):
         return torch.optim.Adam(self.parameters())
 
 
-trainer = lightning.Trainer(accelerator="cpu", max_epochs=6, logger=False)
+trainer = lightning.Trainer(accelerator="cpu", max_epochs=6 * TIMES, logger=False)
 trainer.fit(Model(), DataLoader(Images(48_000), 64), DataLoader(Images(24_000), 64))

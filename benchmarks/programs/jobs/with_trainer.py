@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+from length import TIMES
 
 
 def sentences(count):
@@ -14,7 +15,7 @@ sizes = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 2}
 config = transformers.BertConfig(vocab_size=1000, num_attention_heads=4, **sizes)
 arguments = transformers.TrainingArguments(
     "checkpoints",
-    num_train_epochs=3.5,
+    num_train_epochs=3.5 * TIMES,
     per_device_train_batch_size=16,
     eval_strategy="steps",
     eval_steps=500,

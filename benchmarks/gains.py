@@ -1,0 +1,112 @@
+"""What `tune` and `exec` gain by the real job's own clock, beside a search that stays outside the
+script, the usual checklist applied by hand, and PyTorch's launcher for CPUs."""
+
+import contextlib
+import math
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.deciding import search
+from benchmarks.harness import HERE, Row, with_frameworks
+from expt import knobs
+from expt.hardware import proc
+from expt.store.folder import SweepStore
+
+Edits = Mapping[str, str]
+
+_WORKERS = "num_workers=2, persistent_workers=True"
+_CHANNELS_LAST = {"classifier()": "classifier().to(memory_format=torch.channels_last)"}
+_FUSED = {"parameters())": "parameters(), fused=True)"}
+_CHECKLISTS: dict[str, Edits] = {
+    "keras_fit.py": {'crossentropy")': 'crossentropy", steps_per_execution=16)'},
+    "with_trainer.py": {"use_cpu=True": "use_cpu=True, optim='adamw_torch_fused'"},
+    "with_lightning.py": {"48_000), 64": f"48_000), 64, {_WORKERS}"} | _CHANNELS_LAST | _FUSED,
+    "with_accelerate.py": {"shuffle=True": f"shuffle=True, {_WORKERS}"} | _CHANNELS_LAST | _FUSED,
+    "with_flax.py": {"jit\ndef update": "jit(donate_argnums=(0, 1))\ndef update"},
+    "torch_epochs.py": {"num_workers=1": _WORKERS} | _CHANNELS_LAST | _FUSED,
+    "torch_steps.py": _FUSED,
+    "torch_gan.py": {"12_800), 64": f"12_800), 64, {_WORKERS}"} | _CHANNELS_LAST,
+}
+"""By job: the edits that the frameworks' guides to performance advise, where they apply. Compiling
+is left out, as these jobs are too short to win its time back."""
+_CHECKLIST_VARIABLES = ("LD_PRELOAD=libtcmalloc_minimal.so.4", "TF_ENABLE_ONEDNN_OPTS=1")
+_NOTHING_INSIDE = [f"{key}=null" for key in knobs.every() if key.startswith("script.")]
+_RIVALS = ("outside only", "checklist", "`run_cpu`")
+
+
+def run(folder: Path) -> Iterator[Row]:
+    gains = []
+    with with_frameworks():
+        for job, edits in _CHECKLISTS.items():
+            if re.search(os.environ.get("JOBS", ""), job):
+                shutil.copytree(HERE / "programs/jobs", folder / job)
+                gains.append((yield from compare(folder / job, [job], edits)))
+    ours, *others = map(geometric_mean, zip(*gains, strict=True))
+    yield Row("the geometric mean", f"×{ours:.2f}", _beside_rivals(others), "")
+
+
+def compare(folder: Path, words: Sequence[str], edits: Edits) -> Generator[Row, None, list[float]]:
+    """Return the gains of `exec` and of its rivals, on the script and arguments in `words`."""
+    typed, name = (sys.executable, *words), f"`{words[0]}`"
+    by_hand = _edited(folder / words[0], edits)
+    commands = [typed]
+    for label, keys in ((name, []), (f"{name}, outside only", _NOTHING_INSIDE)):
+        yield search(folder, label, words, *keys)
+        sweep = SweepStore.find(None, folder / "outputs").path
+        commands.append((sys.executable, "-m", "expt", "exec", str(sweep), "--", *typed))
+    commands.append(("env", *_CHECKLIST_VARIABLES, sys.executable, str(by_hand), *words[1:]))
+    commands.append((sys.executable, "-m", "torch.backends.xeon.run_cpu", *words))
+    plain, *seconds = _seconds_in_turns(folder, commands)
+    ours, *others = gains = [plain / each for each in seconds]
+    yield Row(f"`exec`: {name}", f"×{ours:.2f}", _beside_rivals(others), f"{plain:.0f} s as typed")
+    return gains
+
+
+def _beside_rivals(gains: Sequence[float]) -> str:
+    return ", ".join(f"{name} ×{gain:.2f}" for name, gain in zip(_RIVALS, gains, strict=True))
+
+
+def _edited(script: Path, edits: Edits) -> Path:
+    text, copy = script.read_text(), script.with_stem(f"{script.stem}_by_hand")
+    for old, new in edits.items():
+        if old not in text:
+            raise ValueError(f"{script.name} has no {old!r} to edit")
+        text = text.replace(old, new)
+    copy.write_text(text)
+    return copy
+
+
+def _seconds_in_turns(folder: Path, commands: Sequence[Sequence[str]]) -> list[float]:
+    """Run jobs to their ends in turns of a second, so that all meet the machine's drift."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    jobs: dict[int, subprocess.Popen[bytes]] = {}
+    seconds, running = [0.0] * len(commands), list(range(len(commands)))
+    while running:
+        for n in list(running):
+            start = time.monotonic()
+            if n not in jobs:
+                jobs[n] = subprocess.Popen(commands[n], cwd=folder, **quiet)
+            _signal_tree(jobs[n].pid, signal.SIGCONT)
+            try:
+                status = jobs[n].wait(1)
+                running.remove(n)
+                seconds[n] += math.nan if status else 0
+            except subprocess.TimeoutExpired:
+                _signal_tree(jobs[n].pid, signal.SIGSTOP)
+            seconds[n] += time.monotonic() - start
+    return seconds
+
+
+def _signal_tree(root: int, number: int) -> None:
+    """`run_cpu` starts its job in a session of its own."""
+    for pid in (root, *proc.descendants(root)):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)

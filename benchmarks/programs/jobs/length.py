@@ -1,0 +1,5 @@
+"""How many times its usual length a job here runs."""
+
+import os
+
+TIMES = int(os.environ.get("LENGTH", "1"))

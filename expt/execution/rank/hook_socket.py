@@ -58,7 +58,7 @@ class HookSocket:
     def variables(self, inherited: Mapping[str, str], settings: WindowSettings) -> dict[str, str]:
         """What to add to the program's environment, given what it would otherwise have."""
         path = filter(None, [str(INJECTED_FOLDER), inherited.get("PYTHONPATH")])
-        hook = protocol.Settings(self._name, self._token, settings.trace)
+        hook = protocol.Settings(self._name, self._token, settings.trace, settings.seconds)
         return {"PYTHONPATH": os.pathsep.join(path), "EXPT_HOOK": json.dumps(hook._asdict())}
 
     def fileno(self) -> int:

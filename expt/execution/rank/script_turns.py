@@ -26,6 +26,7 @@ _RECENT_STEPS = 50
 _LONGEST_TURN = 2 * TURN_SECONDS
 _STALLED_SECONDS, _STALLED_TURNS = 120.0, 50
 _NOTABLE_WAIT, _BUSY_WORKER = 0.03, 0.6
+_MOST_BIAS = 0.03
 
 
 class ScriptTurns:
@@ -100,7 +101,16 @@ class ScriptTurns:
             return "it starts its own ranks"
         if is_ahead and may_wait and cores < _BUSY_WORKER * workers:
             return "its input waits for something, which would go on between turns"
+        if self._overlap_seconds(steps) > _MOST_BIAS * max(TURN_SECONDS, self._call_seconds):
+            return "it works ahead of its device, which each turn would interrupt"
         return None
+
+    def _overlap_seconds(self, steps: list[ScriptStep]) -> float:
+        """Return for how long host and device would have worked side by side across a stop."""
+        queued = self._socket.held.queued if self._socket.held else 0.0
+        if not steps or self._leader.process.libraries.framework == "tensorflow":
+            return queued  # its host works inside the calls
+        return min(queued, fmean((step.seconds - step.in_calls) / step.calls for step in steps))
 
     @property
     def _leader(self) -> Candidate:

@@ -34,6 +34,7 @@ class Settings(NamedTuple):
     token: str
     trace: str | None = None
     """The folder for the profiler's trace, if one will be asked for."""
+    window_seconds: float = 2.0
 
 
 class Hurry(NamedTuple):
@@ -335,6 +336,8 @@ class Held(NamedTuple):
 
     start: float
     calls: int
+    queued: float = 0.0
+    """The seconds of work that the device still had at the step's end."""
 
 
 class Resumed(NamedTuple):

@@ -116,10 +116,10 @@ class Link:
             self.hold = protocol.Hold(*_unpack(connection, protocol.HOLD_FORMAT))
         return request in (protocol.TRACE, protocol.HURRY, protocol.HOLD)
 
-    def wait_for_turn(self, calls: int) -> None:
+    def wait_for_turn(self, calls: int, queued: float) -> None:
         """Blocks until the supervisor sends another `Hold`, or asks to park."""
         assert self._socket is not None
-        self.add(protocol.Held(time.monotonic(), calls))
+        self.add(protocol.Held(time.monotonic(), calls, queued))
         self.flush(wait=True)
         reached = self.hold
         while self.hold is reached:

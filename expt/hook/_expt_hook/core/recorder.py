@@ -23,9 +23,7 @@ from .link import Link
 from .overhead import LEAST_REPORTED_SECONDS, Overhead
 from .probe import Probe
 from .sources import Call, Source
-
-SYNC_SECONDS = 0.25
-"""How often each source waits for a device that runs behind Python and has no pacer."""
+from .syncs import Syncs
 
 _STEPS_APART = 4  # the most training calls between two calls of a model that runs in every step
 _TRIAL_CALLS = 3  # a source that has not fetched inside its graph by then never does
@@ -156,11 +154,11 @@ class Recorder:
         if may_end_step:
             source.device.keep_pace(source)
         now = time.monotonic()
-        synced = not source.runs_ahead
-        if not synced and now - source.synced >= SYNC_SECONDS:
+        synced = source.syncs is None
+        if source.syncs and source.syncs.is_due(now):
             source.device.synchronize()
             now, synced = time.monotonic(), True
-            source.synced = now
+            source.syncs.note_wait(now)
         source.calls += call.steps
         self.calls += 1
         self._training_calls += source.trains
@@ -202,8 +200,9 @@ class Recorder:
         """Ranks count their calls alike, so none waits here while another needs it for a step."""
         calls = self._training_calls if self.link.hold.only_training else self.calls
         if calls >= self.link.hold.calls:
+            start = time.monotonic()
             self.devices.synchronize()
-            self.link.wait_for_turn(calls)
+            self.link.wait_for_turn(calls, queued=time.monotonic() - start)
 
     def add_fetch(
         self, start: float, samples: int, pipeline: int | None, reading: InputPass | None = None
@@ -273,7 +272,8 @@ class Recorder:
     def _describe(self, call: Call) -> None:
         source = call.source
         source.descriptions += 1
-        source.runs_ahead = source.device.is_asynchronous() and not source.device.paces_itself
+        if source.device.is_asynchronous() and not source.device.paces_itself:
+            source.syncs = Syncs(self.settings.window_seconds)
         has_traced_update = self.updates > call.updates_before and source.kind == "function"
         source.trains |= call.has_updated or has_traced_update
         for inspect in call.inspectors:

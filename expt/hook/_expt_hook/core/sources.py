@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from .devices import Device
+from .syncs import Syncs
 
 _MOST_DESCRIPTIONS = 3  # reading a graph is slow, and some programs retrace at every step
 
@@ -27,10 +28,10 @@ class Source:
         """Set where a call may hold several steps: one fetch for each local replica."""
         self.may_fetch_in_graph, self.fetches_in_graph = True, False
         self.counted_calls = self.usual_samples = self.usual_steps = 0
-        self.runs_ahead = False
-        """Whether its calls return before the device has done their work."""
+        self.syncs: Syncs | None = None
+        """Set if its calls return before the device has done their work."""
         self.descriptions = 0
-        self.synced = self.next_look = 0.0
+        self.next_look = 0.0
         self.calls = 0
         self.training_calls_before = self.backwards_before = -1
         """The recorder's counts at its latest call."""

@@ -3,6 +3,7 @@
 import itertools
 import random
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -12,11 +13,13 @@ from pytest import approx
 
 from expt.analysis.summary import forecasts
 from expt.execution.rank.preemption import Preemption
+from expt.execution.rank.script_loop import ScriptLoop
 from expt.hardware import proc
 from expt.hook._expt_hook import protocol
 from expt.rehearsal.forecast import Forecast
 from expt.rehearsal.steps import ScriptStep
 from expt.rehearsal.timeline import Timeline
+from tests.rehearsal.driver import SETTINGS
 from tests.rehearsal.virtual import rehearse, unobserved
 
 
@@ -372,6 +375,20 @@ def test_a_script_loses_to_its_supervisor_no_more_than_either_has_spent(monkeypa
     assert lost(1, 10, 23) == 0  # on a core of its own
     assert lost(1, 19, 25) == 2  # on a busy machine
     assert lost(2, 50, 30) == 0  # another loop
+
+
+def test_that_loss_is_dated_to_when_the_supervisor_woke_and_none_falls_between_turns(monkeypatch):
+    monkeypatch.setattr(Preemption, "take_seconds", lambda *_: 0.03)
+    loop, losses = ScriptLoop(SETTINGS, "."), []
+    loop.socket.close()
+    timeline, source = SimpleNamespace(add=losses.append), SimpleNamespace(thread=1)
+    leader = SimpleNamespace(number=0, source=source, timeline=timeline)
+    loop.measurement = SimpleNamespace(leader=leader, advance=lambda _: None)
+    for now, held in enumerate([None, None, protocol.Held(2, 9), None, None]):
+        monkeypatch.setattr(time, "monotonic", lambda now=now: now)
+        monkeypatch.setattr(loop.socket, "read", partial(setattr, loop.socket, "held", held))
+        loop.update()
+    assert [x.at for x in losses] == [0, 1]
 
 
 @pytest.mark.parametrize(("prefetched", "seconds"), [(0, 0.008), (4, 0.01)])

@@ -31,6 +31,7 @@ class ScriptLoop(ProgramLoop):
         self.socket = HookSocket(self.measurement)
         self._paused_at: float | None = None
         self._hurried_at: float | None = None
+        self._woke_at: float | None = None
         self._is_tracing, self._preemption = False, Preemption()
         self.turns = ScriptTurns(self.measurement, self.socket, settings)
         self.can_be_hurried = settings.job is not None
@@ -43,11 +44,20 @@ class ScriptLoop(ProgramLoop):
         return (self.socket.fileno(),)
 
     def update(self) -> None:
+        self._note_preemption()
+        was_held = self.socket.held
         self.socket.read()
         self.measurement.advance(self.socket.now())
+        if was_held or self.socket.held:  # its clock stands still
+            self._woke_at = None
+
+    def _note_preemption(self) -> None:
+        """This process worked when it last woke, so the loss belongs to the steps of that time."""
+        woke_at, self._woke_at = self._woke_at, self.socket.now()
         if leader := self.measurement.leader:
             lost = self._preemption.take_seconds(leader.source.thread)
-            leader.timeline.add(Overhead(leader.number, self.socket.now(), lost))
+            if woke_at is not None:
+                leader.timeline.add(Overhead(leader.number, woke_at, lost))
 
     def first_step_at(self) -> float | None:
         leader = self.measurement.leader

@@ -111,7 +111,7 @@ class Measure:
     )
     start: Literal["warm", "cold"] = key("warm", "Fork ranks with their framework imported.")
     interleave: bool | Literal["auto"] = key(
-        "auto", "A round's launches take short turns; auto where that cannot bias them."
+        "auto", "A round's launches take short turns; auto but where that is known to bias."
     )
     seed: int = key(0, "Seeds the inputs and the order of launches.", low=0, high=2**31 - 1)
     tolerance: float | None = key(

@@ -43,8 +43,6 @@ class ScriptStep:
     tokens: int = 0
     relayed: tuple[int, int] = (0, 0)
     """The samples and batches that other threads fetched meanwhile."""
-    in_calls: float = 0.0
-    """The seconds in the framework's calls, which hold any wait for the device."""
 
 
 @dataclass(slots=True)
@@ -164,7 +162,6 @@ class StepCutter:
             calls=sum(self._count_calls(call) for call in pending.calls),
             batches=sum(call.batches for call in pending.calls),
             tokens=sum(call.tokens for call in pending.calls),
-            in_calls=sum(call.end - call.start - call.waited for call in pending.calls),
             relayed=(
                 sum(call.relayed[0] for call in pending.calls),
                 sum(call.relayed[1] for call in pending.calls),

@@ -64,24 +64,36 @@ def test_a_gpu_that_cannot_be_read_bars_only_a_script_that_uses_it(monkeypatch, 
 
 
 @pytest.mark.parametrize(
-    ("host", "device", "queued", "takes_turns"),
+    ("host", "device", "reads_its_loss", "takes_turns"),
     [
-        (0.2, 0.3, 0.3, False),
-        (0.02, 0.01, 0.01, False),
-        (0.2, 0.3, 0.001, True),  # it reads each loss, and so waits by itself
-        (0.001, 0.3, 0.3, True),
+        (0.2, 0.3, False, False),
+        (0.02, 0.01, False, False),
+        (0.2, 0.3, True, True),
+        (0.001, 0.3, False, True),
+        (0.3, 0.0, False, True),
     ],
 )
 def test_a_script_that_works_ahead_of_its_device_takes_no_turns(
-    monkeypatch, host, device, queued, takes_turns
+    monkeypatch, host, device, reads_its_loss, takes_turns
 ):
+    def ask_to_hold(_, hold):
+        socket.held = protocol.Held(socket.now() + host + device, hold.calls, device)
+
     monkeypatch.setattr(proc, "descendants", lambda pid: [])
-    process, seconds = Process(SETTINGS, "3.11"), max(host, device)
+    process, seconds = (
+        Process(SETTINGS, "3.11"),
+        host + device if reads_its_loss else max(host, device),
+    )
     process.add(protocol.Source(0, 1, "function", "step", "t.py", 1, True, None, False), 0.0, None)
     for number in range(20):
-        start, end = number * seconds + host, (number + 1) * seconds
+        start, end = number * seconds, (number + 1) * seconds
         process.add(protocol.Call(0, start, end, 32, None, 1, 0.0, False, True), end, None)
     measurement = SimpleNamespace(leader=process.candidates[0], team=lambda leader: [leader])
-    socket = SimpleNamespace(held=protocol.Held(end, 20, queued))
-    reason = ScriptTurns(measurement, socket, SETTINGS).reason_to_exclude()
+    socket = SimpleNamespace(ask_to_hold=ask_to_hold, now=lambda: socket.held.start)
+    socket.held = protocol.Held(end, 20)
+    turns = ScriptTurns(measurement, socket, SETTINGS)
+    turns.stop_soon(0.0, 0)
+    turns.stop_again()
+    turns.note_second_stop()
+    reason = turns.reason_to_exclude()
     assert reason is None if takes_turns else "ahead of its device" in reason

@@ -110,10 +110,13 @@ class Pacer:
     ) -> Generator[None, None, Turn]:
         def frozen_offer() -> Offer:
             script.freeze()
+            script.note_second_stop()
             return offer()
 
         go = yield from self._barrier(lambda: True, lambda: Ready(*script.pace()), Go)
         script.stop_soon(go.slowest_step_seconds, go.most_steps_taken)
+        yield from self._barrier(script.is_stopped, Ready, Go)
+        script.stop_again()
         turn: Turn = yield from self._barrier(script.is_stopped, frozen_offer, Turn)
         if not turn.is_one_of_several:
             script.release()

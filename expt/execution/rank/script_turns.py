@@ -11,7 +11,7 @@ from statistics import fmean
 from expt.execution.rank.hook_socket import HookSocket
 from expt.execution.turns.scheduler import STALLED
 from expt.hardware import proc
-from expt.hook._expt_hook.protocol import Hold
+from expt.hook._expt_hook.protocol import Hold, Overhead
 from expt.rehearsal.measurement import Measurement
 from expt.rehearsal.process import Candidate
 from expt.rehearsal.settings import WindowSettings
@@ -40,6 +40,7 @@ class ScriptTurns:
         self._stop_at, self._call_seconds, self._due = 0, 0.0, math.inf
         self._is_frozen = False
         self._asked_at = self._cpu_seconds = self._turn_ends_at = 0.0
+        self._stopped_at = self._lost_seconds = 0.0
 
     def pace(self) -> tuple[float, int]:
         """Return the seconds from one counted call to the next, and how many there have been."""
@@ -55,6 +56,18 @@ class ScriptTurns:
         self._asked_at, self._cpu_seconds = time.monotonic(), _cpu_seconds()
         notice = (2 if self._has_peers else 1) * _NOTICE_SECONDS
         self._run_to(calls + math.ceil(notice / self._call_seconds) + self._has_peers)
+
+    def stop_again(self) -> None:
+        """Let it make one call from an idle device, to see what a stop costs it."""
+        held, self._stopped_at = self._socket.held, self._socket.now()
+        self._run_to((held.calls if held else self._stop_at) + 1)
+
+    def note_second_stop(self) -> None:
+        """Host and device have worked one after the other, where they may else overlap."""
+        held, now = self._socket.held, self._socket.now()
+        longer = max(now - self._stopped_at - self._call_seconds, 0.0)
+        self._lost_seconds = min(longer, held.queued) if held else 0.0
+        self._leader.timeline.add(Overhead(self._leader.number, now, 2 * self._lost_seconds))
 
     def begin_turn(self) -> None:
         """A lone rank makes up for turns that were too long or too short, so that the launches of
@@ -89,7 +102,7 @@ class ScriptTurns:
             proc.thaw_descendants()
 
     def reason_to_exclude(self) -> str | None:
-        """Asked at the first stop. A read or a sleep ends even while its process is frozen."""
+        """Asked at the second stop. A read or a sleep ends even while its process is frozen."""
         leader, steps = self._leader, self._recent_steps()
         cores = (_cpu_seconds() - self._cpu_seconds) / (time.monotonic() - self._asked_at)
         stages = leader.loop.stages
@@ -101,16 +114,9 @@ class ScriptTurns:
             return "it starts its own ranks"
         if is_ahead and may_wait and cores < _BUSY_WORKER * workers:
             return "its input waits for something, which would go on between turns"
-        if self._overlap_seconds(steps) > _MOST_BIAS * max(TURN_SECONDS, self._call_seconds):
+        if self._lost_seconds > _MOST_BIAS * max(TURN_SECONDS, self._call_seconds):
             return "it works ahead of its device, which each turn would interrupt"
         return None
-
-    def _overlap_seconds(self, steps: list[ScriptStep]) -> float:
-        """Return for how long host and device would have worked side by side across a stop."""
-        queued = self._socket.held.queued if self._socket.held else 0.0
-        if not steps or self._leader.process.libraries.framework == "tensorflow":
-            return queued  # its host works inside the calls
-        return min(queued, fmean((step.seconds - step.in_calls) / step.calls for step in steps))
 
     @property
     def _leader(self) -> Candidate:

@@ -19,6 +19,7 @@ from expt.store.explanations import Explanation
 from expt.store.records import Status, Sweep
 
 _LONGEST_NAME = 40
+_WHEN_IDLE = "Tune again when the machine is idle."
 _FEWEST_TO_SETTLE = 3
 _MOST_CAUSES = 2
 _TIMES_FROM = 1.5
@@ -84,6 +85,8 @@ def tuning_sentence(result: SweepResult) -> str:
         return f"{tried} The default settings fail, or miss the {limit} limit."
     if tuning.beats_stock:
         return f"{tried} The best of them and the defaults were then measured in fresh launches."
+    if tuning.is_undecided and tuning.winner is tuning.stock:
+        return tried
     if tuning.is_undecided:
         why = "were too few or too noisy" if tuning.gain else "did not fit in tune.budget"
         return f"{tried} The fresh launches that would confirm the best of them {why}."
@@ -102,6 +105,9 @@ def undecided_search(result: SweepResult, sweep: str) -> str:
     """Return the lead that a search could not confirm, and the command that settles it."""
     tuning = result.tuning
     assert tuning and tuning.winner and tuning.lead
+    if tuning.winner is tuning.stock:
+        go_on = f"Go on with `expt resume {sweep}`." if tuning.tried == 1 else _WHEN_IDLE
+        return f"Undecided: nothing could be raced against the default settings. {go_on}"
     size = _ratio(tuning.lead, tuning.interval, "the default settings' throughput")
     repeats = max(result.sweep.repeats, 2 * tuning.rounds, _FEWEST_TO_SETTLE)
     row = doubts.row_numbers(result)[tuning.winner.trial.index]

@@ -91,9 +91,15 @@ class Budget:
 
     @cached_property
     def eligible(self) -> list[int]:
-        """The searched trials that may win."""
-        good = (n for n, runs in self.searched.items() if eligibility.is_eligible(self.sweep, runs))
+        """The searched trials that may win. Their figures are of the first one's kind."""
+        kinds = {n: self._kind(n) for n, runs in sorted(self.searched.items()) if throughputs(runs)}
+        alike = (n for n in self.searched if n in kinds and kinds[n] == kinds[min(kinds)])
+        good = (n for n in alike if eligibility.is_eligible(self.sweep, self.searched[n]))
         return list(filter(self.passes_check, good))
+
+    def _kind(self, index: int) -> tuple[object, ...]:
+        unit = next(record.unit for record in self.searched[index] if record.throughput)
+        return eligibility.kind_of_figure(self.sweep.trials[index].config, unit)
 
     @cached_property
     def _leader(self) -> int | None:

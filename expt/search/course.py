@@ -51,9 +51,10 @@ def recover(sweep: Sweep, history: History) -> SearchState:
 
 
 def reopened(state: SearchState) -> SearchState:
-    """Return an undecided search with another budget for its last race."""
+    """Return an undecided search with another budget: for its last race, or to find a rival."""
     races = tuple(replace(x, verdict="open") if x.trial == state.winner else x for x in state.races)
-    return replace(state, is_over=False, races=races, attempts=state.attempts + 1)
+    winner, attempts = state.winner or None, state.attempts + 1
+    return replace(state, is_over=False, races=races, winner=winner, attempts=attempts)
 
 
 def _repeat(key: LaunchKey) -> int:

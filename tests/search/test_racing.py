@@ -134,6 +134,26 @@ def test_resuming_settles_an_undecided_search():
     assert not schedule.unfinished(state, schedule.by_trial(records))
 
 
+def test_a_budget_for_the_defaults_alone_keeps_nothing_and_resuming_goes_on():
+    sweep = search_of(trials_of("+vars.a=0,1", "tune.budget=9"))
+    launch = launcher(lambda config, _: 100 + 100 * config.vars["a"])
+    *_, (sweep, state, records) = decisions(sweep, launch)
+    found = document.conclusion(results.summarize(sweep, records, {}, {}, state))
+    assert (len(records), found["outcome"]) == (1, "undecided")
+    assert "expt resume" in found["sentence"]
+    *_, (sweep, state, records) = decisions(sweep, launch, 1, course.reopened(state), records)
+    assert state.winner == 1
+
+
+def test_smaller_steps_do_not_win_a_search_in_steps_a_second():
+    words = ("+vars.batch=64,8", "runtime.allocator=system,tcmalloc", "--", "python", "x.py")
+    sweep = search_of(trials_of("workload=script", *words, "${vars.batch}"))
+    launch = launcher(lambda config, _: allocator_doubles(config, 0) / config.vars["batch"])
+    result, _ = run_search(sweep, lambda *given: replace(launch(*given), unit="steps/s"))
+    chosen = result.tuning.chosen.trial.config
+    assert (chosen.vars["batch"], chosen.runtime.allocator) == (64, "tcmalloc")
+
+
 def test_compare_fails_few_builds_on_drift_and_most_on_a_real_loss():
     chance, sweep = random.Random(0), Sweep("s", 0, (), ".", trials_of())
 

@@ -1,10 +1,18 @@
-"""Which trials may win: the rules for `tune.max_latency_ms` and `tune.max_memory`."""
+"""Which trials may win: those whose figures compare, within the limits on latency and memory."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
+from expt.config.schema import Config
 from expt.store.records import LaunchRecord, Sweep
+
+
+def kind_of_figure(config: Config, unit: str | None) -> tuple[object, ...]:
+    """Return what trials must share to be ranked together: for steps a second, a step's work."""
+    step = config.workload.step_identity() if unit == "steps/s" else None
+    work = () if step is None else (step, config.placement.ranks, config.placement.nodes)
+    return config.workload.name, unit, *work
 
 
 def p99_ms(records: Iterable[LaunchRecord]) -> float | None:

@@ -170,19 +170,13 @@ def _checked(
 
 
 def _comparable(results: Sequence[TrialResult]) -> list[list[TrialResult]]:
-    """Group trials by workload and unit. One that has not run goes with its workload's others.
-
-    Steps a second are compared only where the steps do the same work.
-    """
+    """Group trials by workload and unit. One that has not run goes with its workload's others."""
     units = {r.trial.config.workload.name: r.unit for r in results if r.values}
 
     def kind(result: TrialResult) -> tuple[object, ...]:
-        config, name = result.trial.config, result.trial.config.workload.name
-        unit = result.unit if result.values else units.get(name, result.unit)
-        step = config.workload.step_identity() if unit == "steps/s" else None
-        if step is None:
-            return name, unit
-        return name, unit, step, config.placement.ranks, config.placement.nodes
+        config = result.trial.config
+        unit = result.unit if result.values else units.get(config.workload.name, result.unit)
+        return eligibility.kind_of_figure(config, unit)
 
     return grouped(results, kind)
 

@@ -128,7 +128,9 @@ def search_outcome(
         chosen = stock
         is_open = not tuning.interval or allows_gain(tuning.interval[1])
         is_rival = winner is not stock and is_winner_usable and not tuning.gain_within_rounding
-        tuning = replace(tuning, is_undecided=is_rival and is_open)
+        had_no_chance = search.was_busy or tuning.tried == 1 < tuning.space - tuning.dropped
+        is_unopposed = winner is stock and had_no_chance and not sweep.extensions
+        tuning = replace(tuning, is_undecided=(is_rival and is_open) or is_unopposed)
     return replace(tuning, winner=winner, chosen=chosen, is_stock_usable=is_stock_usable)
 
 

@@ -19,13 +19,16 @@ def add_up(result: LoopResult, team: Sequence[Candidate]) -> None:
     places = "; ".join(f"{cpulist.render(x.cpus)} with {x.intra_op or '?'}" for x in seen)
     text = f"The program starts {len(team)} ranks itself. Their CPUs and threads: {places}."
     result.notes.append(Note("own_ranks", text))
-    if not (count := result.count) or count.origin == "workload.samples_per_step":
-        return
     marks = [next((x.batch_mark for x in one.parts if x.batch_mark), None) for one in team]
-    own, sharers = count.samples / result.steps, Counter(marks)
+    sharers = Counter(marks)
+    if not (count := result.count) or count.origin == "workload.samples_per_step":
+        result.token_factor = sum(1 / sharers[mark] if mark else 1 for mark in marks)
+        result.tokens_per_second *= result.token_factor
+        return
+    own = count.samples / result.steps
     sizes = [own, *(_samples_per_step(one) or own for one in team[1:])]
     total = sum(x / sharers[mark] if mark else x for x, mark in zip(sizes, marks, strict=True))
-    factor = result.team_factor = total / own
+    factor = result.team_factor = result.token_factor = total / own
     result.count = replace(count, samples=count.samples * factor)
     result.throughput *= factor
     result.tokens_per_second *= factor

@@ -44,7 +44,7 @@ class LoopResult:
         """`others` are the program's other loops, and `files` its own source files."""
         self.source, self.window, self.others, self.files = timed.source, window, others, files
         self.timed = timed
-        self.team_factor = 1.0
+        self.team_factor = self.token_factor = 1.0
         """The samples of all ranks that the program started itself, over those of this loop."""
         self.count = counting.count_samples(window.steps, samples_per_step)
         samples = self.count.samples if self.count else None
@@ -93,7 +93,7 @@ class LoopResult:
         cost, origin = job.cost, self.count and self.count.origin
         work = {"loader": cost.fetched, "arguments": cost.given}.get(origin or "", 0)
         work = work * self.team_factor or cost.steps * self.throughput * self.seconds / self.steps
-        tokens = cost.tokens * self.team_factor
+        tokens = cost.tokens * self.token_factor
         return JobResult(
             work / cost.seconds, tokens / cost.seconds, job.forecast(), (*job.notes(),)
         )

@@ -16,8 +16,6 @@ from expt.workloads.base import ProgramWorkload
 from expt.workloads.readings import Figure, RankRun, Reading, merged
 
 _FEWEST_STEPS = 5
-_RATES = {"step_throughput", "tokens_per_s"}
-"""The metrics that add up over ranks, as the throughput does."""
 
 
 @dataclass(frozen=True)
@@ -88,10 +86,13 @@ class Script(ProgramWorkload):
         shares = self._shares(readings) if is_one_job else [1.0] * len(readings)
         ranks = tuple(_share_of(x, share) for x, share in zip(readings, shares, strict=True))
         job = merged(ranks, sum(rank.throughput or 0.0 for rank in ranks), is_one_job)
-        for name in _RATES.intersection(job.metrics):
-            job.metrics[name] = sum(rank.metrics.get(name, 0.0) for rank in ranks)
+        tokens = _of_own_batches(readings) if is_one_job else shares
+        for name, parts in (("step_throughput", shares), ("tokens_per_s", tokens)):
+            if name in job.metrics:
+                each = zip(readings, parts, strict=True)
+                job.metrics[name] = sum(part * x.metrics.get(name, 0.0) for x, part in each)
         samples = [rank.samples_per_step or 0.0 for rank in ranks]
-        per_step = sum(samples) if is_one_job else fmean(samples)
+        per_step = (self.samples_per_step or sum(samples)) if is_one_job else fmean(samples)
         forecast = _longest([rank.forecast for rank in ranks])
         job = replace(job, samples_per_step=per_step or None, forecast=forecast)
         return Figure(job, ranks if readings[0].unit == self.UNIT else tuple(readings))
@@ -102,8 +103,7 @@ class Script(ProgramWorkload):
             # They all take the same steps, which are done when the slowest rank has done them.
             slowest = min(reading.throughput or 0.0 for reading in readings)
             return [slowest / (x.throughput or math.inf) / len(readings) for x in readings]
-        marks = Counter(reading.batch_mark for reading in readings)
-        return [1 / marks[x.batch_mark] if x.batch_mark else 1.0 for x in readings]
+        return _of_own_batches(readings)
 
     def measuring_method(self) -> str:
         if self.whole_job:
@@ -117,8 +117,14 @@ class Script(ProgramWorkload):
         return self.argv if self.whole_job else None
 
 
+def _of_own_batches(readings: Sequence[Reading]) -> list[float]:
+    """Return each rank's share of its batch, which other ranks may be given too."""
+    marks = Counter(reading.batch_mark for reading in readings)
+    return [1 / marks[x.batch_mark] if x.batch_mark else 1.0 for x in readings]
+
+
 def _share_of(reading: Reading, share: float) -> Reading:
-    rates = {name: share * reading.metrics[name] for name in _RATES.intersection(reading.metrics)}
+    rates = {name: share * x for name, x in reading.metrics.items() if name == "step_throughput"}
     return replace(
         reading,
         throughput=share * (reading.throughput or 0.0),

@@ -247,3 +247,12 @@ def test_a_loop_of_a_few_steps_fails_saying_so(steps):
         run.call(fit, 0.02)
     with pytest.raises(LaunchError, match=r"fit at /job/train.py:0 ended too soon"):
         run.result()
+
+
+@pytest.mark.parametrize("workers", [3, 8])
+def test_a_window_holds_whole_bursts_of_workers_that_are_behind(workers):
+    run = Simulation()
+    fit, pipeline = run.source(), run.pipeline(workers=workers)
+    for number in run.iterations():
+        run.call(fit, 0.01 if number % workers else 0.9, pipeline=pipeline)
+    assert run.result().throughput == approx(32 * workers / (0.9 + 0.01 * (workers - 1)))

@@ -1,13 +1,18 @@
 """`workload=script` from the command line. tests/rehearsal has the many styles of program."""
 
+import itertools
 import os
+import re
 import signal
 import textwrap
+from dataclasses import replace
 
 import pytest
 
 from expt.analysis.summary import results
 from expt.store.records import Sweep
+from expt.workloads.readings import RankRun, Reading
+from expt.workloads.script import Script
 from tests.support import (
     BOTH,
     PROGRAMS,
@@ -162,6 +167,38 @@ def test_steps_that_may_differ_in_work_are_not_ranked_together():
     for unit, sizes in (("steps/s", [2, 2]), ("samples/s", [4])):
         launches = [launch_of(index, 0, 10.0 + index, unit=unit) for index in range(4)]
         assert list(map(len, results.summarize(sweep, launches, {}, {}).rankings())) == sizes
+
+
+@pytest.mark.parametrize(("mark", "tokens"), [(None, 1900), ("shared", 950)])
+def test_ranks_tokens_add_up_though_their_samples_are_declared(mark, tokens):
+    job = Script(rendezvous="torch", samples_per_step=64)
+    alike = Reading(unit="samples/s", samples_per_step=64, batch_mark=mark)
+    ranks = [replace(alike, throughput=x, metrics={"tokens_per_s": 10 * x}) for x in (100, 90)]
+    found = job.combine([RankRun(rank, 1, 1) for rank in ranks]).job
+    assert (found.throughput, found.samples_per_step) == (pytest.approx(90), 64)
+    assert found.metrics["tokens_per_s"] == tokens
+
+
+@pytest.mark.parametrize("job", [(), ("placement.ranks=2", "workload.rendezvous=torch")])
+def test_scripts_take_turns_and_their_workers_stop_with_them(shell, job):
+    code = """
+        if not os.fork():
+            while True:
+                os.write(1, f"AT {time.monotonic()}\\n".encode())
+                time.sleep(0.005)
+        train(10**4)
+    """
+    shell.write("job.py", PRELUDE + textwrap.dedent(code))
+    words = (*SCRIPT, *job, "+vars.i=1,2", "--", PYTHON, "job.py")
+    trials = shell.json(*words, env=WITHOUT_TENSORFLOW)["trials"]
+    launches = [trial["launches"][0] for trial in trials]
+    logs = [re.findall(r"AT (\S+)\n", shell.log(launch, 0)) for launch in launches]
+    moments = sorted((float(at), owner) for owner, log in enumerate(logs) for at in log)
+    changes = sum(a[1] != b[1] for a, b in itertools.pairwise(moments))
+    turns = sum(launch["interleaving"]["turns"] for launch in launches)
+    assert 2 <= changes <= turns + 2
+    assert all(trial["job"]["seconds"] >= 200 for trial in trials)
+    assert not shell.processes()
 
 
 def test_a_program_that_ends_early_is_measured_as_far_as_it_went(shell):

@@ -96,6 +96,15 @@ def compiled_step():
         step(rows(32))
 
 
+def compiled_update():
+    optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+    update = torch.compile(lambda: optimizer.step(), backend="eager")
+    for _ in range(STEPS):
+        time.sleep(0.01)
+        model(rows(32)).sum().backward()
+        update()
+
+
 def update_inside_a_module():
     class Learner(nn.Sequential):
         def forward(self, batch):
@@ -148,6 +157,43 @@ def gpu_is_never_drained():
         time.sleep(0.01)
         model(rows(32)).sum().backward()
         optimizer.step()
+
+
+def graphed():
+    """With a stand-in for a CUDA graph. The second argument says whether an optimizer updates."""
+    cuda, capturing = torch.cuda, []
+
+    class Native(cuda.CUDAGraph.__base__):
+        def __new__(cls, *_):
+            return object.__new__(cls)
+
+        def __init__(self):
+            pass
+
+        def capture_begin(self, *_, **__):
+            capturing.append(self)
+
+        def capture_end(self):
+            capturing.pop()
+
+        def replay(self):
+            time.sleep(0.005)
+
+    class Graph(cuda.CUDAGraph, Native):
+        pass
+
+    cuda.is_initialized, cuda.is_current_stream_capturing = lambda: True, lambda: bool(capturing)
+    cuda.device_count, cuda.get_rng_state = lambda: 0, torch.get_rng_state
+    update = torch.optim.SGD(model.parameters(), 1e-6).step if sys.argv[2:] else lambda: None
+    training, preparing = Graph(), Graph()
+    training.capture_begin()
+    model(rows(32)).sum().backward()
+    update()
+    training.capture_end()
+    for _ in range(STEPS):
+        preparing.replay()
+        preparing.replay()
+        training.replay()
 
 
 def tensor_parallel():

@@ -36,6 +36,7 @@ def steps_of(reading):
         ("zipped", 32, "loader"),
         ("no_optimizer", 32, "arguments"),
         ("compiled_step", 32, "arguments"),
+        ("compiled_update", 32, "arguments"),
         ("update_inside_a_module", 32, "arguments"),
         ("update_for_each_group", 32, "arguments"),
         ("scheduled", 32, "arguments"),
@@ -52,6 +53,13 @@ def test_a_loop_is_found_with_its_samples_and_its_length(tmp_path, way, samples,
 def test_tokens_are_counted_without_padding(tmp_path):
     _, reading = rehearse(tmp_path, LOOPS, "padded")
     assert reading.metrics["tokens_per_s"] == approx(3 * reading.throughput, rel=0.01)
+
+
+@pytest.mark.parametrize("update", [(), ("optimizer",)])
+def test_the_replays_of_a_graph_that_trains_are_the_steps(tmp_path, update):
+    rank, reading = rehearse(tmp_path, LOOPS, "graphed", *update)
+    assert rank.loop.measurement.leader.source.trains
+    assert (reading.unit, steps_of(reading)) == ("steps/s", approx(STEPS, rel=0.01))
 
 
 def test_only_the_step_before_the_latest_is_waited_for_on_a_gpu(tmp_path):

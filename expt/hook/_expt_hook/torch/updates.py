@@ -109,13 +109,19 @@ class Updates:
                 self.backwards += 1
                 is_last = not kwargs.get("create_graph")
                 if is_last and not self._optimizers and recorder.is_watching():
-                    self.probe.note_update()
-                    report()
+                    self._note_update_by_hand(report)
             return result
 
         compiler.keep_out_of_graphs(watched)
         setattr(autograd, name, watched)
         self._torch.jit._builtins._register_builtin(watched, f"aten::{name}")  # for jit.script
+
+    def _note_update_by_hand(self, report: Callable[[], None]) -> None:
+        if is_capturing(self._torch):
+            self._recorder.updates += 1
+        else:
+            self.probe.note_update()
+            report()
 
     def _watch_compiled_functions(self) -> None:
         original = self._torch.compile
@@ -171,7 +177,7 @@ class Updates:
         return sum(weight._version for group in groups for weight in group["params"])
 
     def _watch_cuda_graphs(self) -> None:
-        """A replay trains if an optimizer stepped while its graph was captured."""
+        """A replay trains if weights were updated while its graph was captured."""
         recorder, graph_class = self._recorder, self._torch.cuda.CUDAGraph
         capture_begin, capture_end = graph_class.capture_begin, graph_class.capture_end
 

@@ -17,7 +17,6 @@ from statistics import geometric_mean
 from benchmarks.deciding import search
 from benchmarks.harness import HERE, Row, with_frameworks
 from expt import knobs
-from expt.hardware import proc
 from expt.store.folder import SweepStore
 
 Edits = Mapping[str, str]
@@ -27,7 +26,7 @@ _CHANNELS_LAST = {"classifier()": "classifier().to(memory_format=torch.channels_
 _FUSED = {"parameters())": "parameters(), fused=True)"}
 _CHECKLISTS: dict[str, Edits] = {
     "keras_fit.py": {'crossentropy")': 'crossentropy", steps_per_execution=16)'},
-    "with_trainer.py": {"use_cpu=True": "use_cpu=True, optim='adamw_torch_fused'"},
+    "with_trainer.py": {},  # its optimizer is fused already, and its data is in memory
     "with_lightning.py": {"48_000), 64": f"48_000), 64, {_WORKERS}"} | _CHANNELS_LAST | _FUSED,
     "with_accelerate.py": {"shuffle=True": f"shuffle=True, {_WORKERS}"} | _CHANNELS_LAST | _FUSED,
     "with_flax.py": {"jit\ndef update": "jit(donate_argnums=(0, 1))\ndef update"},
@@ -39,6 +38,7 @@ _CHECKLISTS: dict[str, Edits] = {
 is left out, as these jobs are too short to win its time back."""
 _CHECKLIST_VARIABLES = ("LD_PRELOAD=libtcmalloc_minimal.so.4", "TF_ENABLE_ONEDNN_OPTS=1")
 _NOTHING_INSIDE = [f"{key}=null" for key in knobs.every() if key.startswith("script.")]
+_OWNER = "BENCHMARK_JOB"
 _RIVALS = ("outside only", "checklist", "`run_cpu`")
 
 
@@ -86,27 +86,45 @@ def _edited(script: Path, edits: Edits) -> Path:
 
 def _seconds_in_turns(folder: Path, commands: Sequence[Sequence[str]]) -> list[float]:
     """Run jobs to their ends in turns of a second, so that all meet the machine's drift."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    jobs: dict[int, subprocess.Popen[bytes]] = {}
-    seconds, running = [0.0] * len(commands), list(range(len(commands)))
-    while running:
-        for n in list(running):
-            start = time.monotonic()
-            if n not in jobs:
-                jobs[n] = subprocess.Popen(commands[n], cwd=folder, **quiet)
-            _signal_tree(jobs[n].pid, signal.SIGCONT)
-            try:
-                status = jobs[n].wait(1)
-                running.remove(n)
-                seconds[n] += math.nan if status else 0
-            except subprocess.TimeoutExpired:
-                _signal_tree(jobs[n].pid, signal.SIGSTOP)
-            seconds[n] += time.monotonic() - start
-    return seconds
+    jobs = [_Job(folder / f"job{n}.log", command) for n, command in enumerate(commands)]
+    while running := [job for job in jobs if not job.has_ended]:
+        for job in running:
+            job.take_turn()
+    return [job.seconds for job in jobs]
 
 
-def _signal_tree(root: int, number: int) -> None:
-    """`run_cpu` starts its job in a session of its own."""
-    for pid in (root, *proc.descendants(root)):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, number)
+class _Job:
+    """Its processes are known by a variable, since `exec` detaches its watcher."""
+
+    def __init__(self, log: Path, command: Sequence[str]) -> None:
+        self._log, self._command = log, command
+        self._process: subprocess.Popen[bytes] | None = None
+        self.seconds, self.has_ended = 0.0, False
+
+    def take_turn(self) -> None:
+        self._signal(signal.SIGCONT)
+        start = time.monotonic()
+        if not self._process:
+            with self._log.open("w") as log:
+                place = {"cwd": self._log.parent, "env": os.environ | {_OWNER: str(self._log)}}
+                self._process = subprocess.Popen(self._command, stdout=log, stderr=log, **place)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self.seconds += time.monotonic() - start
+        self.has_ended = self._process.returncode is not None
+        if not self.has_ended:
+            self._signal(signal.SIGSTOP)
+        elif self._process.returncode or "Traceback" in self._log.read_text():
+            self.seconds = math.nan  # `run_cpu` ends with 0 whatever became of its job
+        while self.has_ended and self._signal(signal.SIGCONT):
+            time.sleep(0.1)
+
+    def _signal(self, number: int) -> int:
+        """Return how many processes got it."""
+        count, mark = 0, f"{_OWNER}={self._log}\0".encode()
+        for file in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                if mark in file.read_bytes():
+                    os.kill(int(file.parent.name), number)
+                    count += 1
+        return count

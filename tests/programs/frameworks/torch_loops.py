@@ -151,7 +151,7 @@ def gpu_is_never_drained():
     cuda = torch.cuda
     cuda.is_initialized, cuda.is_current_stream_capturing = lambda: True, lambda: False
     cuda.device_count, cuda.memory_reserved, cuda.Event = lambda: 1, lambda _: 1, Event
-    cuda.current_stream, cuda.get_rng_state = lambda _: None, torch.get_rng_state
+    cuda.get_rng_state = torch.get_rng_state
     cuda.synchronize = lambda _: print("WAITED 0 behind")
     for _ in range(STEPS):
         time.sleep(0.01)

@@ -52,7 +52,8 @@ class TorchDevice(Device):
             if not self._gpus:
                 return
             previous, self._events[source] = self._events.get(source), cuda.Event()
-            self._events[source].record(cuda.current_stream(self._gpus[0]))
+            has_choice = cuda.device_count() > 1
+            self._events[source].record(cuda.current_stream(self._gpus[0]) if has_choice else None)
             if previous is not None:
                 previous.synchronize()
         trains = getattr(source, "trains", False)

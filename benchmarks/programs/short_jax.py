@@ -27,6 +27,6 @@ def step_seconds(function, count):
 
 
 step_seconds(update, 50)
-count = round(0.5 / step_seconds(update.__wrapped__, 50))
-for _ in range(12):
+count = round(0.2 / step_seconds(update.__wrapped__, 50))
+for _ in range(50):
     print("PAIR", step_seconds(update, count), step_seconds(update.__wrapped__, count))

@@ -20,10 +20,10 @@ from . import graphs
 
 _NAME = "jax"
 _POOL = "tf_XLAEigen"
-_QUICK_SECONDS = 0.02
+_QUICK_SECONDS = 0.06
 """If so many calls of one function follow each other in this time, it is reported once for them."""
 _QUICK_CALLS = 8
-_MOST_CALLS_AS_ONE = 2048
+_MOST_CALLS_AS_ONE = 8192
 
 
 def patch(jax: Any, recorder: Recorder) -> None:

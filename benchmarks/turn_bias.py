@@ -28,6 +28,8 @@ _ROUNDS = int(os.environ.get("ROUNDS", "15"))
 _STEPS = HERE / "programs/turn_steps.py"
 _TURNS = ("measure.interleave=true", "measure.min_steps=1")
 _SHORTEST_WAIT = 0.05
+_COLD_SECONDS = 0.1
+"""The part of a script's turn that a stop is taken to disturb. A longer one lets in more drift."""
 
 Case = dict[str, object]
 
@@ -183,12 +185,13 @@ def _early_over_later(store: SweepStore, launch: LaunchRecord) -> float:
     step = median(seconds for turn in turns for seconds in turn)
     is_script = store.sweep.trials[launch.key.trial].config.workload.program()
     first = 0 if is_script else lead_in_steps(step)
-    last = first + math.ceil((script_turns.TURN_SECONDS if is_script else TURN_SECONDS) / step)
+    last = first + math.ceil((_COLD_SECONDS if is_script else TURN_SECONDS) / step)
     early, later = (
         [x for turn in turns for x in turn[part]]
         for part in (slice(first, last), slice(last, None))
     )
-    return fmean(later) / fmean(early)
+    share = _COLD_SECONDS / script_turns.TURN_SECONDS if is_script else 1.0
+    return 1 / (share * fmean(early) / fmean(later) + 1 - share)
 
 
 def _ratio(terms: Iterable[tuple[float, Sample]]) -> str:

@@ -16,6 +16,7 @@ from expt.store.records import Failure, LaunchKey, Sweep
 from tests.support import config_of, launch_of, machine_of, trials_of
 
 TWO_NODES = ("launcher=slurm", "placement.nodes=2")
+FORCED = "measure.interleave=true"
 MACHINE = machine_of(sockets=2, cores=64, gpu_nodes=(0, 1))
 
 
@@ -127,3 +128,12 @@ def test_a_forced_launch_that_works_while_it_waits_is_marked():
 def test_keys_that_rule_turns_out(overrides, quota, width, words):
     machine = replace(MACHINE, cpu_quota=quota)
     assert words in interleaving.reason_to_exclude(config_of(*overrides), machine, width)
+
+
+@pytest.mark.parametrize(
+    ("words", "groups"),
+    [((), 1), (("workload=script", "--", "sh"), 2), (("workload=script", FORCED, "--", "sh"), 1)],
+)
+def test_scripts_take_turns_only_with_as_many_ranks(words, groups):
+    configs = (config_of(f"placement.ranks={ranks}", *words) for ranks in (1, 2))
+    assert len({interleaving.group_key(config, spec_of(config)) for config in configs}) == groups

@@ -23,7 +23,7 @@ from expt.store.records import Interleaving, LaunchKey, LaunchRecord, Sweep
 MOST_PARTICIPANTS = 16
 """With more, a launch's turns would be too far apart for the drift between them to cancel."""
 
-_NO_PARTNER = "no other launch of its round could take turns with it on the same CPUs"
+_NO_PARTNER = "no other launch of its round could take turns with it on the same CPUs and ranks"
 _NO_ROOM = "there was not enough free memory, threads or time for another launch beside it"
 _CROWDED = {
     False: "it ran out of memory beside other launches",
@@ -57,10 +57,11 @@ def group_key(config: Config, spec: LaunchSpec) -> Hashable:
     """Return what launches must share to take turns with each other.
 
     Drift cancels only on the same CPUs. A launch on more of them would also run faster than alone,
-    on the power that a smaller one leaves unused.
+    on the power that a smaller one leaves unused. A script's turns favour more ranks by about 3%.
     """
     cpus = frozenset((rank.machine, cpu) for rank in spec.ranks for cpu in rank.cpus)
-    return bool(spec.program), config.measure.interleave is True or cpus
+    alike = cpus, len(spec.ranks) if spec.program else None
+    return bool(spec.program), config.measure.interleave is True or alike
 
 
 class Interleaver:

@@ -1,5 +1,6 @@
 """How many samples a loop's steps hold, and how that is known."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -33,3 +34,9 @@ def count_samples(steps: Sequence[ScriptStep], declared: float | None = None) ->
         given = sum(step.given or 0 for step in steps)
         return Count(given, "arguments") if given else None
     return None
+
+
+def own_shares(marks: Sequence[str | None]) -> list[float]:
+    """Return each rank's share of its batch. Ranks with the same mark are given the same batch."""
+    sharers = Counter(marks)
+    return [1 / sharers[mark] if mark else 1.0 for mark in marks]

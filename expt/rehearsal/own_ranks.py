@@ -1,6 +1,5 @@
 """The ranks that a program starts itself, as `mp.spawn` and Lightning do, counted as one job."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,14 +19,14 @@ def add_up(result: LoopResult, team: Sequence[Candidate]) -> None:
     text = f"The program starts {len(team)} ranks itself. Their CPUs and threads: {places}."
     result.notes.append(Note("own_ranks", text))
     marks = [next((x.batch_mark for x in one.parts if x.batch_mark), None) for one in team]
-    sharers = Counter(marks)
+    shares = counting.own_shares(marks)
     if not (count := result.count) or count.origin == "workload.samples_per_step":
-        result.token_factor = sum(1 / sharers[mark] if mark else 1 for mark in marks)
+        result.token_factor = sum(shares)
         result.tokens_per_second *= result.token_factor
         return
     own = count.samples / result.steps
     sizes = [own, *(_samples_per_step(one) or own for one in team[1:])]
-    total = sum(x / sharers[mark] if mark else x for x, mark in zip(sizes, marks, strict=True))
+    total = sum(size * share for size, share in zip(sizes, shares, strict=True))
     factor = result.team_factor = result.token_factor = total / own
     result.count = replace(count, samples=count.samples * factor)
     result.throughput *= factor

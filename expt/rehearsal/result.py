@@ -45,7 +45,7 @@ class LoopResult:
         self.source, self.window, self.others, self.files = timed.source, window, others, files
         self.timed = timed
         self.team_factor = self.token_factor = 1.0
-        """The samples of all ranks that the program started itself, over those of this loop."""
+        """The samples, and the tokens, of all ranks that the program started, over this loop's."""
         self.count = counting.count_samples(window.steps, samples_per_step)
         samples = self.count.samples if self.count else None
         self.steps, self.seconds = window.count, window.seconds

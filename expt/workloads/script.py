@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -10,6 +9,7 @@ from statistics import fmean
 from expt.errors import BadKey, FailureKind, LaunchError
 from expt.keys import key
 from expt.notes import Note
+from expt.rehearsal.counting import own_shares
 from expt.rehearsal.forecast import STEPS_ALONE, Forecast
 from expt.rehearsal.settings import JobSettings, WindowSettings
 from expt.workloads.base import ProgramWorkload
@@ -86,7 +86,7 @@ class Script(ProgramWorkload):
         shares = self._shares(readings) if is_one_job else [1.0] * len(readings)
         ranks = tuple(_share_of(x, share) for x, share in zip(readings, shares, strict=True))
         job = merged(ranks, sum(rank.throughput or 0.0 for rank in ranks), is_one_job)
-        tokens = _of_own_batches(readings) if is_one_job else shares
+        tokens = own_shares([x.batch_mark for x in readings]) if is_one_job else shares
         for name, parts in (("step_throughput", shares), ("tokens_per_s", tokens)):
             if name in job.metrics:
                 each = zip(readings, parts, strict=True)
@@ -103,7 +103,7 @@ class Script(ProgramWorkload):
             # They all take the same steps, which are done when the slowest rank has done them.
             slowest = min(reading.throughput or 0.0 for reading in readings)
             return [slowest / (x.throughput or math.inf) / len(readings) for x in readings]
-        return _of_own_batches(readings)
+        return own_shares([x.batch_mark for x in readings])
 
     def measuring_method(self) -> str:
         if self.whole_job:
@@ -115,12 +115,6 @@ class Script(ProgramWorkload):
 
     def step_identity(self) -> object:
         return self.argv if self.whole_job else None
-
-
-def _of_own_batches(readings: Sequence[Reading]) -> list[float]:
-    """Return each rank's share of its batch, which other ranks may be given too."""
-    marks = Counter(reading.batch_mark for reading in readings)
-    return [1 / marks[x.batch_mark] if x.batch_mark else 1.0 for x in readings]
 
 
 def _share_of(reading: Reading, share: float) -> Reading:

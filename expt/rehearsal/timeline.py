@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from expt.hook._expt_hook import protocol
 from expt.rehearsal.cost import Cost
 from expt.rehearsal.steps import TRIGGERED, ScriptStep
+from expt.rehearsal.stops import Stops
 from expt.rehearsal.warmup import waiting_seconds
 
 _RECENT_STEPS, _CLEARLY_LONGER = 20, 3
@@ -51,6 +52,7 @@ class Timeline:
         """Whether the program has been made to do anything that it would not have."""
         self.is_closed = False
         """Whether the program was frozen in the middle of a step, so that no later time counts."""
+        self.stops = Stops()
         self._end = start
         self._steps: list[ScriptStep] = []
         self._shortened: list[protocol.Shortened] = []
@@ -64,6 +66,7 @@ class Timeline:
 
     def add_step(self, step: ScriptStep) -> None:
         self._steps.append(step)
+        self.stops.add_step(step)
         self.has_changed_epoch |= step.opens_epoch
         if step.new_input:
             self._is_prefetched = step.new_input.prefetched > 0

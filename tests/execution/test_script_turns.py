@@ -11,6 +11,7 @@ from expt.hardware.topology import Gpu
 from expt.hook._expt_hook import protocol
 from expt.rehearsal.process import Process
 from expt.rehearsal.settings import WindowSettings
+from expt.rehearsal.timeline import Timeline
 
 SETTINGS = WindowSettings(2.0, 1, 0.0)
 
@@ -41,7 +42,8 @@ def test_a_lone_ranks_turns_keep_time_though_its_pace_has_changed(monkeypatch, s
         socket.held = protocol.Held(hold.calls * step, hold.calls)
 
     socket = SimpleNamespace(ask_to_hold=ask_to_hold, now=lambda: socket.held.start)
-    leader = SimpleNamespace(process=None, source=SimpleNamespace(trains=True))
+    leader = SimpleNamespace(process=None, number=0, timeline=Timeline(0.0))
+    leader.source = SimpleNamespace(trains=True)
     turns = ScriptTurns(SimpleNamespace(leader=leader), socket, SETTINGS)
     monkeypatch.setattr(turns, "pace", lambda: (0.01, 0))
     turns.stop_soon(0.0, 0)
@@ -97,3 +99,69 @@ def test_a_script_that_works_ahead_of_its_device_takes_no_turns(
     turns.note_second_stop()
     reason = turns.reason_to_exclude()
     assert reason is None if takes_turns else "ahead of its device" in reason
+
+
+class Played:
+    """A script whose steps take `pace(number)`, and `cold` more and `queued` after each stop."""
+
+    def __init__(self, pace, cold=0.0, queued=0.0, steps_a_call=1):
+        self.pace, self.cold, self.queued, self.steps_a_call = pace, cold, queued, steps_a_call
+        self.process, self.calls, self.clock = Process(SETTINGS, "3.11"), 0, 0.0
+        source = protocol.Source(0, 1, "function", "step", "t.py", 1, True, None, False)
+        self.process.add(source, 0.0, None)
+        self.held = None
+        self.ask_to_hold(None, protocol.Hold(20, True))
+        self.leader, self.held = self.process.candidates[0], None
+        self.turns = ScriptTurns(self, self, SETTINGS)
+        self.turns.stop_soon(0.0, 0)
+        self.turns.stop_again()
+        self.turns.note_second_stop()
+
+    def team(self, leader):
+        return [leader]
+
+    def now(self):
+        return self.clock
+
+    def ask_to_hold(self, _, hold):
+        extra = self.cold if self.held else 0.0
+        while self.calls < hold.calls:
+            start, self.calls = self.clock, self.calls + 1
+            end = self.clock = start + self.pace(self.calls) + extra
+            call = protocol.Call(0, start, end, 32, None, self.steps_a_call, 0.0, False, True)
+            self.process.add(call, end, None)
+            self.process.add(protocol.Position(0, end, [], []), end, None)
+            extra = 0.0
+        self.clock += 1e-9
+        self.held = protocol.Held(self.clock, self.calls, self.queued)
+
+    def pace_in_turns(self):
+        """The seconds a call by the clock, and as the forecast has them."""
+        self.turns.begin_turn()  # which also makes up for the stop before the last
+        stretches, start = self.leader.timeline.stretches, self.clock
+        known = len(stretches)
+        for _ in range(100):
+            self.turns.begin_turn()
+        added = [stretch.cost.seconds for stretch in stretches[known:]]
+        return (self.clock - start) / len(added), sum(added) / len(added)
+
+
+@pytest.mark.parametrize(
+    ("step", "cold", "queued"), [(0.005, 0.008, 0.0), (0.04, 0.008, 0.0), (0.3, 0.2, 0.3)]
+)
+def test_a_forecast_is_without_what_the_stops_cost(step, cold, queued):
+    by_the_clock, forecast = Played(lambda _: step, cold, queued).pace_in_turns()
+    assert by_the_clock > 1.03 * step
+    assert forecast == pytest.approx(step, rel=0.002)
+
+
+@pytest.mark.parametrize("period", range(2, 12))
+def test_the_jobs_own_long_steps_are_not_taken_for_the_cost_of_a_stop(period):
+    by_the_clock, forecast = Played(lambda n: 0.005 if n % period else 0.02).pace_in_turns()
+    assert forecast == pytest.approx(by_the_clock, rel=0.02)
+
+
+def test_a_stop_costs_one_of_the_quick_steps_that_a_call_stands_for(monkeypatch):
+    monkeypatch.setattr(proc, "descendants", lambda pid: [])
+    script = Played(lambda _: 0.06, cold=0.02, queued=0.06, steps_a_call=40)
+    assert script.turns.reason_to_exclude() is None

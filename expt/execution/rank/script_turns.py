@@ -18,7 +18,7 @@ from expt.rehearsal.settings import WindowSettings
 from expt.rehearsal.steps import ScriptStep
 
 TURN_SECONDS = 0.25
-"""A turn's first steps lose up to 6 ms to cold caches, which must stay under 3% of it."""
+"""A turn's first steps lose a few ms to cold caches, which must stay under 3% of it."""
 
 _NOTICE_SECONDS = 0.6
 """How far ahead the first stop is set. The hook reports and listens four times a second."""
@@ -59,27 +59,33 @@ class ScriptTurns:
 
     def stop_again(self) -> None:
         """Let it make one call from an idle device, to see what a stop costs it."""
-        held, self._stopped_at = self._socket.held, self._socket.now()
-        self._run_to((held.calls if held else self._stop_at) + 1)
+        self._stopped_at = self._socket.now()
+        self._run_on(1)
 
     def note_second_stop(self) -> None:
-        """Host and device have worked one after the other, where they may else overlap."""
-        held, now = self._socket.held, self._socket.now()
-        longer = max(now - self._stopped_at - self._call_seconds, 0.0)
-        self._lost_seconds = min(longer, held.queued) if held else 0.0
-        self._leader.timeline.add(Overhead(self._leader.number, now, 2 * self._lost_seconds))
+        """Host and device have worked one after the other, where they may else overlap.
+
+        That costs one step at most, however many of them a call stands for.
+        """
+        held, steps = self._socket.held, self._recent_steps()
+        longer = max(self._socket.now() - self._stopped_at - self._call_seconds, 0.0)
+        step_seconds = fmean([step.seconds / step.count for step in steps] or [math.inf])
+        self._lost_seconds = min(longer, held.queued, step_seconds) if held else 0.0
+        self._leave_out_stop()
 
     def begin_turn(self) -> None:
         """A lone rank makes up for turns that were too long or too short, so that the launches of
         a round go through each part of the job at the same time. Peers must agree, and cannot."""
-        held, now = self._socket.held, self._socket.now()
+        now = self._socket.now()
         self._turn_ends_at = (self._turn_ends_at or now) + TURN_SECONDS
         seconds = TURN_SECONDS if self._has_peers else min(self._turn_ends_at - now, _LONGEST_TURN)
-        calls = max(math.ceil(seconds / self._call_seconds), 1)
-        self._run_to((held.calls if held else self._stop_at) + calls)
+        self._leader.timeline.stops.begin_turn()
+        self._leave_out_stop()
+        self._run_on(max(math.ceil(seconds / self._call_seconds), 1))
 
     def release(self) -> None:
         """Let it run on with no more stops."""
+        self._leave_out_stop()
         self._run_to(0)
 
     def is_stopped(self) -> bool:
@@ -125,6 +131,16 @@ class ScriptTurns:
 
     def _recent_steps(self) -> list[ScriptStep]:
         return list(self._leader.loop.warmup.undisturbed)[-_RECENT_STEPS:]
+
+    def _leave_out_stop(self) -> None:
+        """The real job is never stopped, so its forecast is without what a stop costs."""
+        timeline = self._leader.timeline
+        seconds = max(self._lost_seconds, timeline.stops.seconds)
+        timeline.add(Overhead(self._leader.number, self._socket.now(), seconds))
+
+    def _run_on(self, calls: int) -> None:
+        held = self._socket.held
+        self._run_to((held.calls if held else self._stop_at) + calls)
 
     def _run_to(self, calls: int) -> None:
         self._stop_at = calls

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from expt.analysis.inference import sequential
-from expt.analysis.scheduling import eligibility
+from expt.analysis.scheduling import eligibility, load
 from expt.analysis.scheduling.schedule import rounds_of
 from expt.analysis.summary.trial import allows_gain
-from expt.search import load
 from expt.search.budget import FEWEST_ROUNDS, USEFUL_ROUNDS, Budget
 from expt.store.records import LaunchKey, Race
 

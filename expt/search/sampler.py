@@ -16,11 +16,11 @@ import numpy as np
 
 from expt import cpulist
 from expt.analysis import training
-from expt.analysis.scheduling import eligibility
+from expt.analysis.scheduling import eligibility, load
 from expt.analysis.scheduling.schedule import is_hopeless, throughputs
 from expt.config.overrides import spell
 from expt.config.schema import Trial
-from expt.search import grid, load, model, pruning, variants
+from expt.search import grid, model, pruning, variants
 from expt.search.budget import (
     FEWEST_ROUNDS,
     OPENING,

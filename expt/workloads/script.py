@@ -84,13 +84,11 @@ class Script(ProgramWorkload):
             raise LaunchError("the batch is known in some ranks and not in others")
         is_one_job = self.rendezvous != "none"
         shares = self._shares(readings) if is_one_job else [1.0] * len(readings)
-        ranks = tuple(_share_of(x, share) for x, share in zip(readings, shares, strict=True))
-        job = merged(ranks, sum(rank.throughput or 0.0 for rank in ranks), is_one_job)
         tokens = own_shares([x.batch_mark for x in readings]) if is_one_job else shares
-        for name, parts in (("step_throughput", shares), ("tokens_per_s", tokens)):
-            if name in job.metrics:
-                each = zip(readings, parts, strict=True)
-                job.metrics[name] = sum(part * x.metrics.get(name, 0.0) for x, part in each)
+        ranks = tuple(map(_share_of, readings, shares, tokens))
+        job = merged(ranks, sum(rank.throughput or 0.0 for rank in ranks), is_one_job)
+        for name in job.metrics.keys() & {"step_throughput", "tokens_per_s"}:
+            job.metrics[name] = sum(rank.metrics.get(name, 0.0) for rank in ranks)
         samples = [rank.samples_per_step or 0.0 for rank in ranks]
         per_step = (self.samples_per_step or sum(samples)) if is_one_job else fmean(samples)
         forecast = _longest([rank.forecast for rank in ranks])
@@ -117,8 +115,9 @@ class Script(ProgramWorkload):
         return self.argv if self.whole_job else None
 
 
-def _share_of(reading: Reading, share: float) -> Reading:
-    rates = {name: share * x for name, x in reading.metrics.items() if name == "step_throughput"}
+def _share_of(reading: Reading, share: float, of_tokens: float) -> Reading:
+    shares = {"step_throughput": share, "tokens_per_s": of_tokens}
+    rates = {name: shares[name] * x for name, x in reading.metrics.items() if name in shares}
     return replace(
         reading,
         throughput=share * (reading.throughput or 0.0),

@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 from expt.analysis.summary import results
+from expt.rehearsal.forecast import Forecast
 from expt.store.records import Sweep
 from expt.workloads.readings import RankRun, Reading
 from expt.workloads.script import Script
@@ -22,6 +23,7 @@ from tests.support import (
     check_job_of_two,
     codes,
     launch_of,
+    rank_of,
     trials_of,
     until,
 )
@@ -174,9 +176,22 @@ def test_ranks_tokens_add_up_though_their_samples_are_declared(mark, tokens):
     job = Script(rendezvous="torch", samples_per_step=64)
     alike = Reading(unit="samples/s", samples_per_step=64, batch_mark=mark)
     ranks = [replace(alike, throughput=x, metrics={"tokens_per_s": 10 * x}) for x in (100, 90)]
-    found = job.combine([RankRun(rank, 1, 1) for rank in ranks]).job
-    assert (found.throughput, found.samples_per_step) == (pytest.approx(90), 64)
-    assert found.metrics["tokens_per_s"] == tokens
+    figure = job.combine([RankRun(rank, 1, 1) for rank in ranks])
+    assert (figure.job.throughput, figure.job.samples_per_step) == (pytest.approx(90), 64)
+    assert figure.job.metrics["tokens_per_s"] == tokens
+    assert sum(rank.metrics["tokens_per_s"] for rank in figure.ranks) == tokens
+
+
+@pytest.mark.parametrize(("others", "seconds"), [((0, 2, 0), 100), ((2, 2, 2), 300)])
+def test_a_forecast_comes_from_the_launches_that_met_no_load(others, seconds):
+    def launch(repeat, taken):
+        seen = {"cpus": "0-1", "user_seconds": 0, "system_seconds": 0, "busy_cores": taken}
+        job = Forecast(300 if taken else 100, (90, 330))
+        return launch_of(0, repeat, 1e4 / job.seconds, [rank_of(seen=seen)], forecast=job)
+
+    sweep = Sweep("s", 0.0, (), ".", trials_of(*SCRIPT, "--", PYTHON, "x.py"))
+    launches = [launch(*each) for each in enumerate(others)]
+    assert results.summarize(sweep, launches, {}, {}).trials[0].job.seconds == seconds
 
 
 @pytest.mark.parametrize("job", [(), ("placement.ranks=2", "workload.rendezvous=torch")])

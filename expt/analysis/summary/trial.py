@@ -10,7 +10,7 @@ from expt.analysis.findings.evidence import Finding
 from expt.analysis.inference import rounds
 from expt.analysis.inference.rounds import DECIDED_LOSS, Sample
 from expt.analysis.inference.statistics import ALPHA, Estimate, Interval
-from expt.analysis.scheduling import schedule
+from expt.analysis.scheduling import load, schedule
 from expt.analysis.summary import forecasts
 from expt.analysis.training import TrainingCheck
 from expt.config.schema import Trial, defaults_for, flattened, to_tree
@@ -158,8 +158,10 @@ class TrialResult:
 
     @cached_property
     def job(self) -> Forecast | None:
-        """How long a script's whole job takes."""
-        return forecasts.pooled([x.forecast for x in self.counted if x.forecast])
+        """How long a script's whole job takes. Launches that met others' load count only if all
+        of them did."""
+        calm = load.undisturbed([x for x in self.counted if x.forecast])
+        return forecasts.pooled([x.forecast for x in calm if x.forecast])
 
     @cached_property
     def example(self) -> LaunchRecord | None:

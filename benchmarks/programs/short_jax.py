@@ -1,10 +1,12 @@
 """Prints by how much watching slows a JAX step on a square matrix, whose size is the argument.
 
-The watched function and the one that it wraps take turns.
+The watched function and the one that it wraps take turns of 10 ms. The former has four in five,
+since the hook works by the clock, and would else do the work of twice the time in its turns.
 """
 
 import sys
 import time
+from statistics import fmean
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +29,9 @@ def step_seconds(function, count):
 
 
 step_seconds(update, 50)
-count = round(0.2 / step_seconds(update.__wrapped__, 50))
+count = max(round(0.01 / step_seconds(update.__wrapped__, 50)), 4)
 for _ in range(50):
-    print("PAIR", step_seconds(update, count), step_seconds(update.__wrapped__, count))
+    functions = [update] * 4 + [update.__wrapped__]
+    turns = [[step_seconds(x, count) for x in functions] for _ in range(8)]
+    *watched, bare = map(fmean, zip(*turns, strict=True))
+    print("PAIR", fmean(watched), bare)

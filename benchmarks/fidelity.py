@@ -12,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import shared_core
-from benchmarks.harness import HERE, Row, paired_row, with_frameworks
+from benchmarks.harness import HERE, KEEP_MEMORY, Row, paired_row, with_frameworks
 
 _PROGRAMS = {"tensorflow": "tensorflow_mlp.py", "torch": "torch_cnn.py", "jax": "jax_mlp.py"}
 _ROUNDS = int(os.environ.get("ROUNDS", "10"))
-_KEEP_MEMORY = ("MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**32}")
+_KEEP_MEMORY = [f"{name}={value}" for name, value in KEEP_MEMORY.items()]
 
 
 def run(folder: Path) -> Iterator[Row]:

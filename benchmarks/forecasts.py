@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from benchmarks.harness import HERE, Row, timed, with_frameworks
+from benchmarks.harness import HERE, KEEP_MEMORY, Row, timed, with_frameworks
 
 JOBS = {
     "Keras's `fit`": "keras_fit.py",
@@ -47,7 +47,7 @@ _LAUNCHES = int(os.environ.get("ROUNDS", "5"))
 
 def run(folder: Path) -> Iterator[Row]:
     errors = []
-    with with_frameworks(), mock.patch.dict(os.environ, LENGTH="2"):
+    with with_frameworks(), mock.patch.dict(os.environ, KEEP_MEMORY, LENGTH="2"):
         for name, (forecast, truth) in zip(_CHOSEN, _measured(folder), strict=True):
             errors.append(abs(forecast / truth - 1))
             yield Row(name, f"{forecast:.0f} s", f"{truth:.0f} s", f"{forecast / truth - 1:+.1%}")

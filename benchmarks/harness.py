@@ -17,6 +17,8 @@ from unittest import mock
 from expt.analysis.inference.statistics import Estimate
 
 HERE = Path(__file__).parent
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+"""Without these, how often glibc hands memory back differs between two runs of one program."""
 
 
 class Row(NamedTuple):

@@ -153,7 +153,8 @@ class Process:
         if self._takes_over(call, current, since_step[call.source]):
             cutter = StepCutter(call, self.sources, self._pipelines)
             calls = self.calls[call.source]
-            loop, timeline = LoopHistory(self._settings, call.end, calls), Timeline(call.end)
+            loop = LoopHistory(self._settings, call.end, calls)
+            timeline = Timeline(call.end, len(self.libraries.cpus))
             self.current[source.thread] = Candidate(
                 self, call.source, cutter, loop, timeline, calls
             )

@@ -40,8 +40,8 @@ class Recurring:
 
 
 class Timeline:
-    def __init__(self, start: float) -> None:
-        self.start = start
+    def __init__(self, start: float, cpus: int) -> None:
+        self.start, self._cpus = start, cpus
         self.stretches: list[Stretch] = []
         self.recurring: list[Recurring] = []
         self.unreached: dict[str, bool] = {}
@@ -57,7 +57,8 @@ class Timeline:
         self._steps: list[ScriptStep] = []
         self._shortened: list[protocol.Shortened] = []
         self._overheads: list[protocol.Overhead] = []
-        self._is_prefetched = False
+        self._waits_idly = False
+        """Whether its input is prepared ahead, on other CPUs than the one that the loop needs."""
         self._triggered = 0.0
         """The seconds since the last position of work that was made to come early."""
         self.epoch_changes: list[Stretch] = []
@@ -68,8 +69,8 @@ class Timeline:
         self._steps.append(step)
         self.stops.add_step(step)
         self.has_changed_epoch |= step.opens_epoch
-        if step.new_input:
-            self._is_prefetched = step.new_input.prefetched > 0
+        if stages := step.new_input:
+            self._waits_idly = stages.prefetched > 0 and max(stages.workers, 1) < self._cpus
 
     def add_position(self, position: protocol.Position, is_warm: bool) -> None:
         parts, once = defaultdict[str, float](float), defaultdict[str, float](float)
@@ -129,7 +130,7 @@ class Timeline:
         """Return what expt has added to a stretch. Work that only shortens a wait adds nothing."""
         seconds = sum(x.seconds for x in self._overheads if x.at <= end)
         self._overheads = [x for x in self._overheads if x.at > end]
-        return max(seconds - self._is_prefetched * waiting_seconds(self._steps), 0.0)
+        return max(seconds - self._waits_idly * waiting_seconds(self._steps), 0.0)
 
     def _same_passes(self, position: protocol.Position) -> int:
         before = self.stretches[-1].position.places if self.stretches else []

@@ -42,7 +42,7 @@ def test_a_lone_ranks_turns_keep_time_though_its_pace_has_changed(monkeypatch, s
         socket.held = protocol.Held(hold.calls * step, hold.calls)
 
     socket = SimpleNamespace(ask_to_hold=ask_to_hold, now=lambda: socket.held.start)
-    leader = SimpleNamespace(process=None, number=0, timeline=Timeline(0.0))
+    leader = SimpleNamespace(process=None, number=0, timeline=Timeline(0.0, 2))
     leader.source = SimpleNamespace(trains=True)
     turns = ScriptTurns(SimpleNamespace(leader=leader), socket, SETTINGS)
     monkeypatch.setattr(turns, "pace", lambda: (0.01, 0))

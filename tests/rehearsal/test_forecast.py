@@ -391,9 +391,11 @@ def test_that_loss_is_dated_to_when_the_supervisor_woke_and_none_falls_between_t
     assert [x.at for x in losses] == [0, 1]
 
 
-@pytest.mark.parametrize(("prefetched", "seconds"), [(0, 0.008), (4, 0.01)])
-def test_the_hooks_time_is_the_jobs_while_that_waits_for_workers(prefetched, seconds):
-    timeline, stages = Timeline(0.0), protocol.Stages(prefetched=prefetched)
+@pytest.mark.parametrize(
+    ("workers", "cpus", "seconds"), [(0, 4, 0.008), (2, 4, 0.01), (2, 2, 0.008), (1, 1, 0.008)]
+)
+def test_the_hooks_time_is_the_jobs_while_that_waits_with_a_cpu_to_spare(workers, cpus, seconds):
+    timeline, stages = Timeline(0.0, cpus), protocol.Stages(prefetched=2 * workers, workers=workers)
     timeline.add_step(ScriptStep(0.01, 0.01, waited=0.005, new_input=stages))
     timeline.add(protocol.Overhead(0, 0.01, 0.002))
     timeline.add(protocol.Overhead(0, 0.2, 0.003))

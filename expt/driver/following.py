@@ -8,6 +8,7 @@ from pathlib import Path
 
 from expt.analysis import runs as analysis
 from expt.errors import BadInput
+from expt.hardware import load
 from expt.store import runs
 from expt.store.folder import SweepStore
 from expt.tracking import address, client
@@ -15,6 +16,7 @@ from expt.tracking import runs as tracking
 
 _POLL_SECONDS = 2.0
 _SHORTEST_GAP_SECONDS, _LONGEST_GAP_SECONDS, _GAP_SHARE = 15.0, 300.0, 0.1
+_SPARE_CORES = 0.9
 _MOST_READING_SHARE = 0.002
 """Of the time, for reading the ranks' files: a long job on many nodes has large ones."""
 
@@ -22,6 +24,8 @@ _MOST_READING_SHARE = 0.002
 def follow(store: SweepStore, folder: Path) -> None:
     """A store that cannot be written is tried again the next time, and at last by `expt sync`."""
     start, due, stored = time.monotonic(), _SHORTEST_GAP_SECONDS, runs.read(folder)
+    if stored:
+        _wait_for_spare_core(stored.start)
     while stored and stored.is_alive:
         time.sleep(_POLL_SECONDS)
         if (age := time.monotonic() - start) < due and runs.is_alive(stored.start):
@@ -41,6 +45,21 @@ def sync(store: SweepStore, where: address.Store) -> None:
         tracking.write(store.sweep, stored, analysis.summarize(stored, time.time()), where)
 
 
+def _wait_for_spare_core(start: runs.Start) -> None:
+    """Importing MLflow takes seconds of a core, and at any priority it holds up threads that wait
+    for each other. So a job that uses all cores first runs for long enough to bear that."""
+    for _ in range(round(_LONGEST_GAP_SECONDS / _POLL_SECONDS)):
+        before = _idle_seconds()
+        time.sleep(_POLL_SECONDS)
+        if _idle_seconds() - before >= _SPARE_CORES * _POLL_SECONDS or not runs.is_alive(start):
+            return
+
+
+def _idle_seconds() -> float:
+    allowed = os.sched_getaffinity(0)
+    return sum(times.idle for cpu, times in load.cpu_times().items() if cpu in allowed)
+
+
 def _write(store: SweepStore, stored: runs.Stored) -> None:
     with contextlib.suppress(client.TrackingError, BadInput):
         client.preload()  # before the store is locked
@@ -49,5 +68,5 @@ def _write(store: SweepStore, stored: runs.Stored) -> None:
 
 
 if __name__ == "__main__":
-    os.nice(10)  # importing MLflow takes seconds, which are not to be the job's
+    os.nice(10)
     follow(SweepStore(Path(sys.argv[1])), Path(sys.argv[2]))

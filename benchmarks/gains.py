@@ -1,4 +1,4 @@
-"""What `tune` and `exec` gain by the real job's own clock, beside a search that stays outside the
+"""What `tune` and `exec` gain by the real job's own clock, beside the winner's keys outside the
 script, the usual checklist applied by hand, and PyTorch's launcher for CPUs."""
 
 import contextlib
@@ -15,11 +15,11 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.deciding import search
-from benchmarks.harness import HERE, Row, with_frameworks
-from expt import knobs
+from benchmarks.harness import HERE, Row, expt, with_frameworks
 from expt.store.folder import SweepStore
 
 Edits = Mapping[str, str]
+Command = tuple[str, ...]
 
 _WORKERS = "num_workers=2, persistent_workers=True"
 _CHANNELS_LAST = {"classifier()": "classifier().to(memory_format=torch.channels_last)"}
@@ -37,7 +37,7 @@ _CHECKLISTS: dict[str, Edits] = {
 """By job: the edits that the frameworks' guides to performance advise, where they apply. Compiling
 is left out, as these jobs are too short to win its time back."""
 _CHECKLIST_VARIABLES = ("LD_PRELOAD=libtcmalloc_minimal.so.4", "TF_ENABLE_ONEDNN_OPTS=1")
-_NOTHING_INSIDE = [f"{key}=null" for key in knobs.every() if key.startswith("script.")]
+_ONE_LAUNCH = ("workload=script", "workload.whole_job=false", "measure.repeats=1")
 _OWNER = "BENCHMARK_JOB"
 _RIVALS = ("outside only", "checklist", "`run_cpu`")
 
@@ -57,17 +57,25 @@ def compare(folder: Path, words: Sequence[str], edits: Edits) -> Generator[Row, 
     """Return the gains of `exec` and of its rivals, on the script and arguments in `words`."""
     typed, name = (sys.executable, *words), f"`{words[0]}`"
     by_hand = _edited(folder / words[0], edits)
-    commands = [typed]
-    for label, keys in ((name, []), (f"{name}, outside only", _NOTHING_INSIDE)):
-        yield search(folder, label, words, *keys)
-        sweep = SweepStore.find(None, folder / "outputs").path
-        commands.append((sys.executable, "-m", "expt", "exec", str(sweep), "--", *typed))
-    commands.append(("env", *_CHECKLIST_VARIABLES, sys.executable, str(by_hand), *words[1:]))
-    commands.append((sys.executable, "-m", "torch.backends.xeon.run_cpu", *words))
-    plain, *seconds = _seconds_in_turns(folder, commands)
+    yield (found := search(folder, name, words))
+    keys = [key for key in found.ours.strip("`").split() if "=" in key]
+    outside = [key for key in keys if not key.startswith("script.")]
+    tuned = alone = _under_exec(folder, typed)
+    if outside and outside != keys:
+        expt(folder, *_ONE_LAUNCH, *outside, "--", *typed)
+        alone = _under_exec(folder, typed)
+    checklist = ("env", *_CHECKLIST_VARIABLES, sys.executable, str(by_hand), *words[1:])
+    run_cpu = (sys.executable, "-m", "torch.backends.xeon.run_cpu", *words)
+    commands = [typed, tuned, alone if outside else typed, checklist, run_cpu]
+    plain, *seconds = map(_seconds_in_turns(folder, commands).__getitem__, commands)
     ours, *others = gains = [plain / each for each in seconds]
     yield Row(f"`exec`: {name}", f"×{ours:.2f}", _beside_rivals(others), f"{plain:.0f} s as typed")
     return gains
+
+
+def _under_exec(folder: Path, command: Command) -> Command:
+    sweep = SweepStore.find(None, folder / "outputs").path
+    return sys.executable, "-m", "expt", "exec", str(sweep), "--", *command
 
 
 def _beside_rivals(gains: Sequence[float]) -> str:
@@ -84,13 +92,13 @@ def _edited(script: Path, edits: Edits) -> Path:
     return copy
 
 
-def _seconds_in_turns(folder: Path, commands: Sequence[Sequence[str]]) -> list[float]:
+def _seconds_in_turns(folder: Path, commands: Sequence[Command]) -> dict[Command, float]:
     """Run jobs to their ends in turns of a second, so that all meet the machine's drift."""
-    jobs = [_Job(folder / f"job{n}.log", command) for n, command in enumerate(commands)]
-    while running := [job for job in jobs if not job.has_ended]:
+    jobs = {x: _Job(folder / f"job{n}.log", x) for n, x in enumerate(commands)}
+    while running := [job for job in jobs.values() if not job.has_ended]:
         for job in running:
             job.take_turn()
-    return [job.seconds for job in jobs]
+    return {command: job.seconds for command, job in jobs.items()}
 
 
 class _Job:

@@ -102,3 +102,11 @@ def test_the_ranks_of_a_job_skip_together_to_the_end_of_an_epoch(shell):
     assert job["interval"][0] < job["seconds"] < job["interval"][1]
     assert job["seconds"] >= 0.99 * (STEPS * SLEEP + 99)
     assert shell.json("report")["conclusion"]["sentence"].startswith("The job takes ")
+
+
+def test_a_global_jax_array_counts_once(shell):
+    keys = ("measure.repeats=1", "measure.seconds=0.3", "workload.max_warmup=0.5")
+    ranks = ("placement.ranks=2", "workload.rendezvous=torch")
+    program = (PYTHON, PROGRAMS / "frameworks/jax_global.py")
+    trial = shell.trial("workload=script", *keys, *ranks, "--", *program)
+    assert trial["samples_per_step"] == 32 and trial["throughput"] <= 32 / SLEEP

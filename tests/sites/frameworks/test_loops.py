@@ -8,6 +8,7 @@ import pytest
 
 from tests.rehearsal.driver import Rank, measure
 from tests.rehearsal.test_programs import called, check
+from tests.sites.software import installed
 from tests.support import PROGRAMS, PYTHON
 
 HERE = PROGRAMS / "frameworks"
@@ -95,3 +96,10 @@ def test_keras_counts_partial_batches_and_takes_a_policy_from_outside(tmp_path, 
         "fit",
         "bfloat16",
     )
+
+
+def test_an_older_keras_on_jax_counts_the_steps_of_one_execution_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(installed("older-keras")), prepend=":")
+    rank, result = run(tmp_path, ["keras_fit.py"], {"KERAS_BACKEND": "jax"})
+    check(rank, result, 50, 0.02)
+    assert (result.libraries.framework, result.versions["keras"]) == ("jax", "3.10.0")

@@ -234,10 +234,13 @@ class _Course:
         return keys
 
     def _sides(self, race: Race) -> list[int]:
-        """A banked trial that the search has left far behind need not run again."""
+        """A banked trial that the search has left far behind need not run again, unless the gains
+        say otherwise. Those are from different times, so only a shared round can settle it."""
         searched = (self.budget.searched.get(n, ()) for n in (race.trial, self.state.banked or 0))
         own, banked = map(schedule.throughputs, searched)
         is_behind = own and banked and min(own) >= LARGE_LEAD * max(banked)
+        if race.gain and self.state.banked:
+            is_behind = is_behind and self._ratio_to(race, self.state.banked) >= 1
         sides = (0, race.trial, 0 if is_behind else self.state.banked or 0)
         return [n for n in sides if not is_hopeless(self.history.get(n, ()))]
 

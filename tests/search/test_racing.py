@@ -104,6 +104,21 @@ def test_a_later_leader_far_ahead_of_the_banked_one_is_banked_before_the_search_
     assert confirming.count(early[0]) == 1
 
 
+def test_a_gain_that_a_slow_spell_has_swollen_does_not_keep_a_faster_setting_from_winning():
+    def rate(config):
+        is_late_find = config.threading.inter_op == 1
+        return 100 * (1.6 if config.runtime.allocator == "tcmalloc" else 1) * (1 + is_late_find)
+
+    launch = of_script(launcher(lambda config, _: rate(config)))
+
+    def in_slow_spell(key, config):
+        record, is_slow = launch(key, config), key == LaunchKey(0, 1, "confirm")
+        return replace(record, throughput=record.throughput / 8) if is_slow else record
+
+    result, _ = run_search(search_of(space()), in_slow_spell)
+    assert rate(result.tuning.chosen.trial.config) == 320
+
+
 @pytest.mark.slow
 def test_a_noisy_scripts_search_ends_once_it_has_levelled_off():
     def search(seed, wrap):

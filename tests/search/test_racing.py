@@ -112,8 +112,8 @@ def test_a_gain_that_a_slow_spell_has_swollen_does_not_keep_a_faster_setting_fro
     launch = of_script(launcher(lambda config, _: rate(config)))
 
     def in_slow_spell(key, config):
-        record, is_slow = launch(key, config), key == LaunchKey(0, 1, "confirm")
-        return replace(record, throughput=record.throughput / 8) if is_slow else record
+        record, is_slow = launch(key, config), key.trial == 0 and key.repeat < 2
+        return replace(record, throughput=record.throughput / 3) if is_slow else record
 
     result, _ = run_search(search_of(space()), in_slow_spell)
     assert rate(result.tuning.chosen.trial.config) == 320

@@ -7,8 +7,6 @@ import contextlib
 import functools
 import glob
 import importlib
-import itertools
-import operator
 import time
 import types
 import weakref
@@ -78,10 +76,7 @@ class _Function:
 
     def __init__(self, compiled: Any, name: str, batch_axes: int, traced: Any) -> None:
         self.compiled, self.name, self.batch_axes, self.traced = compiled, name, batch_axes, traced
-        self.calls_to_pass = 0
-        """Those that run unwatched after the latest watched one."""
-        self.plans = 0
-        """How often that was decided."""
+        self.calls_to_pass = self.calls_passed = 0
         self._streak, self._streak_start = 0, 0.0
         self._latest: tuple[Source, int] | None = None
 
@@ -94,8 +89,7 @@ class _Function:
             return
         as_one = int(self._streak * _QUICK_SECONDS / (now - self._streak_start)) if follows else 0
         as_one = min(as_one, 2 * self._streak, _MOST_CALLS_AS_ONE)
-        if as_one >= _QUICK_CALLS:
-            self.calls_to_pass, self.plans = as_one - 1, self.plans + 1
+        self.calls_to_pass = self.calls_passed = as_one - 1 if as_one >= _QUICK_CALLS else 0
         self._streak, self._streak_start = 0, now
 
 
@@ -106,27 +100,18 @@ class _Watched:
         self, function: Any, calls: _Calls, batch_axes: int, name: str = "", traced: Any = None
     ) -> None:
         functools.update_wrapper(self, function)
-        vars(self).pop("_expt_callee", None)  # that of a watched function which it wraps
         name = name or str(getattr(function, "__name__", "function"))
         self._expt = _Function(function, name, batch_axes, traced), calls
         for method in ("lower", "trace"):  # what `jax.stages.Wrapped` looks for
             if hasattr(function, method):
                 setattr(self, method, getattr(function, method))
 
-    # A call that passes runs no Python at all, which would take 2% of the shortest steps.
-    __call__ = property(operator.methodcaller("_expt_callee"))
-
-    def _expt_callee(self) -> Callable[..., Any]:
-        return self._expt_watch
-
-    def _expt_watch(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function, calls = self._expt
-        before = function.plans
-        result = calls.run(function, args, kwargs)
-        if function.plans != before:
-            passing = itertools.repeat(function.compiled, function.calls_to_pass)
-            vars(self)["_expt_callee"] = functools.partial(next, passing, self._expt_watch)
-        return result
+        if function.calls_to_pass:
+            function.calls_to_pass -= 1
+            return function.compiled(*args, **kwargs)
+        return calls.run(function, args, kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -206,7 +191,7 @@ class _Calls:
         if not recorder.is_watching():
             return None
         call = recorder.begin(recorder.source("function", function.name, 0, _NAME), None)
-        call.steps, function.calls_to_pass = 1 + function.calls_to_pass, 0
+        call.steps, function.calls_passed = 1 + function.calls_passed, 0
         return call
 
     def _end_call(self, call: Call, result: Any, called: Any) -> None:

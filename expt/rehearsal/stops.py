@@ -40,6 +40,8 @@ class Stops:
 
 def _cost_of_first_steps(turn: Sequence[ScriptStep]) -> float | None:
     """Waits for input are left aside: they come in bursts, whether or not there was a stop."""
+    if not all(step.synced for step in turn) or len({step.calls for step in turn}) > 1:
+        return None  # the first step also holds the work that a device had queued at the stop
     working = [step.seconds - step.waited for step in turn]
     cold = 1 + sum(end < _COLD_SECONDS for end in itertools.accumulate(working))
     if len(turn) < cold + _FEWEST_WARM_STEPS:

@@ -104,10 +104,11 @@ def test_a_script_that_works_ahead_of_its_device_takes_no_turns(
 class Played:
     """A script whose steps take `pace(number)`, and `cold` more and `queued` after each stop."""
 
-    def __init__(self, pace, cold=0.0, queued=0.0, steps_a_call=1):
+    def __init__(self, pace, cold=0.0, queued=0.0, steps_a_call=1, kind="function", synced=True):
         self.pace, self.cold, self.queued, self.steps_a_call = pace, cold, queued, steps_a_call
+        self.synced = synced
         self.process, self.calls, self.clock = Process(SETTINGS, "3.11"), 0, 0.0
-        source = protocol.Source(0, 1, "function", "step", "t.py", 1, True, None, False)
+        source = protocol.Source(0, 1, kind, "step", "t.py", 1, True, None, False)
         self.process.add(source, 0.0, None)
         self.held = None
         self.ask_to_hold(None, protocol.Hold(20, True))
@@ -128,7 +129,9 @@ class Played:
         while self.calls < hold.calls:
             start, self.calls = self.clock, self.calls + 1
             end = self.clock = start + self.pace(self.calls) + extra
-            call = protocol.Call(0, start, end, 32, None, self.steps_a_call, 0.0, False, True)
+            call = protocol.Call(
+                0, start, end, 32, None, self.steps_a_call, 0.0, False, self.synced
+            )
             self.process.add(call, end, None)
             self.process.add(protocol.Position(0, end, [], []), end, None)
             extra = 0.0
@@ -161,7 +164,13 @@ def test_the_jobs_own_long_steps_are_not_taken_for_the_cost_of_a_stop(period):
     assert forecast == pytest.approx(by_the_clock, rel=0.02)
 
 
-def test_a_stop_costs_one_of_the_quick_steps_that_a_call_stands_for(monkeypatch):
+def test_work_that_a_device_had_queued_is_not_taken_for_the_cost_of_a_stop():
+    by_the_clock, forecast = Played(lambda _: 0.003, cold=0.1, synced=False).pace_in_turns()
+    assert forecast == pytest.approx(by_the_clock, rel=0.002)
+
+
+@pytest.mark.parametrize(("kind", "takes_turns"), [("function", True), ("fit", False)])
+def test_a_stop_costs_one_quick_call_but_all_steps_of_an_execution(monkeypatch, kind, takes_turns):
     monkeypatch.setattr(proc, "descendants", lambda pid: [])
-    script = Played(lambda _: 0.06, cold=0.02, queued=0.06, steps_a_call=40)
-    assert script.turns.reason_to_exclude() is None
+    script = Played(lambda _: 0.06, cold=0.02, queued=0.06, steps_a_call=40, kind=kind)
+    assert (script.turns.reason_to_exclude() is None) == takes_turns

@@ -65,12 +65,12 @@ class ScriptTurns:
     def note_second_stop(self) -> None:
         """Host and device have worked one after the other, where they may else overlap.
 
-        That costs one step at most, however many of them a call stands for.
+        That costs one call at most, however many of them a report stands for.
         """
         held, steps = self._socket.held, self._recent_steps()
         longer = max(self._socket.now() - self._stopped_at - self._call_seconds, 0.0)
-        step_seconds = fmean([step.seconds / step.count for step in steps] or [math.inf])
-        self._lost_seconds = min(longer, held.queued, step_seconds) if held else 0.0
+        one_call = fmean([step.seconds / max(step.calls, 1) for step in steps] or [math.inf])
+        self._lost_seconds = min(longer, held.queued, one_call) if held else 0.0
         self._leave_out_stop()
 
     def begin_turn(self) -> None:

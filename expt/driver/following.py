@@ -49,9 +49,9 @@ def _wait_for_spare_core(start: runs.Start) -> None:
     """Importing MLflow takes seconds of a core, and at any priority it holds up threads that wait
     for each other. So a job that uses all cores first runs for long enough to bear that."""
     for count in range(round(_LONGEST_GAP_SECONDS / _POLL_SECONDS)):
-        before = _idle_seconds()
+        before, began = _idle_seconds(), time.monotonic()
         time.sleep(_POLL_SECONDS)
-        is_idle = _idle_seconds() - before >= _SPARE_CORES * _POLL_SECONDS
+        is_idle = _idle_seconds() - before >= _SPARE_CORES * (time.monotonic() - began)
         is_due = count * _POLL_SECONDS >= _SHORTEST_GAP_SECONDS
         if (is_due and is_idle) or not runs.is_alive(start):
             return

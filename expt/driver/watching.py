@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from pathlib import Path
+from statistics import fmean
 
 from expt import cpulist
 from expt.analysis.summary.trial import TrialResult
@@ -69,6 +70,9 @@ def _expectation(chosen: TrialResult, is_same_command: bool) -> Expectation:
     step_ms = [x.metrics["step_ms_mean"] for x in chosen.counted if "step_ms_mean" in x.metrics]
     start_up = job.parts.get("start-up", 0.0) if job else 0.0
     seconds = job.seconds if job and is_same_command else None
+    # Launch by launch, as one that met a load has a lower pace and a longer time.
+    each = [(x.throughput, x.forecast) for x in chosen.counted if x.throughput and x.forecast]
+    work = [pace * (x.seconds - x.parts.get("start-up", 0.0)) for pace, x in each if x.seconds]
     declared = getattr(chosen.trial.config.workload, "samples_per_step", None)
     return Expectation(
         throughput,
@@ -78,5 +82,5 @@ def _expectation(chosen: TrialResult, is_same_command: bool) -> Expectation:
         declared_samples=declared if call_to_count(chosen) is None else chosen.samples_per_step,
         seconds=seconds,
         interval=job.interval if job and seconds else None,
-        steps=seconds and throughput * (seconds - start_up) / (chosen.samples_per_step or 1),
+        steps=seconds and fmean(work) / (chosen.samples_per_step or 1),
     )

@@ -1,6 +1,6 @@
 """`format*/` hold real sweeps of releases, each with its `report.json` as it read then. Never edit
 them. `format1_extended` is a search that 27c1b14 ran and extended, `format1_3e5c45c` is that
-release's, `format2` is cc5d2e1's, and the rest are aef6e3b's."""
+release's, `format2` is cc5d2e1's, `format3` is 3f36f6a's, and the rest are aef6e3b's."""
 
 import json
 import shlex
@@ -16,8 +16,9 @@ from tests.store.test_format import holds, migrated
 TUNED, STOPPED = "format1_tuning/finished", "format1_tuning/stopped"
 UNFINISHED, EXTENDED = "format1_unfinished", "format1_extended"
 GRID, SEARCH = "format1_3e5c45c/grid", "format1_3e5c45c/search"
-SECOND = "format2/search"
+SECOND, SCRIPT = "format2/search", "format3/script"
 LAUNCHES = {TUNED: 14, STOPPED: 2, UNFINISHED: 2, EXTENDED: 15, GRID: 4, SEARCH: 7, SECOND: 7}
+LAUNCHES[SCRIPT] = 6
 
 
 def copy_of(shell, name):
@@ -73,7 +74,8 @@ def test_it_syncs(shell, empty_store, name):
     assert main(["sync", str(sweep)]) == 0
     then = json.loads((Path(__file__).parent / name / "report.json").read_text())
     client = MlflowClient(f"sqlite:///{shell.path}/outputs/mlflow.db")
-    runs = client.search_runs([client.get_experiment_by_name("command").experiment_id])
+    experiment = client.get_experiment_by_name("script" if name == SCRIPT else "command")
+    runs = client.search_runs([experiment.experiment_id])
     named = {run.data.tags.get("trial", run.info.run_name): run for run in runs}
     assert {name: run.data.metrics.get("throughput") for name, run in named.items()} == {
         then["sweep"]: None,

@@ -381,7 +381,7 @@ def test_that_loss_is_dated_to_when_the_supervisor_woke_and_none_falls_between_t
     monkeypatch.setattr(Preemption, "take_seconds", lambda *_: 0.03)
     loop, losses = ScriptLoop(SETTINGS, "."), []
     loop.socket.close()
-    timeline, source = SimpleNamespace(add=losses.append), SimpleNamespace(thread=1)
+    timeline, source = SimpleNamespace(add_preemption=losses.append), SimpleNamespace(thread=1)
     leader = SimpleNamespace(number=0, source=source, timeline=timeline)
     loop.measurement = SimpleNamespace(leader=leader, advance=lambda _: None)
     for now, held in enumerate([None, None, protocol.Held(2, 9), None, None]):
@@ -401,3 +401,13 @@ def test_the_hooks_time_is_the_jobs_while_that_waits_with_a_cpu_to_spare(workers
     timeline.add(protocol.Overhead(0, 0.2, 0.003))
     timeline.add_position(protocol.Position(0, 0.01, [], []), is_warm=True)
     assert timeline.stretches[0].cost.seconds == approx(seconds)
+
+
+@pytest.mark.parametrize("lost", [0.0, 0.003, 0.005])
+def test_no_more_of_a_preemption_is_taken_out_than_the_steps_were_slowed_by(lost):
+    timeline = Timeline(0.0, 2)
+    timeline.add_step(ScriptStep(0.01, 0.01))
+    timeline.add_step(ScriptStep(0.02 + lost, 0.01 + lost))
+    timeline.add_preemption(protocol.Overhead(0, 0.015, 0.005))
+    timeline.add_position(protocol.Position(0, 0.02 + lost, [], []), is_warm=True)
+    assert timeline.stretches[0].cost.seconds == approx(0.02)

@@ -64,6 +64,8 @@ class Laps:
         """Whether its iterations differ in their steps, as episodes do."""
 
         runs, gaps = _runs([first, *rest], set(ordinary), 1 if is_nested else period)
+        if not is_nested and any(runs[:-1]) and runs[-1] and runs[-1].length == 1:
+            runs[-1] = None  # it was cut short, and one step must not stand for the rest of the job
         for before, after, gap in zip(runs, runs[1:], gaps, strict=False):
             self.cost += (_between(before, after, gap) + self.extra) * gap
         self.iterations = ran + sum(gaps[:-1])

@@ -16,7 +16,9 @@ from expt.execution.rank.preemption import Preemption
 from expt.execution.rank.script_loop import ScriptLoop
 from expt.hardware import proc
 from expt.hook._expt_hook import protocol
+from expt.rehearsal.cost import Cost
 from expt.rehearsal.forecast import Forecast
+from expt.rehearsal.laps import Lap, Laps
 from expt.rehearsal.steps import ScriptStep
 from expt.rehearsal.timeline import Timeline
 from tests.rehearsal.driver import SETTINGS
@@ -411,3 +413,12 @@ def test_no_more_of_a_preemption_is_taken_out_than_the_steps_were_slowed_by(lost
     timeline.add_preemption(protocol.Overhead(0, 0.015, 0.005))
     timeline.add_position(protocol.Position(0, 0.02 + lost, [], []), is_warm=True)
     assert timeline.stretches[0].cost.seconds == approx(0.02)
+
+
+def test_the_one_step_of_a_run_that_was_cut_short_does_not_set_the_jobs_pace():
+    def lap(seconds, skipped=0):
+        return Lap(Cost({"steps": seconds}, 1), 1, is_warm=True, skipped=skipped)
+
+    laps = Laps([*(lap(0.02) for _ in range(9)), lap(0.02, 1000), lap(0.015)], [], False, 1)
+    assert laps.ordinary[-1].seconds == approx(0.02)
+    assert laps.cost.seconds == approx(1009 * 0.02 + 0.015)
